@@ -1,0 +1,1 @@
+"""Rune, a thin GPU layer for Mojo. Import from `rune.gpu`."""

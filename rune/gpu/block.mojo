@@ -1,0 +1,7 @@
+"""Operations across the threads of a block.
+
+Call them through the module, as in `block.sum(x)`: importing `max` or `min` by
+name hides the builtin.
+"""
+
+from max.gpu.primitives.block import broadcast, max, min, prefix_sum, sum

@@ -1,0 +1,151 @@
+"""Summation.
+
+Memory bandwidth bounds it: each element is read once. A first kernel reduces
+fixed tiles to one partial sum a block, and a second adds the partial sums. No
+atomics take part and the tiling depends only on the buffer, so every run adds
+in the same order and gives the same bits.
+"""
+
+from rune.gpu import (
+    DeviceBuffer,
+    DeviceContext,
+    block,
+    block_idx,
+    ceildiv,
+    device_to_host,
+    grid_dim,
+    thread_idx,
+)
+
+from ._vectors import VECTOR_BYTES, Input, Output, VectorSplit, vector_width
+
+comptime SumType[dtype: DType]: DType = (
+    (
+        DType.int64 if dtype.is_signed() else DType.uint64
+    ) if dtype.is_integral() else (
+        DType.float64 if dtype == DType.float64 else DType.float32
+    )
+)
+"""The type of a sum of `dtype`: a 64-bit integer, or at least Float32.
+
+Parameters:
+    dtype: The element type.
+"""
+
+comptime _PartialType[dtype: DType]: DType = (
+    SumType[dtype] if dtype.is_integral() else DType.float64
+)
+
+comptime _THREADS = 512
+comptime _LOADS_IN_FLIGHT = 4
+comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
+comptime _MAX_BLOCKS = 4096
+
+
+def sum[
+    dtype: DType, result: DType
+](
+    ctx: DeviceContext,
+    dst: DeviceBuffer[result],
+    src: DeviceBuffer[dtype],
+) raises:
+    """Enqueues the sum of `src` into `dst`, for any length and alignment.
+
+    Parameters:
+        dtype: The element type.
+        result: The type that the finished sum is cast to.
+
+    Args:
+        ctx: The context to enqueue on.
+        dst: A buffer of one element, for the result.
+        src: The values. The sum of none is zero.
+
+    Raises:
+        If `dst` is not one element long, or a launch fails.
+    """
+    if len(dst) != 1:
+        raise Error(t"sum: dst must have 1 element but has {len(dst)}")
+    if len(src) == 0:
+        ctx.enqueue_memset(dst, 0)
+        return
+    comptime Partial = _PartialType[dtype]
+    var tiles = ceildiv(len(src), _TILE_VECTORS * vector_width[dtype])
+    var blocks = min(tiles, _MAX_BLOCKS)
+    var partials = ctx.enqueue_create_buffer[Partial](blocks)
+    ctx.enqueue_function[_sum_tiles[dtype]](
+        partials, src, Int64(len(src)), grid_dim=blocks, block_dim=_THREADS
+    )
+    ctx.enqueue_function[_sum_partials[Partial, result]](
+        dst, partials, Int32(blocks), grid_dim=1, block_dim=_THREADS
+    )
+
+
+def sum[
+    dtype: DType
+](ctx: DeviceContext, src: DeviceBuffer[dtype]) raises -> Scalar[
+    SumType[dtype]
+]:
+    """Sums `src` and waits for the result.
+
+    Parameters:
+        dtype: The element type.
+
+    Args:
+        ctx: The context to run on.
+        src: The values. The sum of none is zero.
+
+    Returns:
+        The sum.
+
+    Raises:
+        If a launch fails.
+    """
+    var dst = ctx.enqueue_create_buffer[SumType[dtype]](1)
+    sum(ctx, dst, src)
+    return device_to_host(ctx, dst)[0]
+
+
+def _sum_tiles[
+    dtype: DType
+](partials: Output[_PartialType[dtype]], src: Input[dtype], length: Int64):
+    """Reduces every `grid_dim`th tile of `src` to this block's partial sum."""
+    comptime width = vector_width[dtype]
+    comptime Partial = _PartialType[dtype]
+    var split = VectorSplit[dtype](Int(src), Int(length))
+    var total = Scalar[Partial](0)
+    var first = block_idx.x * _TILE_VECTORS + thread_idx.x
+    while first < split.vectors:
+        var vectors = Array[SIMD[dtype, width], _LOADS_IN_FLIGHT](fill=0)
+        comptime for step in range(_LOADS_IN_FLIGHT):
+            var vector = first + step * _THREADS
+            if vector < split.vectors:
+                vectors[step] = src.unsafe_load[
+                    width=width, alignment=VECTOR_BYTES
+                ](split.vector_index(vector))
+        # Only these few values meet in Float32. The running total is Float64, so
+        # the error does not grow with the length.
+        var lanes = SIMD[SumType[dtype], width](0)
+        comptime for step in range(_LOADS_IN_FLIGHT):
+            lanes += vectors[step].cast[SumType[dtype]]()
+        total += lanes.reduce_add().cast[Partial]()
+        first += grid_dim.x * _TILE_VECTORS
+    if block_idx.x == 0 and thread_idx.x < split.ragged():
+        total += src[unsafe_offset=split.ragged_index(thread_idx.x)].cast[
+            Partial
+        ]()
+    total = block.sum[block_size=_THREADS, broadcast=False](total)
+    if thread_idx.x == 0:
+        partials[unsafe_offset=block_idx.x] = total
+
+
+def _sum_partials[
+    dtype: DType, result: DType
+](dst: Output[result], partials: Input[dtype], count: Int32):
+    """Adds the blocks' partial sums, in one block."""
+    var total = Scalar[dtype](0)
+    comptime for step in range(_MAX_BLOCKS // _THREADS):
+        var i = step * _THREADS + thread_idx.x
+        total += partials[unsafe_offset=i] if i < Int(count) else 0
+    total = block.sum[block_size=_THREADS, broadcast=False](total)
+    if thread_idx.x == 0:
+        dst[] = total.cast[result]()

@@ -1,0 +1,10 @@
+"""Progress and warnings, as records of the `rune_py` logger. The command line shows them."""
+
+import logging
+
+log = logging.getLogger("rune_py")
+
+
+def advance(label: str, done: int, total: int) -> None:
+    """Report how far the step called `label` has come."""
+    log.debug("%s: %d of %d", label, done, total, extra={"progress": (label, done, total)})

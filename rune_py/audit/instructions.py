@@ -1,0 +1,110 @@
+"""Finding host instructions that an x86-64-v3 processor may lack.
+
+Register names do not tell: AVX-512 has forms on xmm registers. So this decodes every
+instruction, and judges it by its encoding and its mnemonic.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rune_py.audit.elf import Code
+
+_EVEX, _VEX3, _VEX2 = 0x62, 0xC4, 0xC5
+_PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
+_LONGEST_INSTRUCTION = 15
+_CHUNK_BYTES = 1 << 14
+
+_EXTENSIONS = {
+    "AVX-512": r"k(add|and|andn|mov|not|or|ortest|shiftl|shiftr|test|unpck[bwd]|xnor|xor)[bwdq]",
+    "ADX": r"adcx|adox",
+    "AES": r"v?aes\w+",
+    "PCLMULQDQ": r"v?pclmul\w+",
+    "SHA": r"sha(1|256)\w+",
+    "GFNI": r"v?gf2p8\w+",
+    "RDRAND": r"rdrand|rdseed",
+    "SSE4a": r"extrq|insertq|movnts[sd]",
+    "FMA4": r"vfn?m(add|sub|addsub|subadd)[ps][sd]",
+    "XOP": r"vpcom(?!press)\w*|vpperm|vpcmov|vprot\w|vpsh[al][bwdq]|vpma(cs|dcs)\w+|vfrcz\w+"
+    r"|vpermil2p[sd]|vph(add|sub)u?(bw|bd|bq|wd|wq|dq)",
+    "TBM": r"blc\w+|blsfill|blsic|t1mskc|tzmsk",
+    "CLWB or MOVDIRI": r"clwb|clflushopt|clzero|movdiri|movdir64b",
+    "WAITPKG": r"umonitor|umwait|tpause|monitorx|mwaitx",
+}
+_BEYOND_V3 = re.compile("|".join(f"(?P<e{i}>{p})" for i, p in enumerate(_EXTENSIONS.values())))
+# Capstone 5 knows all of x86-64-v3, so a VEX instruction that it cannot decode is newer.
+_NEWER_VEX = "AMX, AVX-VNNI or another extension after AVX2"
+
+
+@dataclass(frozen=True)
+class Instruction:
+    extension: str
+    address: int
+    text: str
+
+
+def beyond_v3(code: Sequence[Code]) -> Iterator[Instruction]:
+    decoder = _decoder()
+    for run in code:
+        position = 0
+        while position < len(run.data):
+            start = position
+            chunk = run.data[start : start + _CHUNK_BYTES]
+            for address, size, mnemonic, operands in decoder.disasm_lite(
+                chunk, run.address + start
+            ):
+                if extension := _extension(run.data[position : position + size], mnemonic):
+                    yield Instruction(extension, address, f"{mnemonic} {operands}")
+                position += size
+            if position == start:
+                encoded = run.data[start : start + _LONGEST_INSTRUCTION]
+                extension, size = _undecodable(encoded)
+                if extension:
+                    yield Instruction(extension, run.address + start, encoded[:size].hex(" "))
+                position += size
+
+
+def _decoder() -> Any:
+    # conda-forge's capstone finds its library through CONDA_PREFIX, and fails to import without.
+    activated = os.environ.get("CONDA_PREFIX")
+    os.environ["CONDA_PREFIX"] = sys.prefix
+    try:
+        import capstone
+    finally:
+        if activated is None:
+            del os.environ["CONDA_PREFIX"]
+        else:
+            os.environ["CONDA_PREFIX"] = activated
+    return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+
+
+def _extension(encoded: bytes, mnemonic: str) -> str | None:
+    if encoded.lstrip(_PREFIXES)[:1] == bytes([_EVEX]):
+        return "AVX-512"
+    found = _BEYOND_V3.fullmatch(mnemonic)
+    return list(_EXTENSIONS)[int(str(found.lastgroup)[1:])] if found else None
+
+
+def _undecodable(encoded: bytes) -> tuple[str | None, int]:
+    """Classify and measure what Capstone refused, so that decoding goes on in step after it."""
+    encoded = encoded.ljust(_LONGEST_INSTRUCTION, b"\0")
+    if encoded[0] == _EVEX:
+        extension, opcode_at, opcode_map = "AVX-512", 4, encoded[1] & 0x07
+    elif encoded[0] == _VEX3:
+        extension, opcode_at, opcode_map = _NEWER_VEX, 3, encoded[1] & 0x1F
+    elif encoded[0] == _VEX2:
+        extension, opcode_at, opcode_map = _NEWER_VEX, 2, 1
+    else:
+        return None, 1
+    opcode, modrm, sib = encoded[opcode_at : opcode_at + 3]
+    mode, base = modrm >> 6, modrm & 7
+    has_sib = mode != 3 and base == 4
+    is_absolute = mode == 0 and (sib & 7 if has_sib else base) == 5
+    displacement = 4 if mode == 2 or is_absolute else int(mode == 1)
+    has_immediate = opcode_map == 3 or (
+        opcode_map == 1 and opcode in (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)
+    )
+    return extension, opcode_at + 2 + has_sib + displacement + has_immediate

@@ -1,0 +1,84 @@
+"""The policy file, loaded and checked."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+
+from rune_py._errors import RuneError
+
+DEFAULT_POLICY = Path(__file__).with_name("policy.toml")
+
+Role = Literal["forbidden", "runtime", "runtime_support", "own", "system", "unknown"]
+_LISTED_ROLES: tuple[Role, ...] = ("forbidden", "runtime", "runtime_support", "own", "system")
+_SECTIONS: dict[str, dict[str, type]] = {
+    "libraries": dict.fromkeys(_LISTED_ROLES, list),
+    "run": {"allow_python": bool, "allow_network": bool, "forbidden_paths": list},
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What programs may link and open. policy.toml explains each field."""
+
+    runtime: tuple[str, ...] = ()
+    runtime_support: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    allow_python: bool = False
+    allow_network: bool = False
+    forbidden_paths: tuple[str, ...] = ()
+
+    def role(self, library: str) -> Role:
+        """Classify a library by its file name. Being forbidden outweighs any other listing."""
+        name = library.rpartition("/")[2]
+        for role in _LISTED_ROLES:
+            patterns = getattr(self, role)
+            if any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.[0-9]*") for p in patterns):
+                return role
+        return "unknown"
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    """Read a policy file, by default Rune's own."""
+    path = Path(path or DEFAULT_POLICY)
+    try:
+        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise RuneError(f"cannot read the policy {path}: {error.strerror}") from error
+    except (ValueError, re.error) as error:
+        raise RuneError(
+            f"the policy {path} is not valid: {error}",
+            "Start from a copy of the default: `rune-py audit --print-policy`.",
+        ) from error
+
+
+def _parse(document: dict[str, Any]) -> Policy:
+    if document.pop("schema", None) != 1:
+        raise ValueError("it must start with `schema = 1`")
+    fields: dict[str, Any] = {}
+    for section, table in document.items():
+        if section not in _SECTIONS or not isinstance(table, dict):
+            raise ValueError(f"there is no section [{section}]")
+        for key, value in table.items():
+            expected = _SECTIONS[section].get(key)
+            if expected is None:
+                raise ValueError(f"[{section}] has no key `{key}`")
+            if expected is bool and isinstance(value, bool):
+                fields[key] = value
+            elif expected is list and _is_strings(value):
+                fields[key] = tuple(value)
+            else:
+                wanted = "true or false" if expected is bool else "a list of strings"
+                raise ValueError(f"`{key}` must be {wanted}")
+    policy = Policy(**fields)
+    for pattern in policy.forbidden_paths:
+        re.compile(pattern)
+    return policy
+
+
+def _is_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)

@@ -1,0 +1,186 @@
+"""Reading strace's output as a stream of events, in constant memory.
+
+It accepts logs written with or without -f, -y, -t, -r, -T, -i, -n and -x.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+OPEN_CALLS = ("open", "openat", "openat2", "creat")
+EXEC_CALLS = ("execve", "execveat")
+NETWORK_CALLS = ("connect", "accept", "accept4", "sendto", "sendmsg", "sendmmsg")
+WATCHED_CALLS = (*OPEN_CALLS, *EXEC_CALLS, *NETWORK_CALLS, "chdir", "fchdir")
+
+_MOST_UNFINISHED = 4096
+_MOST_DESCRIPTORS = 4096
+_LONGEST_PATH = 1 << 14
+
+_STRING = r'"((?:[^"\\]|\\.)*+)"'
+_NOTE = r"<((?:[^<>\\]|\\.)*+)"
+_PREFIX = re.compile(
+    r"(?:\[pid +(\d{1,9})(?:<[^>]*>)?\] +|(\d{1,9})(?:<[^>]*>)? +)?"
+    r"(?: *[\d:.]+ +)?(?:\(\+ *[\d.]+\) +)?(?:\[[ \da-f?]+\] +)*",
+    re.ASCII,
+)
+_CALL = re.compile(r"(\w+)\(")
+_RESUMED = re.compile(r"<\.\.\. (\w+) resumed> ?")
+_UNFINISHED = re.compile(r" ?<(?:unfinished|detached|pid changed to \d+) \.\.\.>$")
+_END = re.compile(r"\+\+\+ (?:exited with (\d{1,3})|killed by \w+.*) \+\+\+", re.ASCII)
+_STRAY_CALL = re.compile(rf"\b(?:{'|'.join(WATCHED_CALLS)})\(")
+_DESCRIPTOR = re.compile(rf"(AT_FDCWD|-?\d+)(?:{_NOTE}>)?(?:, )?")
+_PATH = re.compile(_STRING)
+_RESULT_OR_TEXT = re.compile(rf"{_STRING}|{_NOTE}|\) += (-?\d{{1,9}}|\?)(?:{_NOTE})?", re.ASCII)
+_INTERNET = re.compile(r"sa_family=AF_INET6?\b")
+_PORT = re.compile(r"htons\((\d+)\)")
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|([0-3][0-7]{2}|[0-7]{1,2})|(.))", re.DOTALL)
+_LETTERS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"f": b"\f", b"v": b"\v"}
+
+
+@dataclass(frozen=True)
+class Access:
+    """An attempt to open or execute `path`. `real_path` has its symlinks resolved, if known."""
+
+    pid: int | None
+    is_exec: bool
+    path: str
+    real_path: str | None
+    succeeded: bool
+
+
+@dataclass(frozen=True)
+class Connection:
+    pid: int | None
+    address: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The end of a thread or process. `status` is None if a signal killed it."""
+
+    pid: int | None
+    status: int | None
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A line that seems to hold a watched call, but cannot be read as one."""
+
+    pid: int | None
+    text: str
+
+
+Event = Access | Connection | Exit | Unreadable
+
+
+def read_events(lines: Iterable[str]) -> Iterator[Event]:
+    unfinished: dict[int | None, str] = {}
+    folders = _Folders()
+    for line in lines:
+        prefix = _PREFIX.match(line)
+        assert prefix
+        pid = int(number) if (number := prefix[1] or prefix[2]) else None
+        text = line[prefix.end() :].rstrip("\r\n")
+        if text.startswith("--- "):
+            continue
+        # A call that never resumes was still attempted.
+        earlier = unfinished.pop(pid, None)
+        resumed = _RESUMED.match(text)
+        if earlier and resumed and earlier.startswith(f"{resumed[1]}("):
+            text = earlier + text[resumed.end() :]
+        elif earlier:
+            yield from _call_events(pid, earlier, folders)
+
+        if end := _END.match(text):
+            yield Exit(pid, int(end[1]) if end[1] else None)
+        elif not (call := _CALL.match(text)):
+            if not resumed and _STRAY_CALL.search(text):
+                yield Unreadable(pid, text)
+        elif call[1] not in WATCHED_CALLS:
+            continue
+        elif cut := _UNFINISHED.search(text):
+            unfinished[pid] = text[: cut.start()]
+            if len(unfinished) > _MOST_UNFINISHED:
+                oldest = next(iter(unfinished))
+                yield from _call_events(oldest, unfinished.pop(oldest), folders)
+        else:
+            yield from _call_events(pid, text, folders)
+    for pid, text in unfinished.items():
+        yield from _call_events(pid, text, folders)
+
+
+class _Folders:
+    """What relative paths are relative to, for logs made without -y.
+
+    One table serves all processes: threads share theirs, and children start with a copy.
+    """
+
+    def __init__(self) -> None:
+        self._paths = {"AT_FDCWD": ""}
+
+    def lookup(self, descriptor: str, note: str | None) -> str:
+        return _unescape(note) if note else self._paths.get(descriptor, "")
+
+    def remember(self, descriptor: str, path: str) -> None:
+        if descriptor in self._paths or len(self._paths) < _MOST_DESCRIPTORS:
+            self._paths[descriptor] = path[-_LONGEST_PATH:]
+
+
+def _call_events(pid: int | None, text: str, folders: _Folders) -> Iterator[Event]:
+    name, _, arguments = text.partition("(")
+    if name in NETWORK_CALLS:
+        if address := _internet_address(arguments):
+            yield Connection(pid, address)
+        return
+    descriptor = _DESCRIPTOR.match(arguments)
+    base = folders.lookup(*descriptor.groups()) if descriptor else folders.lookup("AT_FDCWD", None)
+    result, real_path = _result(arguments)
+    if name == "fchdir":
+        path = base
+    elif quoted := _PATH.match(arguments, descriptor.end() if descriptor else 0):
+        path = posixpath.normpath(posixpath.join(base, _unescape(quoted[1])))
+    else:
+        if not re.match(r"(?:[^,]*, )?(?:NULL|0x[\da-f]+)[,)]", arguments):
+            yield Unreadable(pid, text)
+        return
+    succeeded = result is not None and result >= 0
+    if name.endswith("chdir"):
+        if succeeded:
+            folders.remember("AT_FDCWD", path)
+        return
+    if succeeded and name in OPEN_CALLS:
+        folders.remember(str(result), real_path or path)
+    yield Access(pid, name in EXEC_CALLS, path, real_path, succeeded)
+
+
+def _result(arguments: str) -> tuple[int | None, str | None]:
+    """Find the `) = N<path>` that lies outside every string."""
+    for token in _RESULT_OR_TEXT.finditer(arguments):
+        if token[3]:
+            return None if token[3] == "?" else int(token[3]), token[4] and _unescape(token[4])
+    return None, None
+
+
+def _internet_address(arguments: str) -> str | None:
+    # Blanking the strings keeps sent data from passing for an address.
+    blanked = _PATH.sub(lambda string: " " * len(string[0]), arguments)
+    family = _INTERNET.search(blanked)
+    if family is None:
+        return None
+    host, port = _PATH.search(arguments, family.end()), _PORT.search(blanked, family.end())
+    return f"{_unescape(host[1]) if host else 'an address'} port {port[1] if port else '?'}"
+
+
+def _unescape(text: str) -> str:
+    """Undo strace's C escapes. Bytes that are not UTF-8 stay visible as escapes."""
+    if "\\" not in text:
+        return text
+    raw = _ESCAPE.sub(_escaped_byte, text.encode(errors="replace"))
+    return raw.decode(errors="backslashreplace")
+
+
+def _escaped_byte(escape: re.Match[bytes]) -> bytes:
+    if escape[3]:
+        return _LETTERS.get(escape[3], escape[3])
+    return bytes([int(escape[1], 16) if escape[1] else int(escape[2], 8)])

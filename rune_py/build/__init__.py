@@ -1,0 +1,15 @@
+"""A source, a target and a toolchain give an artifact."""
+
+from rune_py.build.cache import CacheUsage, cache_usage, clear_cache
+from rune_py.build.compile import Artifact, BuildOptions, build
+from rune_py.toolchain.compiler import BuildError
+
+__all__ = [
+    "Artifact",
+    "BuildError",
+    "BuildOptions",
+    "CacheUsage",
+    "build",
+    "cache_usage",
+    "clear_cache",
+]

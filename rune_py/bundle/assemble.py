@@ -1,0 +1,81 @@
+"""Laying audited binaries out as a bundle.
+
+bin/NAME              the launcher, or the program itself if it has no kernel
+libexec/TARGET/NAME   the program, built for one architecture
+lib/                  shared libraries: the user's, and the closure of everything
+"""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from rune_py import _files
+from rune_py._errors import RuneError
+from rune_py.audit import FileFacts
+from rune_py.audit.kernels import narrowest
+from rune_py.build.target import Architecture
+from rune_py.bundle.launcher import write_launcher
+from rune_py.bundle.manifest import Build, Entry
+from rune_py.bundle.relocate import relocate
+
+
+def assemble(bundle: Path, binaries: Sequence[FileFacts]) -> tuple[Entry, ...]:
+    """Copy `binaries` and their libraries in. Those of one name are builds of one program."""
+    by_name: dict[str, list[FileFacts]] = defaultdict(list)
+    for facts in binaries:
+        by_name[Path(facts.path).name].append(facts)
+    copies = _Copies(bundle)
+    entries = tuple(_add_entry(copies, name, by_name[name]) for name in sorted(by_name))
+    for facts in binaries:
+        for library in facts.closure:
+            if library.path and library.role != "system":
+                copies.add(Path(library.path), f"lib/{Path(library.name).name}")
+    return entries
+
+
+class _Copies:
+    """The binaries in a bundle so far, which no different file may overwrite."""
+
+    def __init__(self, bundle: Path) -> None:
+        self.bundle = bundle
+        self._sources: dict[str, Path] = {}
+
+    def add(self, source: Path, name: str) -> None:
+        if earlier := self._sources.get(name):
+            if _files.sha256(earlier) != _files.sha256(source):
+                raise RuneError(
+                    f"two different files would both be {name}: {earlier} and {source}",
+                    "Rename one, or bundle them apart. One bundle serves one toolchain, and "
+                    "holds one build of each library.",
+                )
+            return
+        self._sources[name] = source
+        path = self.bundle / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, path)
+        path.chmod(0o755)
+        up = "/.." * name.count("/")
+        relocate(path, "$ORIGIN" if name.startswith("lib/") else f"$ORIGIN{up}/lib")
+
+
+def _add_entry(copies: _Copies, name: str, binaries: list[FileFacts]) -> Entry:
+    kind = binaries[0].kind
+    path = f"lib/{name}" if kind == "library" else f"bin/{name}"
+    launched = kind == "program" and any(facts.kernels for facts in binaries)
+    builds: dict[Architecture, Build] = {}
+    for facts in binaries:
+        target = narrowest(facts.kernels)
+        if launched and target is None:
+            raise RuneError(
+                f"cannot tell which GPU runs {facts.path}: it has no kernel, or no GPU runs all",
+                "See `rune-py audit` for its kernels' targets.",
+            )
+        place = f"libexec/{target}/{name}" if launched else path
+        copies.add(Path(facts.path), place)
+        builds[target or Architecture(0)] = Build(
+            place, str(target) if target else None, len(facts.kernels)
+        )
+    if launched:
+        write_launcher(copies.bundle / path)
+    return Entry(name, kind, path, tuple(builds[target] for target in sorted(builds)))

@@ -1,0 +1,170 @@
+"""Making a bundle: build, audit, assemble, audit again, and only then put it in place."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rune_py import __version__, _files
+from rune_py._errors import CheckError, RuneError
+from rune_py._parallel import in_parallel
+from rune_py.audit import FileFacts, Policy, Report, audit_files, load_policy
+from rune_py.audit.kernels import embedded_kernels, narrowest
+from rune_py.build import Artifact, BuildOptions, build
+from rune_py.build.compile import output_name
+from rune_py.bundle import archive, notices
+from rune_py.bundle.assemble import assemble
+from rune_py.bundle.manifest import MANIFEST_NAME, Manifest, is_bundle, list_files, read_manifest
+from rune_py.bundle.verify import audit_bundle
+from rune_py.toolchain.layout import read_toolchain
+
+
+class BundleRejectedError(CheckError):
+    """The audit failed, so nothing was written. `report` has the findings."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__("the audit failed, so no bundle was written")
+        self.report = report
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A finished bundle. `needs_terms` says that Modular's terms must still be added to it."""
+
+    path: Path
+    manifest: Manifest
+    report: Report
+    size_bytes: int
+    needs_terms: bool
+
+
+def create_bundle(
+    inputs: Sequence[Path],
+    output: Path,
+    options: BuildOptions | None = None,
+    *,
+    archs: Sequence[str] = (),
+    policy: Policy | None = None,
+    license_file: Path | None = None,
+    library_path: Sequence[Path] = (),
+    jobs: int | None = None,
+) -> Bundle:
+    """Bundle Mojo sources, programs and shared libraries into a folder or a .tar.gz.
+
+    Each source is built for each of `archs`. `license_file` is a copy of Modular's terms.
+    An earlier bundle at `output` is replaced; anything else there is refused.
+    """
+    output, policy = Path(output), policy or load_policy()
+    _require_replaceable(output)
+    terms = notices.read_terms(Path(license_file)) if license_file else None
+    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+        binaries = _binaries(inputs, Path(scratch), options or BuildOptions(), archs, jobs)
+        given = audit_files(list(binaries), policy, library_path=library_path)
+        _require_pass(given.renamed({str(path): label for path, label in binaries.items()}))
+        modular = _modular_libraries(given.files)
+        with _staged(output) as folder:
+            entries = assemble(folder, given.files)
+            notices.write_notices(folder, sorted(modular), terms, Path(license_file or "").suffix)
+            hashes = {name: _files.sha256(folder / name) for name in list_files(folder)}
+            manifest = Manifest(__version__, _toolchain_versions(modular), entries, hashes)
+            (folder / MANIFEST_NAME).write_text(_files.to_json(manifest.to_dict()))
+            report = audit_bundle(folder, policy).renamed({str(folder): str(output)})
+            _require_pass(report)
+            size = sum((folder / name).stat().st_size for name in [*hashes, MANIFEST_NAME])
+    return Bundle(output, manifest, report, size, needs_terms=bool(modular) and terms is None)
+
+
+def _binaries(
+    inputs: Sequence[Path],
+    scratch: Path,
+    options: BuildOptions,
+    archs: Sequence[str],
+    jobs: int | None,
+) -> dict[Path, str]:
+    """Build the sources among `inputs`. Map each binary to the name that the user knows it by."""
+    paths = list(dict.fromkeys(map(Path, inputs)))
+    if not paths:
+        raise RuneError("there is nothing to bundle")
+    sources = [path for path in paths if path.suffix == ".mojo"]
+    binaries = {path: str(path) for path in paths if path not in sources}
+    if not sources:
+        if archs:
+            raise RuneError("--arch applies to Mojo sources, and these files are already built")
+        return binaries
+    if options.shared and len(set(archs)) > 1:
+        raise RuneError(
+            "a bundle holds one build of each shared library",
+            "Give one --arch. Code for sm_80 runs on every later GPU.",
+        )
+    options = replace(options, arch=archs[0] if archs else options.arch, strip=not options.debug)
+    options = options.resolved()
+    variants = [replace(options, arch=arch).resolved() for arch in archs] or [options]
+    work = [(source, variant) for source in sources for variant in variants]
+
+    def build_one(index: int) -> Artifact:
+        source, variant = work[index]
+        return build(source, scratch / str(index) / output_name(source, variant), variant)
+
+    seen = set()
+    for artifact in in_parallel(build_one, range(len(work)), jobs):
+        # sm_90 and sm_90a are one target, and a program with no kernel has none at all.
+        identity = (artifact.source, narrowest(embedded_kernels(artifact.path.read_bytes())))
+        if identity not in seen:
+            seen.add(identity)
+            binaries[artifact.path] = f"{artifact.source.name} for {artifact.arch}"
+    return binaries
+
+
+def _require_pass(report: Report) -> None:
+    if report.verdict != "pass":
+        raise BundleRejectedError(report)
+
+
+def _modular_libraries(binaries: Sequence[FileFacts]) -> dict[str, Path]:
+    return {
+        Path(library.name).name: Path(library.path)
+        for facts in binaries
+        for library in facts.closure
+        if library.path and library.role in ("runtime", "runtime_support")
+    }
+
+
+def _toolchain_versions(modular: dict[str, Path]) -> dict[str, str | None]:
+    """Name the toolchain that the libraries came from, if they are still inside one."""
+    found = (read_toolchain(path.parent.parent, "named") for path in modular.values())
+    toolchain = next(filter(None, found), None)
+    if toolchain is None:
+        return {"mojo": None, "max_core": None}
+    return {"mojo": toolchain.mojo_version, "max_core": toolchain.max_version}
+
+
+@contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    if archive.is_archive(output):
+        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+            yield Path(scratch)
+            archive.write_archive(Path(scratch), output)
+    else:
+        with _files.replacing_folder(output.resolve()) as folder:
+            yield folder
+            # The builds took a while, and someone may have saved a file there since.
+            _require_replaceable(output)
+
+
+def _require_replaceable(output: Path) -> None:
+    elsewhere = "Choose another output path."
+    if archive.is_archive(output) and output.is_dir():
+        raise RuneError(f"{output} is a folder, where an archive was to be written", elsewhere)
+    if output.resolve() == Path.cwd():
+        raise RuneError("a bundle cannot replace the current folder", elsewhere)
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return
+    with archive.unpacked(output) as folder:
+        if not is_bundle(folder):
+            raise RuneError(f"{output} exists and is not a bundle", elsewhere)
+        if added := set(list_files(folder)) - set(read_manifest(folder).files):
+            raise RuneError(
+                f"{output} holds files that Rune did not put there: {', '.join(sorted(added)[:5])}",
+                "Move them out, or choose another output path.",
+            )

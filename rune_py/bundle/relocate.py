@@ -1,0 +1,28 @@
+"""Rewriting a copied file so that it names no place outside the bundle."""
+
+from pathlib import Path
+
+from rune_py import _process
+from rune_py.audit.closure import ORIGIN
+from rune_py.audit.elf import read_elf
+from rune_py.audit.portable import STANDARD_LOADER
+
+
+def relocate(path: Path, search: str | None) -> None:
+    """Make `path` find its libraries by name, in the folder `search` or else in the system's.
+
+    A file that already does so keeps its bytes, as Modular's libraries do.
+    """
+    elf = read_elf(path)
+    edits = [["--replace-needed", name, Path(name).name] for name in elf.needed if "/" in name]
+    if elf.interpreter not in (None, STANDARD_LOADER):
+        edits.append(["--set-interpreter", STANDARD_LOADER])
+    entries = elf.search_path
+    if search is None:
+        edits += [["--remove-rpath"]] if entries else []
+    elif elf.needed and not (entries[:1] == (search,) and all(map(ORIGIN.match, entries))):
+        # RPATH, unlike RUNPATH, wins over an LD_LIBRARY_PATH that names another Mojo.
+        edits.append(["--force-rpath", "--set-rpath", search])
+    for edit in edits:
+        patchelf = _process.require_tool("patchelf", "Install it: `pip install patchelf`.")
+        _process.run([patchelf, *edit, path.absolute()]).require(f"cannot relocate {path.name}")

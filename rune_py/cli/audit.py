@@ -1,0 +1,70 @@
+"""Judge programs, shared libraries, Mojo sources, folders or bundles against the policy.
+
+With no PATH, audit every program under the current folder.
+"""
+
+import argparse
+from pathlib import Path
+
+from rune_py import RuneError
+from rune_py.audit import Report, audit_trace_file, load_policy, trace_program
+from rune_py.audit.policy import DEFAULT_POLICY
+from rune_py.cli import options
+from rune_py.cli.findings import show_report
+from rune_py.cli.subjects import audited_subjects
+from rune_py.cli.terminal import say, say_json
+
+_EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 2}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [PATH...] [-- ARGS...]"
+    add = parser.add_argument
+    add("paths", nargs="*", type=Path, metavar="PATH")
+    add("--portable", action="store_true", help="add the rules for other machines")
+    add("--trace", action="store_true", help="run each program, with ARGS, under strace")
+    add(
+        "--timeout",
+        type=options.positive_seconds,
+        default=300,
+        metavar="SECONDS",
+        help="for each traced run (default: %(default)s)",
+    )
+    add("--save-trace", type=Path, metavar="LOG", help="keep the log of --trace")
+    add("--trace-file", type=Path, metavar="LOG", help="judge a log that strace -f -o wrote")
+    options.add_policy(parser)
+    add("--print-policy", action="store_true", help="print the default policy, to start your own")
+    add("-v", "--verbose", action="store_true", help="list every library and kernel")
+    options.add_json(parser)
+    options.add_build(parser)
+    parser.set_defaults(program_arguments=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.print_policy:
+        say(DEFAULT_POLICY.read_text().rstrip())
+        return 0
+    if (args.program_arguments or args.save_trace) and not args.trace:
+        raise RuneError("--save-trace, and arguments after --, need --trace")
+    policy = load_policy(args.policy)
+    report = audit_trace_file(args.trace_file, policy) if args.trace_file else Report()
+    paths = args.paths or ([] if args.trace_file else options.project_programs())
+    with audited_subjects(paths, policy, args) as subjects:
+        report += subjects.report
+        if args.trace and not subjects.programs and report.verdict != "fail":
+            raise RuneError(
+                "--trace needs a program to run",
+                "For a shared library, trace a program that loads it.",
+            )
+        if args.save_trace and len(subjects.programs) > 1:
+            raise RuneError("--save-trace keeps one log", "Name one program.")
+        for program in subjects.programs if args.trace else ():
+            report += trace_program(
+                program, args.program_arguments, policy, timeout=args.timeout, save=args.save_trace
+            )
+    report = report.renamed(subjects.names)
+    if args.json:
+        say_json(report.to_dict())
+    else:
+        show_report(report, args.verbose)
+    return _EXIT_STATUS[report.verdict]

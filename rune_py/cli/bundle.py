@@ -1,0 +1,60 @@
+"""Make a folder, or a .tar.gz, that runs on a GPU machine with no toolchain and no Python."""
+
+import argparse
+from pathlib import Path
+
+from rune_py.audit import load_policy
+from rune_py.bundle import BundleRejectedError, create_bundle
+from rune_py.bundle.notices import TERMS_URL
+from rune_py.cli import options
+from rune_py.cli.findings import show_findings
+from rune_py.cli.terminal import megabytes, note, say, say_json, say_table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="Mojo sources, programs or libraries")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="a folder, or NAME.tar.gz")
+    add("--license-file", type=Path, metavar="FILE", help="your copy of Modular's terms")
+    add("--shared", action="store_true", help="build the sources as shared libraries")
+    options.add_policy(parser)
+    options.add_json(parser)
+    options.add_build(parser, several_archs=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        bundle = create_bundle(
+            args.files,
+            args.output,
+            options.build_options(args),
+            archs=args.archs,
+            policy=load_policy(args.policy),
+            license_file=args.license_file,
+            library_path=args.library_path,
+            jobs=args.jobs,
+        )
+    except BundleRejectedError as rejected:
+        if args.json:
+            say_json({"path": None, "audit": rejected.report.to_dict()})
+        else:
+            show_findings(rejected.report)
+        raise
+    if args.json:
+        summary = {"size_bytes": bundle.size_bytes, "needs_terms": bundle.needs_terms}
+        documents = {"manifest": bundle.manifest.to_dict(), "audit": bundle.report.to_dict()}
+        say_json({"path": bundle.path, **summary, **documents})
+    else:
+        say(f"{bundle.path}: {megabytes(bundle.size_bytes)}, audit passed")
+        rows = [
+            (entry.path, ", ".join(build.target or "no kernels" for build in entry.builds))
+            for entry in bundle.manifest.entries
+        ]
+        say_table(rows, "  ")
+        show_findings(bundle.report)
+    if bundle.needs_terms:
+        note(
+            "warning: this bundle holds Modular's libraries but not their terms. Before it goes to "
+            f"anyone else,\nsave a copy of {TERMS_URL} and add it with --license-file."
+        )
+    return 0

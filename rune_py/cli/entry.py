@@ -1,0 +1,94 @@
+"""Parse, dispatch, and turn expected errors into a message and an exit status."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rune_py import CheckError, RuneError, __version__
+
+# Each is a module here, with `configure(parser)` and `run(args)`. Only the chosen one is
+# imported, which keeps start-up short.
+COMMANDS = {
+    "build": "compile Mojo programs, through a cache",
+    "run": "build a program, then run it",
+    "test": "build and run test programs",
+    "audit": "check that programs, libraries or bundles are thin",
+    "bundle": "make a folder that runs with no toolchain",
+    "toolchain": "install or show the pinned Mojo toolchain",
+    "cache": "show or clear the build cache",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    # SIGTERM then unwinds as Ctrl-C does, which removes partial files and stops children.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except RuneError as error:
+        status = _complain(error, 1 if isinstance(error, CheckError) else 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        status = _complain(RuneError(f"{place}{error.strerror or error}"), 2)
+    except KeyboardInterrupt:
+        from rune_py._process import kill_running
+
+        kill_running()
+        status = 128 + signal.SIGINT
+    sys.exit(status)
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv or argv[0] not in COMMANDS:
+        parser = _top_parser()
+        parser.parse_args(argv[:1])
+        parser.print_help(sys.stderr)
+        return 2
+
+    from rune_py.cli.terminal import showing_progress
+
+    name, words = argv[0], argv[1:]
+    command = importlib.import_module(f"rune_py.cli.{name}")
+    parser = argparse.ArgumentParser(
+        prog=f"rune-py {name}", description=command.__doc__, allow_abbrev=False
+    )
+    command.configure(parser)
+    if parser.get_default("program_arguments") is not None and "--" in words:
+        split = words.index("--")
+        parser.set_defaults(program_arguments=words[split + 1 :])
+        words = words[:split]
+    # Options may stand between files, except where there are subcommands.
+    has_actions = parser.get_default("action") is not None
+    args = parser.parse_args(words) if has_actions else parser.parse_intermixed_args(words)
+    with showing_progress():
+        return int(command.run(args))
+
+
+def _top_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rune-py",
+        description="Build, test, audit and ship Mojo GPU programs.",
+        epilog="Exit status: 0 for success, 1 for a failed build, test or audit, and 2 for bad "
+        "input or a check that could not be made.",
+    )
+    parser.add_argument("--version", action="version", version=f"rune-py {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _complain(error: RuneError, status: int) -> int:
+    from rune_py.cli.terminal import note
+
+    note(f"error: {error}")
+    return status

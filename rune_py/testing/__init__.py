@@ -1,0 +1,7 @@
+"""Build and run Mojo test programs."""
+
+from rune_py.testing.discover import find_tests
+from rune_py.testing.junit import write_junit
+from rune_py.testing.runner import Outcome, run_tests
+
+__all__ = ["Outcome", "find_tests", "run_tests", "write_junit"]

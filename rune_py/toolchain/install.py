@@ -1,0 +1,99 @@
+"""Rune's own copy of the toolchain, in the user's cache."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from rune_py import _files
+from rune_py._errors import RuneError
+from rune_py._log import log
+from rune_py._paths import cache_dir
+from rune_py.toolchain import host
+from rune_py.toolchain.layout import PATH_SETTINGS, QUIET_SETTINGS, Toolchain, read_toolchain
+from rune_py.toolchain.pins import Pins, Wheel, current_pins
+
+_MARKER = "INSTALLED-BY-RUNE"
+_COMMANDS = ("mojo", "mojo-lsp-server", "mojo-lldb", "lldb-dap")
+
+
+def install_toolchain(*, full: bool = False) -> Toolchain:
+    """Install the pinned toolchain, unless it is there already.
+
+    `full` adds the formatter, the language server and the debugger.
+    """
+    pins = current_pins()
+    return install_pinned(pins, pins.wheels + (pins.full_wheels if full else ()))
+
+
+def installed_toolchain(pins: Pins) -> Toolchain | None:
+    toolchain = read_toolchain(_folder(pins), "cache")
+    return toolchain if toolchain and toolchain.max_version else None
+
+
+def install_pinned(pins: Pins, wheels: Sequence[Wheel], downloads: Path | None = None) -> Toolchain:
+    """Install those of `wheels` that are missing, from the index or from `downloads`."""
+    host.require_platform(pins.glibc)
+    folder = _folder(pins)
+    with _files.locked(folder.with_name(f"{folder.name}.lock"), f"another install of {pins}"):
+        if folder.exists() and not (folder / _MARKER).is_file() and any(folder.iterdir()):
+            raise RuneError(f"{folder} is in the way, and Rune did not make it", "Move it away.")
+        for abandoned in folder.parent.glob(f".{folder.name}.*{_files.PARTIAL_SUFFIX}"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        intact = installed_toolchain(pins) is not None
+        present = (folder / _MARKER).read_text().split() if intact else []
+        if missing := [wheel for wheel in wheels if wheel.sha256 not in present]:
+            log.info("Installing %s in %s", pins, folder)
+            with _files.replacing_folder(folder) as staged:
+                if intact:
+                    shutil.copytree(folder, staged, copy_function=_link, dirs_exist_ok=True)
+                _add_wheels(staged, missing, downloads)
+                _write_commands(staged)
+                hashes = [*present, *(wheel.sha256 for wheel in missing)]
+                _files.write_text(staged / _MARKER, "\n".join(hashes) + "\n")
+    toolchain = installed_toolchain(pins)
+    if toolchain is None:
+        raise RuneError(f"the wheels of {pins} do not hold a toolchain that Rune recognises")
+    return toolchain
+
+
+def _folder(pins: Pins) -> Path:
+    return cache_dir() / "toolchains" / f"mojo-{pins.mojo.version}-max-{pins.max_core.version}"
+
+
+def _link(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)
+
+
+def _add_wheels(staged: Path, wheels: Sequence[Wheel], downloads: Path | None) -> None:
+    from rune_py.toolchain.wheels import download, unpack
+
+    at_hand = {_files.sha256(path): path for path in downloads.glob("*.whl")} if downloads else {}
+    for wheel in wheels:
+        with tempfile.TemporaryDirectory(dir=staged) as scratch:
+            unpack(at_hand.get(wheel.sha256) or download(wheel, Path(scratch, "wheel")), staged)
+
+
+def _write_commands(staged: Path) -> None:
+    """Write bin/, for those who want this copy on PATH. The scripts name no absolute path."""
+    settings = [
+        'top=$(dirname "$(dirname "$(readlink -f "$0")")")',
+        *(f'export {name}="${{{name}:-{value}}}"' for name, value in QUIET_SETTINGS.items()),
+        *(f'export {name}="$top/modular/{path}"' for name, path in PATH_SETTINGS.items()),
+        'export MODULAR_MOJO_MAX_MBLACK_PATH="$top/bin/mblack"',
+    ]
+    commands = {
+        name: f'exec "$top/modular/bin/{name}" "$@"'
+        for name in _COMMANDS
+        if (staged / "modular/bin" / name).exists()
+    }
+    if (staged / "mblack").exists():
+        formatter = "import mblack; mblack.patched_main()"
+        commands["mblack"] = f'PYTHONPATH="$top" exec python3 -c "{formatter}" "$@"'
+    for name, command in commands.items():
+        with _files.replacing_file(staged / "bin" / name, executable=True) as script:
+            script.write("\n".join(["#!/bin/sh", *settings, command, ""]).encode())

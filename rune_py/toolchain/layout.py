@@ -1,0 +1,101 @@
+"""A toolchain on disk, as wheels or conda packages lay it out."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rune_py import _process
+
+Origin = Literal["named", "environment", "cache"]
+
+# The compiler refuses GPU builds without libmax.so, although no program links it.
+_MAX_FILES = ("lib/libmax.so", "lib/libAsyncRTMojoBindings.so", "lib/mojo/max.mojoc")
+_COMPILER_FILES = ("bin/mojo", "lib/libKGENCompilerRTShared.so", "lib/mojo/std.mojoc")
+
+QUIET_SETTINGS = {
+    "MODULAR_TELEMETRY_ENABLED": "false",
+    "MODULAR_CRASH_REPORTING_ENABLED": "false",
+}
+# Relative to the toolchain's root.
+PATH_SETTINGS = {
+    "MODULAR_MAX_PACKAGE_ROOT": "",
+    "MODULAR_MOJO_MAX_PACKAGE_ROOT": "",
+    "MODULAR_MOJO_MAX_DRIVER_PATH": "bin/mojo",
+    "MODULAR_MOJO_MAX_IMPORT_PATH": "lib/mojo",
+}
+
+
+def quiet_environment() -> dict[str, str]:
+    """This process's environment, with telemetry off unless the user has turned it on."""
+    return QUIET_SETTINGS | dict(os.environ)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A Mojo compiler under `root`. `max_version` is None if max-core is not beside it."""
+
+    root: Path
+    mojo_version: str
+    max_version: str | None
+    origin: Origin
+
+    def __str__(self) -> str:
+        companion = f"max-core {self.max_version}" if self.max_version else "no max-core"
+        return f"Mojo {self.mojo_version} with {companion}"
+
+    @property
+    def compiler(self) -> Path:
+        return self.root / "bin" / "mojo"
+
+    def environment(self) -> dict[str, str]:
+        """The environment that `compiler` must run in."""
+        return _compiler_environment(self.root)
+
+
+def read_toolchain(place: Path, origin: Origin) -> Toolchain | None:
+    """Describe the toolchain at an environment's prefix, a folder of wheels or `bin/mojo`."""
+    folder = place.resolve().parent.parent if place.is_file() else place.absolute()
+    candidates = [folder / "modular", *folder.glob("lib/python3*/site-packages/modular"), folder]
+    root = next((root for root in candidates if _has(root, _COMPILER_FILES)), None)
+    if root is None:
+        return None
+    root = root.resolve()
+    mojo = _package_version(root, "mojo-compiler") or _ask_version(root)
+    max_core = (_package_version(root, "max-core") or "unknown") if _has(root, _MAX_FILES) else None
+    return Toolchain(root, mojo, max_core, origin)
+
+
+def _has(root: Path, names: tuple[str, ...]) -> bool:
+    return all((root / name).is_file() for name in names)
+
+
+def _package_version(root: Path, name: str) -> str | None:
+    """Read a version from the name of the record that pip or conda keeps."""
+    for record in root.glob(f"conda-meta/{name}-[0-9]*.json"):
+        return record.name.rsplit("-", 2)[1]
+    for record in root.parent.glob(f"{name.replace('-', '_')}-*.dist-info"):
+        return record.stem.split("-")[1]
+    return None
+
+
+def _ask_version(root: Path) -> str:
+    answer = _process.run(
+        [root / "bin/mojo", "--version"], env=_compiler_environment(root), timeout=60
+    ).require(f"the Mojo compiler in {root} does not run")
+    found = re.search(r"Mojo (\S+)", answer.output)
+    return found[1] if found else "unknown"
+
+
+def _compiler_environment(root: Path) -> dict[str, str]:
+    # An activated environment's settings would mix its files into another toolchain's builds.
+    env = {
+        name: value
+        for name, value in quiet_environment().items()
+        if name != "MODULAR_HOME" and not name.startswith("MODULAR_MOJO_MAX_")
+    }
+    env |= {name: str(root / relative) for name, relative in PATH_SETTINGS.items()}
+    if (root / "share/max/modular.cfg").is_file():
+        env["MODULAR_HOME"] = str(root / "share/max")
+    return env

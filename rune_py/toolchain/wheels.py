@@ -1,0 +1,72 @@
+"""Fetching wheels with pip, which knows the user's index, proxy and certificates."""
+
+import os
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from rune_py import _process
+from rune_py._errors import RuneError
+from rune_py._log import advance, log
+from rune_py.toolchain.pins import Wheel
+
+_DATA_FOLDER = re.compile(r"^[^/]+\.data/(?:platlib|purelib)/")
+
+
+def download(wheel: Wheel, folder: Path) -> Path:
+    """Fetch one wheel into the new folder `folder`. pip refuses it unless the hash matches."""
+    label = f"{wheel.name} {wheel.version}"
+    log.info("Downloading %s", label)
+    folder.mkdir()
+    requirement = folder / "requirement.txt"
+    requirement.write_text(f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n")
+
+    def show_progress(output: str) -> None:
+        if counts := re.findall(r"Progress (\d+) of (\d+)\n", output):
+            advance(label, int(counts[-1][0]), int(counts[-1][1]))
+
+    options = ["--no-deps", "--require-hashes", "--progress-bar=raw", "-r", str(requirement)]
+    result = _process.run(
+        pip_download_command(folder, options), env=pip_environment(), on_output=show_progress
+    )
+    if "DO NOT MATCH THE HASHES" in result.output:
+        raise RuneError(
+            f"the download of {label} does not have the pinned hash, so nothing was installed",
+            "Check the index that pip is set to use (`pip config list`).",
+        )
+    result.require(
+        f"cannot download {label}",
+        "Rune uses pip's index, proxy and certificate settings: see `pip config list`.",
+    )
+    return next(folder.glob("*.whl"))
+
+
+def pip_download_command(folder: Path, options: list[str]) -> list[str]:
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
+    return [*pip, "download", "--only-binary=:all:", "--dest", str(folder), *options]
+
+
+def pip_environment() -> dict[str, str]:
+    env = dict(os.environ, PIP_REQUIRE_VIRTUALENV="false")
+    if index := env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
+        env.setdefault("PIP_INDEX_URL", index)
+    return env
+
+
+def unpack(wheel: Path, folder: Path) -> None:
+    """Lay a wheel out as in site-packages. It adds files, and never writes into one."""
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            if member.is_dir():
+                continue
+            path = folder / _DATA_FOLDER.sub("", member.filename)
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise RuneError(f"{wheel.name} holds a path outside itself: {member.filename}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            with archive.open(member) as packed, path.open("wb") as file:
+                shutil.copyfileobj(packed, file, 1 << 20)
+            if member.external_attr >> 16 & 0o111 or path.parent.name == "bin":
+                path.chmod(0o755)
