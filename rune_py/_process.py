@@ -55,7 +55,8 @@ class Finished:
 
 
 def last_lines(text: str, count: int) -> str:
-    return "\n".join(text.rstrip().splitlines()[-count:])
+    """The end of an output, without repeats: MAX prints the same advice for each failed call."""
+    return "\n".join(list(dict.fromkeys(text.strip().splitlines()))[-count:])
 
 
 def find_tool(name: str) -> Path | None:

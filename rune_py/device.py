@@ -1,10 +1,21 @@
 """The one place where Python talks to the CUDA driver."""
 
+import contextlib
 import functools
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from rune_py import _files
+from rune_py._paths import cache_dir
+
 __all__ = ["Driver", "Gpu", "query_driver"]
+
+_NODES = Path("/dev")
+# A scheduler gives each job its cards through the job's control group.
+_MACHINE_FACTS = ("sys/kernel/random/boot_id", "self/cgroup")
+_SETTINGS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,33 @@ def query_driver() -> Driver:
     except _CudaError as error:
         return Driver(version, problem=f"the NVIDIA driver offers no GPU ({error})")
     return Driver(version, gpus, "" if gpus else "the NVIDIA driver offers no GPU")
+
+
+def first_capability() -> int | None:
+    """The compute capability of the GPU that a program would use, if there is one.
+
+    Starting the driver takes longer than the rest of a cached build, so the answer is kept for as
+    long as nothing changes that could put another card first.
+    """
+    memo, circumstances = cache_dir() / "first-gpu", _circumstances()
+    with contextlib.suppress(OSError, ValueError):
+        answer, recorded = memo.read_text().split(" ", 1)
+        if recorded == circumstances:
+            return int(answer)
+    gpus = query_driver().gpus
+    if gpus and circumstances:
+        with contextlib.suppress(OSError):
+            _files.write_text(memo, f"{gpus[0].capability} {circumstances}")
+    return gpus[0].capability if gpus else None
+
+
+def _circumstances() -> str | None:
+    try:
+        nodes = [(node, node.stat().st_ctime_ns) for node in sorted(_NODES.glob("nvidia[0-9]*"))]
+        machine = [Path("/proc", name).read_text() for name in _MACHINE_FACTS]
+    except OSError:
+        return None
+    return ascii((nodes, machine, [os.environ.get(name) for name in _SETTINGS])) if nodes else None
 
 
 def _describe(driver: Any, index: int) -> Gpu:

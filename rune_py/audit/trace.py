@@ -166,7 +166,7 @@ def _doubts(
     """Yield the reasons why a log with no violation would still prove nothing."""
     rerun = "Trace a run that succeeds, on a machine with a GPU."
     if run and not run.ok:
-        said = _process.last_lines(run.output, 3)
+        said = _process.last_lines(run.output, 5)
         message = f"the program {run.ending}" + (f":\n{said}" if said else "")
         yield "run-failed", "inconclusive", message, "Raise --timeout." if run.timed_out else rerun
     elif tally.first is None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rune_py._errors import RuneError
-from rune_py.device import query_driver
+from rune_py.device import first_capability
 
 DEFAULT_ARCH = "sm_80"
 DEFAULT_CPU = "x86-64-v3"
@@ -61,5 +61,5 @@ class Architecture:
 
 def default_arch() -> str:
     """The architecture of the GPU that a program would use here, or else sm_80."""
-    gpus = query_driver().gpus
-    return f"sm_{gpus[0].capability}" if gpus else DEFAULT_ARCH
+    capability = first_capability()
+    return f"sm_{capability}" if capability else DEFAULT_ARCH

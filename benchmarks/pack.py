@@ -1,0 +1,38 @@
+"""Pack the benchmarks into a folder that runs on a GPU machine with no Mojo toolchain."""
+
+import argparse
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from rune_py import RuneError
+from rune_py.build import BuildOptions
+from rune_py.bundle import create_bundle
+
+HERE = Path(__file__).resolve().parent
+CARRIED = ("run.py", "cases.py", "native.py", "timing.py", "peers.cu")
+
+
+def pack(folder: Path, arch: str | None) -> None:
+    options = BuildOptions(arch=arch, shared=True).resolved()
+    bundle = create_bundle([HERE / "ours.mojo"], folder / "ours", options)
+    for name in CARRIED:
+        shutil.copyfile(HERE / name, folder / name)
+    (folder / "libpeers.so").unlink(missing_ok=True)
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    commit = subprocess.run(describe, cwd=HERE, capture_output=True, text=True).stdout.strip()
+    source = {"commit": commit or "unknown", "arch": options.arch, **bundle.manifest.toolchain}
+    (folder / "source.json").write_text(json.dumps(source))
+    print(f"Packed for {options.arch}. On the GPU machine: python {folder / 'run.py'}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", type=Path, default=Path("build/benchmarks"))
+    parser.add_argument("--arch", help="default: the local GPU, else sm_80")
+    args = parser.parse_args()
+    try:
+        pack(args.output, args.arch)
+    except RuneError as error:
+        parser.exit(1, f"error: {error}\n")

@@ -1,0 +1,72 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch==2.11.0", "numpy"]
+# ///
+"""Run the benchmarks on this machine's GPU. Start it in the folder that pack.py made."""
+
+import argparse
+import datetime
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import torch
+from cases import CASES
+from native import HERE
+from timing import alternate
+
+SCHEMA = 1
+
+
+def measure(name: str) -> dict[str, Any]:
+    torch.manual_seed(0)
+    case = CASES[name]()
+    torch.cuda.synchronize()
+    mine, theirs = alternate(case.ours, case.peer)
+    case.check()
+    result = {
+        "name": name,
+        "peer_name": case.peer_name,
+        "unit": case.unit,
+        "ours": case.amount / mine.median,
+        "peer": case.amount / theirs.median,
+        "ratio": theirs.median / mine.median,
+        "our_seconds": mine.samples,
+        "peer_seconds": theirs.samples,
+    }
+    line = "{name:<42}{ours:>9.1f} {unit:<8} {peer_name:<16}{peer:>9.1f}   ratio {ratio:.3f}"
+    print(line.format_map(result), flush=True)
+    return result
+
+
+def describe_machine() -> dict[str, Any]:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    return {
+        "date": datetime.date.today().isoformat(),
+        "card": torch.cuda.get_device_name(),
+        "driver": subprocess.check_output(query, text=True).split()[0],
+        "torch": torch.__version__,
+        **json.loads((HERE / "source.json").read_text()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
+    parser.add_argument("-o", "--output", type=Path, default=HERE / "results.json")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.exit(2, "The benchmarks need an NVIDIA GPU, and PyTorch finds none.\n")
+    names = [name for name in CASES if any(word in name for word in args.words or [""])]
+    if not names:
+        parser.error(f"no case matches; they are: {'; '.join(CASES)}")
+    document = {"schema": SCHEMA, **describe_machine(), "results": list(map(measure, names))}
+    partial = args.output.with_name(f".{args.output.name}.partial")
+    partial.write_text(json.dumps(document, indent=1) + "\n")
+    partial.replace(args.output)
+    print(f"Wrote {args.output}")
+
+
+if __name__ == "__main__":
+    main()

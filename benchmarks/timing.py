@@ -1,0 +1,39 @@
+"""Timing two pieces of work against each other."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+ROUNDS = 11
+SAMPLE_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds for one repeat of the work, a sample a round."""
+
+    samples: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+
+def alternate(*sides: Callable[[int], None]) -> list[Timing]:
+    """Time each side once a round, in rotating order, so that all meet the same clocks and heat."""
+    for side in sides:
+        side(3)
+    repeats = [max(1, round(SAMPLE_SECONDS / _seconds_each(side, 10))) for side in sides]
+    timings = [Timing([]) for _ in sides]
+    for first in range(ROUNDS):
+        for turn in range(len(sides)):
+            index = (first + turn) % len(sides)
+            timings[index].samples.append(_seconds_each(sides[index], repeats[index]))
+    return timings
+
+
+def _seconds_each(side: Callable[[int], None], repeats: int) -> float:
+    start = time.perf_counter()
+    side(repeats)
+    return (time.perf_counter() - start) / repeats

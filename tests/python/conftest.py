@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import DATA, KERNEL_PROGRAM, cc, write
+
+from rune_py.build import BuildOptions, build
+from rune_py.toolchain import ensure_toolchain
+
+os.environ["MODULAR_TELEMETRY_ENABLED"] = "false"
+os.environ["MODULAR_CRASH_REPORTING_ENABLED"] = "false"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("RUNE_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    return ensure_toolchain()
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    """Give it compute capabilities, and get the environment of a machine with those cards."""
+    folder = tmp_path_factory.mktemp("driver")
+    cc(folder / "libcuda.so.1", (DATA / "fake_driver.c").read_text(), "-Wl,-Bsymbolic")
+
+    def with_cards(*capabilities, **settings):
+        cards = ",".join(map(str, capabilities))
+        visible = {"CUDA_VISIBLE_DEVICES": None}
+        return {"LD_LIBRARY_PATH": folder, "FAKE_GPUS": cards, **visible, **settings}
+
+    return with_cards
+
+
+@pytest.fixture(scope="session")
+def no_gpu():
+    """The environment of a machine with no usable GPU, whatever this one has."""
+    return {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="session")
+def kernel_source(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("source") / "fill.mojo", KERNEL_PROGRAM)
+
+
+@pytest.fixture(scope="session")
+def kernel_binary(kernel_source) -> Path:
+    return build(kernel_source, kernel_source.with_suffix(""), BuildOptions(arch="sm_80")).path

@@ -1,0 +1,48 @@
+/* Answers what Rune asks the CUDA driver. FAKE_GPUS=80,90 lists the cards' compute capabilities,
+ * FAKE_CUDA_VERSION and FAKE_INIT_ERROR override the rest, and CUDA_VISIBLE_DEVICES is obeyed. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int cards[16], count;
+
+static int numbers(const char *text, int *into) {
+  int found = 0, used;
+  while (text && found < 16 && sscanf(text, "%d%n", &into[found], &used) == 1)
+    found++, text += used + (text[used] == ',');
+  return found;
+}
+
+static int setting(const char *name, int otherwise) {
+  return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
+
+int cuInit(unsigned flags) {
+  int all[16], visible[16], total = numbers(getenv("FAKE_GPUS"), all);
+  int listed = numbers(getenv("CUDA_VISIBLE_DEVICES"), visible);
+  count = 0;
+  if (!getenv("CUDA_VISIBLE_DEVICES")) memcpy(cards, all, sizeof all), count = total;
+  for (int i = 0; i < listed && visible[i] >= 0 && visible[i] < total; i++)
+    cards[count++] = all[visible[i]];
+  return setting("FAKE_INIT_ERROR", count ? 0 : 100);
+}
+
+int cuDriverGetVersion(int *version) { return *version = setting("FAKE_CUDA_VERSION", 13000), 0; }
+int cuDeviceGetCount(int *answer) { return *answer = count, 0; }
+int cuDeviceGet(int *device, int index) { return *device = index, index < count ? 0 : 101; }
+int cuDeviceTotalMem(size_t *bytes, int device) { return *bytes = 1L << 34, 0; }
+
+int cuDeviceGetName(char *name, int size, int device) {
+  return snprintf(name, size, "Fake GPU %d", cards[device]), 0;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  return *value = attribute == 75 ? cards[device] / 10 : cards[device] % 10, 0;
+}
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
+  *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+  return 0;
+}

@@ -1,0 +1,107 @@
+"""Running rune-py as a user does, and making small real binaries for it to judge."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[2]
+DATA = Path(__file__).with_name("data")
+RUNE = [sys.executable, "-m", "rune_py"]
+MAIN = "int main(void) { return 0; }"
+
+# A program with one kernel, which it launches only when given an argument.
+KERNEL_PROGRAM = """\
+from std.sys import argv
+from rune.gpu import DeviceContext, global_idx
+
+
+def fill(values: Pointer[Float32, MutAnyOrigin]):
+    values[unsafe_offset=global_idx.x] = 1
+
+
+def main() raises:
+    if len(argv()) > 1:
+        var ctx = DeviceContext()
+        ctx.enqueue_function[fill](ctx.enqueue_create_buffer[.float32](32), grid_dim=1, block_dim=32)
+    print("PASS started")
+"""
+
+
+def call(*command, cwd=None, env=None, status=0):
+    """Run a command and require its exit status. `env` adds variables; None removes one."""
+    merged = {
+        name: str(value)
+        for name, value in {**os.environ, **(env or {})}.items()
+        if value is not None
+    }
+    result = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=merged, capture_output=True, text=True, timeout=840
+    )
+    assert status is None or result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def rune(*arguments, **options):
+    result = call(*RUNE, *arguments, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def rune_json(command, *arguments, **options):
+    document = json.loads(rune(command, "--json", *arguments, **options).stdout)
+    assert document["schema"] == 1
+    return document
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def mojo_program(path, *statements, imports=""):
+    body = "".join(f"    {statement}\n" for statement in statements)
+    return write(path, f"{imports}\ndef main() raises:\n{body}")
+
+
+def cc(output, source=MAIN, *flags):
+    """Compile C. An output with `.so` in its name is a shared library with that soname."""
+    output = Path(output).absolute()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    shared = ["-shared", "-fPIC", f"-Wl,-soname,{output.name}"] if ".so" in output.name else []
+    command = ["cc", *shared, "-o", output, "-xc", "-", "-xnone", "-Wl,--no-as-needed", *flags]
+    subprocess.run(list(map(str, command)), input=source.encode(), check=True)
+    return output
+
+
+def library(output, *flags):
+    return cc(output, "int unused;", *flags)
+
+
+def ptx(target):
+    """C source that embeds one kernel, as Mojo does."""
+    text = rf".version 8.0\n.target {target}\n.address_size 64\n.visible .entry k()\n{{ ret; }}\n"
+    return f'const char kernel_{target}[] = "{text}";\n'
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@contextmanager
+def serving(handler):
+    """Serve HTTP on loopback, and yield the address."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.server_port}"
+    finally:
+        server.shutdown()
+        server.server_close()
