@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parent.parent
-FOLDERS = ("rune", "tests", "examples", "benchmarks", "recipe")
+FOLDERS = ("rune", "tests", "examples", "benchmarks", "rune_py")
 
 
 def main() -> int:

@@ -18,8 +18,10 @@ COMMANDS = {
     "test": "build and run test programs",
     "audit": "check that programs, libraries or bundles are thin",
     "bundle": "make a folder that runs with no toolchain",
-    "toolchain": "install or show the pinned Mojo toolchain",
+    "toolchain": "install, show or bump the pinned Mojo toolchain",
     "cache": "show or clear the build cache",
+    "package": "build the rune-gpu conda package",
+    "publish": "add that package to a channel",
 }
 
 

@@ -30,6 +30,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_jobs(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("-j", "--jobs", type=positive_count, metavar="N", help="builds at once")
+
+
 def add_toolchain(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--toolchain",
@@ -54,7 +58,7 @@ def add_build(parser: argparse.ArgumentParser, *, several_archs: bool = False) -
     add("-I", dest="include", action="append", type=Path, metavar="DIR", help="import from DIR")
     add("-D", dest="defines", action="append", metavar="KEY=VALUE", help="define a name")
     add("-g", "--debug", action="store_true", help="keep line numbers for debuggers")
-    add("-j", "--jobs", type=positive_count, metavar="N", help="how many builds run at once")
+    add_jobs(group)
     add(
         "--build-timeout",
         type=positive_seconds,

@@ -1,4 +1,4 @@
-"""Install or show the Mojo toolchain that Rune builds with."""
+"""Install, show or bump the Mojo toolchain that Rune builds with."""
 
 import argparse
 from dataclasses import asdict
@@ -27,7 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     show = actions.add_parser("show", help="say which toolchain a build would use")
     options.add_toolchain(show)
     show.set_defaults(action=_show)
-    for action in (install, show):
+    bump = actions.add_parser("bump", help="in a checkout of Rune, check other versions")
+    bump.add_argument("mojo", metavar="MOJO_VERSION")
+    bump.add_argument("max_core", metavar="MAX_VERSION")
+    bump.add_argument("--write", action="store_true", help="move the pins if every check passes")
+    options.add_jobs(bump)
+    bump.set_defaults(action=_bump)
+    for action in (install, show, bump):
         options.add_json(action)
 
 
@@ -41,6 +47,12 @@ def _install(args: argparse.Namespace) -> int:
 
 def _show(args: argparse.Namespace) -> int:
     return _describe(find_toolchain(args.toolchain), args.json)
+
+
+def _bump(args: argparse.Namespace) -> int:
+    from rune_py.cli import bump
+
+    return bump.run(args)
 
 
 def _describe(toolchain: Toolchain | None, as_json: bool) -> int:

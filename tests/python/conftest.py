@@ -2,7 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import DATA, KERNEL_PROGRAM, cc, write
+from filelock import FileLock
+from helpers import DATA, KERNEL_PROGRAM, TOP, cc, rune, write
 
 from rune_py.build import BuildOptions, build
 from rune_py.toolchain import ensure_toolchain
@@ -56,3 +57,14 @@ def kernel_source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kernel_binary(kernel_source) -> Path:
     return build(kernel_source, kernel_source.with_suffix(""), BuildOptions(arch="sm_80")).path
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """The conda package. It takes a minute, so parallel workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "package"
+    with FileLock(f"{folder}.lock"):
+        if not list(folder.glob("*.conda")):
+            rune("package", "-o", folder, cwd=TOP)
+    return next(folder.glob("*.conda"))

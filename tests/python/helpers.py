@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -27,7 +28,8 @@ def fill(values: Pointer[Float32, MutAnyOrigin]):
 def main() raises:
     if len(argv()) > 1:
         var ctx = DeviceContext()
-        ctx.enqueue_function[fill](ctx.enqueue_create_buffer[.float32](32), grid_dim=1, block_dim=32)
+        var values = ctx.enqueue_create_buffer[.float32](32)
+        ctx.enqueue_function[fill](values, grid_dim=1, block_dim=32)
     print("PASS started")
 """
 
@@ -105,3 +107,14 @@ def serving(handler):
     finally:
         server.shutdown()
         server.server_close()
+
+
+def copy_checkout(folder):
+    """Copy what a release is made from, without the tests."""
+    for name in ("rune", "rune_py", "recipe"):
+        shutil.copytree(
+            TOP / name, Path(folder, name), ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pixi.toml", "pyproject.toml", "README.md", "LICENSE", "NOTICE"):
+        shutil.copy(TOP / name, folder)
+    return Path(folder).absolute()

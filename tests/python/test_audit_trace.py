@@ -74,7 +74,8 @@ VIOLATIONS = {
     "libpython": 'open("/nowhere/libpython3.13.so.1.0", 0)',
     "thread": "pthread_t t; pthread_create(&t, 0, peek, 0); pthread_join(t, 0)",
     "child": "if (!fork()) peek(0), _exit(0); wait(0)",
-    "openat2": 'struct open_how how = {0}; syscall(SYS_openat2, AT_FDCWD, "libmax.so", &how, sizeof how)',
+    "openat2": "struct open_how how = {0};"
+    'syscall(SYS_openat2, AT_FDCWD, "libmax.so", &how, sizeof how)',
     "escaped": r'open("/caf\303\251 \"q\") = 3 <\n\377/libmax.so", 0)',
     "long": f'open("{"/folder" * 500}/libmax.so", 0)',
     "relative-to-cwd": 'chdir("site-packages"); open("./x/../max/a.py", 0)',

@@ -1,0 +1,55 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions: {}
+
+concurrency: release
+
+env:
+  CHANNEL: https://prefix.dev/${{ vars.PREFIX_CHANNEL }}
+
+jobs:
+  test:
+    uses: ./.github/workflows/ci.yml
+    permissions:
+      contents: read
+
+  package:
+    needs: test
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: ./pixiw run check-tag "$GITHUB_REF_NAME"
+      - run: ./pixiw run package
+      - run: ./pixiw run verify "$CHANNEL"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: package
+          path: dist/*.conda
+          if-no-files-found: error
+
+  publish:
+    needs: package
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      # prefix.dev exchanges this identity for a short-lived key, so the repository stores none.
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v4
+        with:
+          name: package
+          path: dist
+      - run: ./pixiw run publish "$CHANNEL"

@@ -1,0 +1,61 @@
+# Built by `rune-py package`. The version comes from rune_py/__init__.py, and the supported range
+# of Modular's packages from rune_py/toolchain/pins.json.
+{% set found = load_file_regex(load_file="../rune_py/__init__.py", regex_pattern='__version__ = "(.+)"', from_recipe_dir=True) %}
+{% set pins = load_file_data("../rune_py/toolchain/pins.json", from_recipe_dir=True) %}
+{% macro supported(release) -%}
+  {%- set parts = release.version.split(".") -%}
+  >={{ release.minimum }},<{{ parts.0 }}.{{ parts.1 | int + 1 }}.0dev0
+{%- endmacro %}
+
+package:
+  name: rune-gpu
+  version: {{ found.group(1) }}
+
+source:
+  path: ..
+
+build:
+  noarch: python
+  number: 0
+  script: python -m pip install . --no-deps --no-build-isolation
+  entry_points:
+    - rune-py = rune_py.cli:main
+
+requirements:
+  host:
+    - python 3.11.*
+    - hatchling >=1.27
+    - pip
+  run:
+    - python >=3.11.4
+    - capstone >=5,<6
+    - cuda-bindings >=13,<14
+    - filelock >=3.13
+    - packaging >=23
+    - patchelf >=0.17
+    - pip >=24.1
+    - platformdirs >=4
+    - pyelftools >=0.31
+    - rich >=13
+    - strace
+  run_constrained:
+    - mojo {{ supported(pins.mojo) }}
+    - max-core {{ supported(pins.max_core) }}
+
+test:
+  imports:
+    - rune_py.audit
+    - rune_py.bundle
+    - rune_py.testing
+  commands:
+    - test "$(rune-py --version)" = "rune-py $PKG_VERSION"
+    - test -f "$PREFIX/share/rune/rune/gpu/__init__.mojo"
+    - rune-py toolchain show
+    - rune-py audit "$PREFIX/bin/patchelf" --portable --json | grep '"glibc_floor"'
+
+about:
+  summary: A thin GPU layer for Mojo, and the tool that builds, audits and ships programs on it
+  license: Apache-2.0 WITH LLVM-exception
+  license_file:
+    - LICENSE
+    - NOTICE

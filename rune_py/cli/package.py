@@ -1,0 +1,24 @@
+"""Build the rune-gpu conda package from this checkout of Rune, and run the recipe's tests."""
+
+import argparse
+from pathlib import Path
+
+from rune_py.cli import options
+from rune_py.cli.terminal import say, say_json
+from rune_py.release import build_package
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("dist"), metavar="DIR", help="default: dist/"
+    )
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    package = build_package(args.output)
+    if args.json:
+        say_json({"path": package, "size_bytes": package.stat().st_size})
+    else:
+        say(str(package))
+    return 0

@@ -1,0 +1,132 @@
+"""Comparing a candidate toolchain with the pinned one, before the pin moves."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rune_py.audit import Report
+from rune_py.release.candidate import fetch_candidate, write_pins
+from rune_py.release.checkout import PINS, find_checkout
+from rune_py.release.survey import Survey, survey
+from rune_py.toolchain import Toolchain, find_toolchain
+from rune_py.toolchain.install import install_pinned
+from rune_py.toolchain.pins import Pins, read_pins
+
+
+@dataclass(frozen=True)
+class Check:
+    """`failures` stop a bump. `changes` are for a person to read."""
+
+    name: str
+    failures: tuple[str, ...]
+    changes: tuple[str, ...]
+
+    @property
+    def status(self) -> Literal["failed", "changed", "same"]:
+        return "failed" if self.failures else "changed" if self.changes else "same"
+
+
+@dataclass(frozen=True)
+class BumpReport:
+    """`written` names the files that were rewritten."""
+
+    current: Toolchain
+    candidate: Toolchain
+    checks: tuple[Check, ...]
+    written: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not any(check.failures for check in self.checks)
+
+
+def bump_toolchain(
+    mojo: str,
+    max_core: str,
+    *,
+    write: bool = False,
+    checkout: Path | None = None,
+    jobs: int | None = None,
+) -> BumpReport:
+    """Install two versions beside the pinned ones, and compare the GPU path.
+
+    With `write`, and only if no check fails, move the checkout's pins to them.
+    """
+    checkout = find_checkout(checkout)
+    old_pins = read_pins(checkout / PINS)
+    with tempfile.TemporaryDirectory(prefix="rune-") as downloads:
+        new_pins = fetch_candidate(old_pins, mojo, max_core, Path(downloads))
+        candidate = install_pinned(new_pins, new_pins.wheels, Path(downloads))
+    current = _pinned_toolchain(old_pins)
+    checks = compare(survey(checkout, current, jobs), survey(checkout, candidate, jobs))
+    passed = not any(check.failures for check in checks)
+    written = write_pins(checkout, new_pins) if write and passed else ()
+    return BumpReport(current, candidate, checks, written)
+
+
+def compare(old: Survey, new: Survey) -> tuple[Check, ...]:
+    lost = [f"{name}: {reason}" for name, reason in new.lost_names.items()]
+    regained = [f"{name} imports again" for name in old.lost_names if name not in new.lost_names]
+    no_exports = [] if new.exports else ["the runtime libraries export none"]
+    broken = [f"{name}: {program.error}" for name, program in new.programs.items() if program.error]
+    mended = [n for n, p in old.programs.items() if p.error and not new.programs[n].error]
+    ptx_failures, ptx_changes = _compare_ptx(old, new)
+    audit_failures = [
+        f"{name}: {problem}"
+        for name, program in new.programs.items()
+        for problem in (_errors(program.audit) if program.audit else ["not built"])
+    ]
+    return (
+        Check("facade names", tuple(lost), tuple(regained)),
+        Check("AsyncRT_DeviceContext exports", tuple(no_exports), _diff(old.exports, new.exports)),
+        Check("library closure", _errors(new.runtime), _diff(_closure(old), _closure(new))),
+        Check("builds", tuple(broken), tuple(f"{name} builds again" for name in mended)),
+        Check("PTX", tuple(ptx_failures), tuple(ptx_changes)),
+        Check("audits", tuple(audit_failures), ()),
+    )
+
+
+def _pinned_toolchain(pins: Pins) -> Toolchain:
+    at_hand = find_toolchain()
+    wanted = (pins.mojo.version, pins.max_core.version)
+    if at_hand and (at_hand.mojo_version, at_hand.max_version) == wanted:
+        return at_hand
+    return install_pinned(pins, pins.wheels)
+
+
+def _diff(old: Iterable[str], new: Iterable[str]) -> tuple[str, ...]:
+    before, after = set(old), set(new)
+    removed = (f"removed {item}" for item in sorted(before - after))
+    return (*removed, *(f"added {item}" for item in sorted(after - before)))
+
+
+def _errors(report: Report) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(f.message for f in report.findings if f.severity == "error"))
+
+
+def _closure(surveyed: Survey) -> Iterator[str]:
+    for facts in surveyed.runtime.files:
+        yield from (library.name for library in facts.closure)
+        floors = f"glibc {facts.glibc_floor} and libstdc++ {facts.libstdcxx_floor}"
+        yield f"{Path(facts.path).name}'s need for {floors}"
+
+
+def _compare_ptx(old: Survey, new: Survey) -> tuple[list[str], list[str]]:
+    failures, changes = [], []
+    for name, after in new.programs.items():
+        before = old.programs[name]
+        if after.error:
+            failures.append(f"{name}: not built")
+        elif before.ptx and not after.ptx:
+            failures.append(f"{name}: it has lost all of its kernels")
+        elif before.ptx != after.ptx:
+            differing = sum(text not in before.ptx for text in after.ptx)
+            sizes = f"from {_statements(before.ptx)} statements in all to {_statements(after.ptx)}"
+            changes.append(f"{name}: {differing} of {len(after.ptx)} kernels differ, {sizes}")
+    return failures, changes
+
+
+def _statements(ptx: tuple[str, ...]) -> int:
+    return sum(text.count(";") for text in ptx)
