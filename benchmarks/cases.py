@@ -69,9 +69,79 @@ def total(length: int) -> Case:
     )
 
 
+def matmul(dtype: torch.dtype, m: int, n: int, k: int) -> Case:
+    a, b = random(m, k, dtype=dtype), random(k, n, dtype=dtype)
+    mine, theirs = poisoned(m, n, dtype=dtype), poisoned(m, n, dtype=dtype)
+    is_bf16 = int(dtype == torch.bfloat16)
+    # Results reach about 6 sqrt(k). TF32 would be off by 1e-3 sqrt(k), and so would not pass.
+    tolerance = (8 * 2**-8 if is_bf16 else 1e-4) * k**0.5
+    return Case(
+        "cuBLAS",
+        "TFLOP/s",
+        2 * m * n * k / 1e12,
+        ours("matmul", is_bf16, mine, a, b, m, n, k),
+        peer("matmul", is_bf16, theirs, a, b, m, n, k),
+        lambda: require_close(a.double() @ b.double(), tolerance, mine, theirs),
+    )
+
+
+def copy(length: int, *, to_device: bool, pinned_peer: bool = False) -> Case:
+    values = torch.randint(1, 256, (length,), dtype=torch.uint8, device="cuda")
+    empty = torch.zeros_like(values)
+    on_device = [(empty if to_device else values).clone() for _ in range(2)]
+    on_host = [(values if to_device else empty).cpu() for _ in range(2)]
+    if pinned_peer:
+        on_host[1] = on_host[1].pin_memory()
+    elif to_device:
+        on_host[1] = on_host[0]
+    return Case(
+        "pinned cudaMemcpy" if pinned_peer else "cudaMemcpy",
+        "GB/s",
+        length / 1e9,
+        ours("copy", int(to_device), on_device[0], on_host[0], length),
+        peer("copy", int(to_device), on_device[1], on_host[1], length),
+        lambda: require_close(values.double(), 0, *(t.cuda() for t in on_device + on_host)),
+    )
+
+
+def launches(way: str) -> Case:
+    checked = way == "checked"
+    a, b, mine, theirs = random(1024), random(1024), poisoned(1024), poisoned(1024)
+    return Case(
+        "enqueue_function" if checked else "CUDA C",
+        "launches/ms",
+        1e-3,
+        ours("launch", ["by name", "checked", "precompiled"].index(way), mine, a, b, 1024),
+        ours("launch", 0, theirs, a, b, 1024) if checked else peer("launch", theirs, a, b, 1024),
+        lambda: require_close((a + b).double(), 0, mine, theirs),
+    )
+
+
+_SHAPES = {
+    "4096 cubed": (4096, 4096, 4096),
+    "1000 cubed": (1000, 1000, 1000),
+    "4097 cubed": (4097, 4097, 4097),
+    "65536 by 64, K 1024": (65536, 64, 1024),
+}
+_DIRECTIONS = {"host_to_device": True, "device_to_host": False}
+
 CASES: dict[str, Callable[[], Case]] = {
     "add, 2^27 floats": partial(add, 2**27),
     "sum, 2^27 floats": partial(total, 2**27),
     "sum, 2^20 floats": partial(total, 2**20),
     "sum, 2^16 floats": partial(total, 2**16),
+    **{f"matmul fp32, {name}": partial(matmul, torch.float32, *s) for name, s in _SHAPES.items()},
+    "matmul bf16, 8192 cubed": partial(matmul, torch.bfloat16, 8192, 8192, 8192),
+    **{f"matmul bf16, {name}": partial(matmul, torch.bfloat16, *s) for name, s in _SHAPES.items()},
+    **{
+        f"{direction}, {name}": partial(copy, length, to_device=to_device, pinned_peer=pinned)
+        for direction, to_device in _DIRECTIONS.items()
+        for name, length, pinned in [
+            ("512 MB", 2**29, False),
+            ("512 MB, against pinned", 2**29, True),
+            ("4 MB", 2**22, False),
+            ("64 kB", 2**16, False),
+        ]
+    },
+    **{f"launch rate, {w}": partial(launches, w) for w in ("precompiled", "by name", "checked")},
 }

@@ -55,5 +55,5 @@ def _peer_library() -> ctypes.CDLL:
                 "The peers need the CUDA toolkit's nvcc. Install it, or set CUDA_HOME."
             )
         flags = ["-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
-        subprocess.run([nvcc, *flags, HERE / "peers.cu", "-o", built], check=True)
+        subprocess.run([nvcc, *flags, HERE / "peers.cu", "-lcublas", "-o", built], check=True)
     return ctypes.CDLL(str(built))

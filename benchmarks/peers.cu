@@ -1,5 +1,7 @@
 // NVIDIA's side of the benchmarks. Each function does its work `repeats` times, waits for the
 // device, and returns 0 or an error code.
+#include <cublas_v2.h>
+
 #include <cstdint>
 #include <cub/device/device_reduce.cuh>
 
@@ -21,6 +23,26 @@ int repeat(int64_t repeats, Work work) {
   return cudaStreamSynchronize(stream());
 }
 
+cublasHandle_t cublas() {
+  static cublasHandle_t created = [] {
+    // cuBLAS's manual recommends this workspace for Hopper.
+    constexpr size_t workspace_bytes = 32 << 20;
+    cublasHandle_t handle;
+    void *workspace;
+    cublasCreate(&handle);
+    cublasSetStream(handle, stream());
+    cudaMalloc(&workspace, workspace_bytes);
+    cublasSetWorkspace(handle, workspace, workspace_bytes);
+    return handle;
+  }();
+  return created;
+}
+
+__global__ void small_add(float *c, const float *a, const float *b, int length) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < length) c[i] = a[i] + b[i];
+}
+
 }  // namespace
 
 extern "C" int peer_sum(float *dst, const float *src, int64_t length, int64_t repeats) {
@@ -30,5 +52,34 @@ extern "C" int peer_sum(float *dst, const float *src, int64_t length, int64_t re
   if (!scratch && cudaMalloc(&scratch, scratch_bytes)) return cudaErrorMemoryAllocation;
   return repeat(repeats, [&] {
     return cub::DeviceReduce::Sum(scratch, scratch_bytes, src, dst, int(length), stream());
+  });
+}
+
+// cuBLAS is column-major, so it computes the transpose: b by a. CUBLAS_COMPUTE_32F rules out TF32.
+extern "C" int peer_matmul(int64_t is_bf16, void *c, const void *a, const void *b, int64_t m,
+                           int64_t n, int64_t k, int64_t repeats) {
+  const float one = 1, zero = 0;
+  cudaDataType type = is_bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  return repeat(repeats, [&] {
+    return cublasGemmEx(cublas(), CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, b, type, n, a, type, k,
+                        &zero, c, type, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  });
+}
+
+// cudaMemcpy may return before a copy to the device has landed. Rune's copies wait, so this does.
+extern "C" int peer_copy(int64_t to_device, void *device, void *host, int64_t length,
+                         int64_t repeats) {
+  return repeat(repeats, [&] {
+    if (!to_device) return cudaMemcpy(host, device, length, cudaMemcpyDeviceToHost);
+    cudaError_t status = cudaMemcpy(device, host, length, cudaMemcpyHostToDevice);
+    return status ? status : cudaStreamSynchronize(nullptr);
+  });
+}
+
+extern "C" int peer_launch(float *c, const float *a, const float *b, int64_t length,
+                           int64_t repeats) {
+  return repeat(repeats, [&] {
+    small_add<<<length / 256, 256, 0, stream()>>>(c, a, b, length);
+    return cudaPeekAtLastError();
   });
 }

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-ROUNDS = 11
-SAMPLE_SECONDS = 0.03
+ROUNDS = 9
+# A card at its power limit settles on a clock within a few hundredths of a second. In a shorter
+# sample, each side would run at the clock that the other had earned.
+SAMPLE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The copy helpers and `bench_kernel`, on a GPU."""
 
+from max.algorithm import sync_parallelize
 from std.testing import assert_true
 
 from rune.gpu import DeviceContext, bench_kernel, ceildiv, global_idx
 from support import Guarded, Random, assert_close
-from support.copies import check_copies
+from support.copies import check_copies, check_round_trip, check_source_is_free_on_return
 
 comptime LENGTH = 4_000_037
 comptime THREADS = 256
@@ -20,9 +21,21 @@ def scaled_copy(
         dst[unsafe_offset=i] = src[unsafe_offset=i] * scale
 
 
+def check_copies_from_several_threads(ctx: DeviceContext) raises:
+    def round_trip(thread: Int) raises {imm}:
+        check_round_trip[.int32](ctx, 2_000_000 + thread)
+
+    sync_parallelize(round_trip, 4)
+
+
 def main() raises:
     var ctx = DeviceContext()
     check_copies(ctx)
+    # These are large enough to be staged. Their ends are ragged and unaligned.
+    check_round_trip[.float32](ctx, 17_000_003)
+    check_round_trip[.uint8](ctx, 5_242_881)
+    check_source_is_free_on_return(ctx, 9_000_001)
+    check_copies_from_several_threads(ctx)
 
     var random = Random(4)
     var values = random.values[.float32](LENGTH)

@@ -1,10 +1,10 @@
 # rune: no-gpu
 """The copy and timing helpers, on MAX's CPU device."""
 
-from std.testing import assert_equal, assert_raises, assert_true
+from std.testing import assert_almost_equal, assert_equal, assert_raises, assert_true
 from std.time import sleep
 
-from rune.gpu import DeviceContext, bench_kernel
+from rune.gpu import DeviceContext, Measurement, bench_kernel, measure_kernel
 from support.copies import check_copies
 
 
@@ -17,19 +17,47 @@ def check_bench_kernel(ctx: DeviceContext) raises:
 
     var total = bench_kernel("nap", ctx, nap, iters=20)
     assert_true(total >= 20_000_000, "the total covers every launch")
-    var warm_up = calls - 20
-    assert_true(warm_up > 0, "untimed launches come first")
+    assert_true(calls > 20, "untimed launches come first")
+    assert_true(bench_kernel("default", ctx, nap) >= 100_000_000)
 
-    calls = 0
-    _ = bench_kernel("default", ctx, nap)
-    assert_equal(calls, warm_up + 100)
+    var measured = measure_kernel(ctx, nap, bytes=1000, max_noise=1)
+    assert_true(len(measured.samples) >= 10 and measured.min_ns >= 1e6)
+    assert_almost_equal(measured.gb_per_s, 1000 / measured.median_ns)
+    var hurried = measure_kernel(ctx, nap, max_noise=0, max_seconds=0)
+    assert_equal(len(hurried.samples), 3)
+    with assert_raises(contains="cannot be negative"):
+        _ = measure_kernel(ctx, nap, bytes=-1)
 
     with assert_raises(contains="iters must be at least 1, not 0"):
         _ = bench_kernel("none", ctx, nap, iters=0)
+
+
+def check_statistics() raises:
+    var odd = Measurement([5000, 1000, 4000, 2000, 3000], bytes=6_000_000, flops=9_000_000)
+    assert_equal(odd.samples[0], 5000)
+    assert_equal(odd.min_ns, 1000)
+    assert_equal(odd.max_ns, 5000)
+    assert_equal(String(odd), "3.0 us (spread 66.7%, 5 samples), 2000.0 GB/s, 3.0 TFLOP/s")
+
+    var even = Measurement([10, 20, 30, 40])
+    assert_equal(even.median_ns, 25)
+    assert_almost_equal(even.spread, (32.5 - 17.5) / 25)
+    assert_equal(String(even), "25.0 ns (spread 60.0%, 4 samples)")
+
+    var with_outlier = Measurement([7, 7, 7, 7, 7, 7, 7, 1e9])
+    assert_equal(with_outlier.median_ns, 7)
+    assert_equal(with_outlier.noise, 0)
+
+    var few: List[Float64] = [9, 9, 10, 11, 11]
+    assert_almost_equal(Measurement(few * 4).noise, Measurement(few.copy()).noise / 2)
+    assert_equal(Measurement([0], bytes=1).gb_per_s, 0)
+    with assert_raises(contains="at least one sample"):
+        _ = Measurement([])
 
 
 def main() raises:
     var ctx = DeviceContext(api="cpu")
     check_copies(ctx)
     check_bench_kernel(ctx)
+    check_statistics()
     print("PASS rune-gpu-host-helpers")

@@ -24,8 +24,9 @@ from max.gpu.host import (
 )
 from std.builtin.device_passable import DevicePassable
 
-# Checked copies
+# Checked copies and launches
 from .copy import device_to_host, host_to_device
+from .launch import launch, open_gpu
 
 # Streams, events and graphs
 from max.gpu.host import (
@@ -171,6 +172,13 @@ from max.gpu import (
     elect_one_sync,
 )
 
+# Overlapped launches (Hopper and later; elsewhere they do nothing)
+from max.gpu.primitives.grid_controls import (
+    launch_dependent_grids,
+    pdl_launch_attributes,
+    wait_on_dependent_grids,
+)
+
 # Benchmarks
 from max.benchmark import bencher_iter_custom
 from std.benchmark import (
@@ -183,7 +191,7 @@ from std.benchmark import (
     keep,
 )
 from std.time import perf_counter_ns
-from .bench import bench_kernel
+from .bench import Measurement, bench_kernel, measure_kernel
 
 # Build target
 from std.sys import (

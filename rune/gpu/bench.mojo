@@ -1,8 +1,19 @@
 """Timing of GPU work."""
 
-from max.gpu.host import DeviceContext
+from max.gpu.host import DeviceAttribute, DeviceContext
+from std.time import perf_counter_ns
 
-comptime _WARM_UP_LAUNCHES = 10
+from ._measurement import Measurement, format_duration
+
+# Long enough for an idle card to raise its clocks.
+comptime _WARM_UP_NS = 25_000_000
+# Starting and stopping the timer costs microseconds, which a sample this long hides.
+comptime _SAMPLE_NS = 1e6
+comptime _FEWEST_SAMPLES = 10
+# So that a lucky run of equal samples does not end a measurement.
+comptime _SHORTEST_NS = 50_000_000
+# The CUDA driver's number for it. MAX passes it on, but has no name for it.
+comptime _L2_CACHE_SIZE = DeviceAttribute(38)
 
 
 def bench_kernel[
@@ -12,7 +23,8 @@ def bench_kernel[
 ) raises -> Int:
     """Times `launch` on the device's clock and prints the time a launch.
 
-    Untimed launches come first, so loading the kernel is not counted.
+    Untimed launches come first, so that neither loading the kernel nor an idle
+    card's slow clock is counted.
 
     Parameters:
         Launch: The type of `launch`.
@@ -31,18 +43,83 @@ def bench_kernel[
     """
     if iters < 1:
         raise Error(t"bench_kernel: iters must be at least 1, not {iters}")
-    for _ in range(_WARM_UP_LAUNCHES):
-        launch(ctx)
-    ctx.synchronize()
+    _ = _warm_up(ctx, launch)
     var total = ctx.execution_time(launch, iters)
-    var each = _format_duration(Float64(total) / Float64(iters))
+    var each = format_duration(Float64(total) / Float64(iters))
     print(t"{name}: {each} a launch ({iters} launches)")
     return total
 
 
-def _format_duration(nanoseconds: Float64) -> String:
-    if nanoseconds < 1e3:
-        return String(t"{round(nanoseconds, 1)} ns")
-    if nanoseconds < 1e6:
-        return String(t"{round(nanoseconds / 1e3, 2)} us")
-    return String(t"{round(nanoseconds / 1e6, 2)} ms")
+def measure_kernel[
+    Launch: def(DeviceContext) raises -> None
+](
+    ctx: DeviceContext,
+    launch: Launch,
+    *,
+    bytes: Int = 0,
+    flops: Int = 0,
+    cold_l2: Bool = False,
+    max_noise: Float64 = 0.002,
+    max_seconds: Float64 = 2,
+) raises -> Measurement:
+    """Warms up, then times `launch` on the device's clock until the median is steady.
+
+    Parameters:
+        Launch: The type of `launch`.
+
+    Args:
+        ctx: The context passed to `launch`.
+        launch: Enqueues the work once.
+        bytes: The bytes that one launch reads and writes, for GB/s.
+        flops: The floating-point operations of one launch, for TFLOP/s.
+        cold_l2: Whether to flush the L2 cache before each launch. Launches are then
+            timed singly, which adds the timer's few microseconds. Otherwise they
+            run back to back, about a millisecond a sample.
+        max_noise: Stop when the result's `noise` is at most this.
+        max_seconds: Stop after this long, however noisy, given three samples.
+
+    Returns:
+        The timings and their statistics. Print it for a summary.
+
+    Raises:
+        If an argument is negative, or `launch` raises.
+    """
+    if bytes < 0 or flops < 0 or not max_noise >= 0 or not max_seconds >= 0:
+        raise Error("measure_kernel: bytes, flops, max_noise and max_seconds cannot be negative")
+    var flushed = 2 * ctx.get_attribute(_L2_CACHE_SIZE) if cold_l2 else 0
+    var flusher = ctx.enqueue_create_buffer[.uint8](flushed)
+    var estimate = _warm_up(ctx, launch)
+    var batch = 1 if cold_l2 else max(1, Int(_SAMPLE_NS / max(estimate, 100)))
+    var samples = List[Float64]()
+    var start = perf_counter_ns()
+    var next_look = _FEWEST_SAMPLES
+    while True:
+        # Work queued ahead of the timer hides the delay of the first timed launch.
+        if cold_l2:
+            ctx.enqueue_memset(flusher, 0)
+        elif batch > 1:
+            launch(ctx)
+        samples.append(Float64(ctx.execution_time(launch, batch)) / Float64(batch))
+        var elapsed = perf_counter_ns() - start
+        if Float64(elapsed) > max_seconds * 1e9 and len(samples) >= 3:
+            break
+        if len(samples) >= next_look and elapsed > _SHORTEST_NS:
+            if Measurement(samples.copy()).noise <= max_noise:
+                break
+            next_look = len(samples) * 5 // 4
+    return Measurement(samples^, bytes=bytes, flops=flops)
+
+
+def _warm_up[
+    Launch: def(DeviceContext) raises -> None
+](ctx: DeviceContext, launch: Launch) raises -> Float64:
+    """Loads the kernel, keeps the device busy for a while, and estimates a launch's nanoseconds."""
+    launch(ctx)
+    ctx.synchronize()
+    var start = perf_counter_ns()
+    var batch = 1
+    while True:
+        var took = ctx.execution_time(launch, batch)
+        if perf_counter_ns() - start >= _WARM_UP_NS or batch >= 1 << 16:
+            return Float64(took) / Float64(batch)
+        batch *= 2

@@ -2,9 +2,13 @@
 
 Unlike `DeviceContext.enqueue_copy`, these check the lengths and have finished
 when they return, so the host memory can be read, changed or freed at once.
+Large copies run on several threads, and are several times faster.
 """
 
 from max.gpu.host import DeviceBuffer, DeviceContext
+from std.sys import size_of
+
+from ._staging import Bytes, try_staged_copy
 
 
 def host_to_device[
@@ -26,9 +30,7 @@ def host_to_device[
         If the lengths differ, or the device reports an error.
     """
     _require_same_length("host_to_device", len(dst), len(src))
-    if len(src) > 0:
-        ctx.enqueue_copy(dst, src)
-    ctx.synchronize()
+    _copy[to_device=True](ctx, dst, Int(src.unsafe_ptr()))
 
 
 def host_to_device[
@@ -77,9 +79,7 @@ def device_to_host[
         If the lengths differ, or the device reports an error.
     """
     _require_same_length("device_to_host", len(dst), len(src))
-    if len(src) > 0:
-        ctx.enqueue_copy(dst, src)
-    ctx.synchronize()
+    _copy[to_device=False](ctx, src, Int(dst.unsafe_ptr()))
 
 
 def device_to_host[
@@ -103,6 +103,19 @@ def device_to_host[
     var dst = List[Scalar[dtype]](unsafe_uninit_length=len(src))
     device_to_host(ctx, dst, src)
     return dst^
+
+
+def _copy[*, to_device: Bool](ctx: DeviceContext, device: DeviceBuffer, address: Int) raises:
+    if len(device) > 0:
+        var bytes = device.create_sub_buffer[.uint8](0, len(device) * size_of[device.dtype]())
+        var host = Bytes(unsafe_from_address=address)
+        if try_staged_copy[to_device](ctx, bytes, host):
+            return
+        comptime if to_device:
+            ctx.enqueue_copy(bytes, host)
+        else:
+            ctx.enqueue_copy(host, bytes)
+    ctx.synchronize()
 
 
 def _require_same_length(caller: StaticString, dst: Int, src: Int) raises:

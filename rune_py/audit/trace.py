@@ -11,7 +11,7 @@ from rune_py._log import log
 from rune_py.audit import strace
 from rune_py.audit.policy import Policy, load_policy
 from rune_py.audit.report import Finding, Report, Severity, TraceFacts
-from rune_py.toolchain.layout import quiet_environment
+from rune_py.toolchain.layout import program_environment
 
 _LIBRARY = re.compile(r"[^/]+\.so(?:\.[0-9.]+)?$")
 _DRIVER = re.compile(r"libcuda\.so(?:\.[0-9.]+)?")
@@ -51,7 +51,7 @@ def trace_program(
         command: _process.Command = [tracer, "-f", "-y", "-e", f"trace={calls}", "-o", record, "--"]
         result = _process.run(
             [*command, Path(program).absolute(), *arguments],
-            env=quiet_environment(),
+            env=program_environment(),
             timeout=timeout,
         )
         if record.stat().st_size == 0:

@@ -141,6 +141,8 @@ int main(int argc, char **argv) {
     fail("this program needs an x86-64-v3 processor (with AVX2), and this one is older.");
   int card = find_card(card_name, sizeof card_name);
   char *build = choose_build(join(self, "/", "../libexec"), card, card_name);
+  /* Otherwise MAX pins over a gigabyte for the first host buffer, which can take a second. */
+  setenv("MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT", "0", 0);
   execv(build, argv);
   fail("cannot run %s: %s", build, strerror(errno));
 }

@@ -8,7 +8,7 @@ from rune_py._process import run_attached
 from rune_py.build import build
 from rune_py.cli import options
 from rune_py.cli.terminal import note
-from rune_py.toolchain.layout import quiet_environment
+from rune_py.toolchain.layout import program_environment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,4 +23,4 @@ def run(args: argparse.Namespace) -> int:
         built = build(args.file, Path(scratch, args.file.stem), options.build_options(args))
         if built.warnings and not built.cached:
             note(built.warnings)
-        return run_attached([built.path, *args.program_arguments], env=quiet_environment())
+        return run_attached([built.path, *args.program_arguments], env=program_environment())

@@ -12,7 +12,7 @@ from rune_py._parallel import in_parallel
 from rune_py.audit.kernels import embedded_kernels
 from rune_py.build import Artifact, BuildError, BuildOptions, build
 from rune_py.device import query_driver
-from rune_py.toolchain.layout import quiet_environment
+from rune_py.toolchain.layout import program_environment
 
 _PASS_LINE = re.compile(r"^[ \t]*PASS(?:\s|$)", re.MULTILINE)
 _NO_GPU_MARK = re.compile(rb"^#[ \t]*rune:[ \t]*no-gpu\s*$", re.MULTILINE)
@@ -79,7 +79,7 @@ def _obstacle(built: Artifact) -> str:
 
 
 def _run(source: Path, built: Artifact, timeout: float) -> Outcome:
-    result = _process.run([built.path], env=quiet_environment(), timeout=timeout)
+    result = _process.run([built.path], env=program_environment(), timeout=timeout)
     if not result.ok:
         reason = f"it {result.ending}"
     elif not _PASS_LINE.search(_COLOUR.sub("", result.output)):

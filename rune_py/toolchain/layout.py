@@ -27,9 +27,14 @@ PATH_SETTINGS = {
 }
 
 
-def quiet_environment() -> dict[str, str]:
+def _quiet_environment() -> dict[str, str]:
     """This process's environment, with telemetry off unless the user has turned it on."""
     return QUIET_SETTINGS | dict(os.environ)
+
+
+def program_environment() -> dict[str, str]:
+    """The environment for a built program. It starts as quickly as from a bundle's launcher."""
+    return {"MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT": "0"} | _quiet_environment()
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ def _compiler_environment(root: Path) -> dict[str, str]:
     # An activated environment's settings would mix its files into another toolchain's builds.
     env = {
         name: value
-        for name, value in quiet_environment().items()
+        for name, value in _quiet_environment().items()
         if name != "MODULAR_HOME" and not name.startswith("MODULAR_MOJO_MAX_")
     }
     env |= {name: str(root / relative) for name, relative in PATH_SETTINGS.items()}

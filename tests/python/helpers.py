@@ -12,7 +12,7 @@ from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
 DATA = Path(__file__).with_name("data")
-RUNE = [sys.executable, "-m", "rune_py"]
+RUNE = [sys.executable, "-P", "-m", "rune_py"]
 MAIN = "int main(void) { return 0; }"
 
 # A program with one kernel, which it launches only when given an argument.

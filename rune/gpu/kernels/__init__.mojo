@@ -5,4 +5,5 @@ pay to compile it.
 """
 
 from ._add import add
+from ._matmul import matmul
 from ._sum import SumType, sum

@@ -7,6 +7,7 @@ data, which lets the hardware keep all multiprocessors busy to the end.
 
 from rune.gpu import DeviceBuffer, DeviceContext, block_idx, ceildiv, thread_idx
 
+from ._overlap import await_earlier_work, overlapped
 from ._vectors import (
     VECTOR_BYTES,
     Input,
@@ -16,7 +17,7 @@ from ._vectors import (
     vector_width,
 )
 
-comptime _THREADS = 256
+comptime _THREADS = 512
 
 
 def add[
@@ -52,11 +53,11 @@ def add[
     var blocks = ceildiv(length, _THREADS * vector_width[dtype])
     if misalignment(dst) == misalignment(a) == misalignment(b):
         ctx.enqueue_function[_add_vectors[dtype]](
-            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS
+            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
         )
     else:
         ctx.enqueue_function[_add_elements[dtype]](
-            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS
+            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
         )
 
 
@@ -67,6 +68,7 @@ def _add_vectors[
     comptime width = vector_width[dtype]
     var split = VectorSplit[dtype](Int(dst), Int(length))
     var thread = block_idx.x * _THREADS + thread_idx.x
+    await_earlier_work()
     if thread < split.vectors:
         var i = split.vector_index(thread)
         var x = a.unsafe_load[width=width, alignment=VECTOR_BYTES](i)
@@ -87,6 +89,7 @@ def _add_elements[
     """
     comptime count = vector_width[dtype]
     var first = block_idx.x * (_THREADS * count) + thread_idx.x
+    await_earlier_work()
     var x = SIMD[dtype, count]()
     var y = SIMD[dtype, count]()
     comptime for step in range(count):

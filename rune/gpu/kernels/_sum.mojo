@@ -17,6 +17,7 @@ from rune.gpu import (
     thread_idx,
 )
 
+from ._overlap import await_earlier_work, overlapped
 from ._vectors import VECTOR_BYTES, Input, Output, VectorSplit, vector_width
 
 comptime SumType[dtype: DType]: DType = (
@@ -40,6 +41,8 @@ comptime _THREADS = 512
 comptime _LOADS_IN_FLIGHT = 4
 comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
 comptime _MAX_BLOCKS = 4096
+# One block sums this many tiles in less time than a second launch takes.
+comptime _ONE_BLOCK_TILES = 8
 
 
 def sum[
@@ -70,13 +73,19 @@ def sum[
         return
     comptime Partial = _PartialType[dtype]
     var tiles = ceildiv(len(src), _TILE_VECTORS * vector_width[dtype])
+    var length = Int64(len(src))
+    if tiles <= _ONE_BLOCK_TILES:
+        ctx.enqueue_function[_sum_tiles[dtype, result]](
+            dst, src, length, grid_dim=1, block_dim=_THREADS, attributes=overlapped()
+        )
+        return
     var blocks = min(tiles, _MAX_BLOCKS)
     var partials = ctx.enqueue_create_buffer[Partial](blocks)
-    ctx.enqueue_function[_sum_tiles[dtype]](
-        partials, src, Int64(len(src)), grid_dim=blocks, block_dim=_THREADS
+    ctx.enqueue_function[_sum_tiles[dtype, Partial]](
+        partials, src, length, grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
     )
     ctx.enqueue_function[_sum_partials[Partial, result]](
-        dst, partials, Int32(blocks), grid_dim=1, block_dim=_THREADS
+        dst, partials, Int32(blocks), grid_dim=1, block_dim=_THREADS, attributes=overlapped()
     )
 
 
@@ -106,14 +115,15 @@ def sum[
 
 
 def _sum_tiles[
-    dtype: DType
-](partials: Output[_PartialType[dtype]], src: Input[dtype], length: Int64):
+    dtype: DType, result: DType
+](partials: Output[result], src: Input[dtype], length: Int64):
     """Reduces every `grid_dim`th tile of `src` to this block's partial sum."""
     comptime width = vector_width[dtype]
     comptime Partial = _PartialType[dtype]
     var split = VectorSplit[dtype](Int(src), Int(length))
     var total = Scalar[Partial](0)
     var first = block_idx.x * _TILE_VECTORS + thread_idx.x
+    await_earlier_work()
     while first < split.vectors:
         var vectors = Array[SIMD[dtype, width], _LOADS_IN_FLIGHT](fill=0)
         comptime for step in range(_LOADS_IN_FLIGHT):
@@ -135,13 +145,14 @@ def _sum_tiles[
         ]()
     total = block.sum[block_size=_THREADS, broadcast=False](total)
     if thread_idx.x == 0:
-        partials[unsafe_offset=block_idx.x] = total
+        partials[unsafe_offset=block_idx.x] = total.cast[result]()
 
 
 def _sum_partials[
     dtype: DType, result: DType
 ](dst: Output[result], partials: Input[dtype], count: Int32):
     """Adds the blocks' partial sums, in one block."""
+    await_earlier_work()
     var total = Scalar[dtype](0)
     comptime for step in range(_MAX_BLOCKS // _THREADS):
         var i = step * _THREADS + thread_idx.x

@@ -1,0 +1,184 @@
+"""Large copies of ordinary memory, through pinned staging buffers.
+
+The GPU reads and writes only pinned memory, so the driver passes ordinary memory
+through a buffer of its own, on one thread, and that thread bounds the copy. Here
+several threads each own two slots of a pinned area, and fill or empty one while
+the other travels.
+
+The area is not one of MAX's host buffers, because the first of those makes MAX
+pin a whole chunk of its pool: more than a gigabyte on a large machine.
+"""
+
+from max.algorithm import sync_parallelize
+from max.gpu.host import DeviceBuffer, DeviceContext
+from std.atomic import Atomic
+from std.ffi import _Global, external_call
+from std.math import align_up, ceildiv
+from std.memory import Layout, unsafe_memcpy
+from std.runtime import initialize_runtime
+from std.sys import llvm_intrinsic, num_logical_cores
+from std.sys.defines import get_defined_int
+
+comptime Bytes = Pointer[UInt8, MutUntrackedOrigin]
+
+comptime SLOT_BYTES = get_defined_int["SLOT", 1024]() << 10
+comptime _MOST_THREADS = get_defined_int["THREADS", 16]()
+comptime _PAGE_BYTES = 4096
+# Below this, waking the threads costs more than they save.
+comptime _SMALLEST_COPY = get_defined_int["SMALLEST", 4]() << 20
+# Pinning the area takes about as long as copying this much without it.
+comptime _WORTH_PINNING = 64 << 20
+
+
+struct _Area(Movable):
+    """The process's staging area. It is pinned when that has become worthwhile, and never freed."""
+
+    var users: Int64
+    var unstaged_bytes: Int
+    var slots: Optional[Bytes]
+
+    def __init__(out self):
+        self.users = 0
+        self.unstaged_bytes = 0
+        self.slots = None
+
+
+def _new_area() -> _Area:
+    return _Area()
+
+
+comptime _AREA = _Global["rune.gpu.staging.1" if SLOT_BYTES <= 1 << 20 else "big", _new_area]
+
+
+def try_staged_copy[to_device: Bool](ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes) raises -> Bool:
+    """Copies and waits, or returns False if a plain copy is the better way."""
+    var threads = min(_MOST_THREADS, num_logical_cores())
+    if len(device) < _SMALLEST_COPY or threads < 2 or ctx.api() != "cuda":
+        return False
+    var area = _AREA.get_or_create_ptr()
+    var users = Pointer(to=area[].users)
+    try:
+        if Atomic.fetch_add(users, 1) > 0:
+            return False
+        if not area[].slots:
+            area[].unstaged_bytes += len(device)
+            if area[].unstaged_bytes < _WORTH_PINNING:
+                return False
+            area[].unstaged_bytes = 0
+            area[].slots = _pin(ctx, 2 * _MOST_THREADS * SLOT_BYTES)
+            if not area[].slots:
+                return False
+        staged_copy[to_device](ctx, device, host, area[].slots.value(), threads)
+        return True
+    finally:
+        _ = Atomic.fetch_add(users, -1)
+
+
+def _pin(ctx: DeviceContext, bytes: Int) -> Optional[Bytes]:
+    var memory = external_call["aligned_alloc", Optional[Bytes]](_PAGE_BYTES, bytes)
+    if not memory:
+        return None
+    try:
+        var registration = ctx.wrap_host_memory[.uint8](memory.value(), bytes)
+        alloc(Layout[DeviceBuffer[.uint8]](count=1)).unsafe_leak().unsafe_write(registration^)
+        return memory
+    except:
+        external_call["free", NoneType](memory.value())
+        return None
+
+
+def staged_copy[
+    to_device: Bool
+](ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, threads: Int) raises:
+    """Copies through `slots`, which holds two slots for each thread, and waits."""
+    var workers = min(threads, ceildiv(len(device), SLOT_BYTES))
+    var taken = Int64(0)
+    var errors = List[String](length=workers, fill=String())
+    var counter = Pointer(to=taken).unsafe_origin_cast[MutUntrackedOrigin]()
+    var error_of = errors.unsafe_ptr().unsafe_origin_cast[MutUntrackedOrigin]()
+
+    def work(worker: Int) {imm}:
+        try:
+            var mine = slots.unsafe_offset(2 * worker * SLOT_BYTES)
+            var own = DeviceContext(Int(ctx.id())) if get_defined_int["OWN", 0]() else ctx
+            var view = DeviceBuffer[.uint8](own, device.unsafe_ptr(), len(device), owning=False)
+            comptime if to_device:
+                _send(own, view, host, mine, counter)
+            else:
+                _receive(own, view, host, mine, counter)
+            own.synchronize()
+        except error:
+            error_of[unsafe_offset=worker] = String(error)
+
+    # A shared library has no `main` to have started the thread pool.
+    initialize_runtime()
+    ctx.synchronize()
+    sync_parallelize(work, workers)
+    _ = taken
+    ctx.synchronize()
+    for error in errors:
+        if error:
+            raise Error(error)
+
+
+def _take_chunk(device: DeviceBuffer[.uint8], taken: Pointer[Int64, MutUntrackedOrigin]) -> Tuple[Int, Int]:
+    """Returns the start and length of a chunk that no thread has, or a length of 0."""
+    var start = Int(Atomic.fetch_add(taken, Int64(SLOT_BYTES)))
+    return start, max(0, min(SLOT_BYTES, len(device) - start))
+
+
+def _send(
+    ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, taken: Pointer[Int64, MutUntrackedOrigin]
+) raises:
+    var sent = [ctx.create_event(), ctx.create_event()]
+    var turn = 0
+    while True:
+        var start, length = _take_chunk(device, taken)
+        if length == 0:
+            return
+        var slot = slots.unsafe_offset(turn * SLOT_BYTES)
+        sent[turn].synchronize()
+        comptime if get_defined_int["NTUP", 0]():
+            _copy_past_the_cache(slot, host.unsafe_offset(start), length)
+        else:
+            unsafe_memcpy(dest=slot, src=host.unsafe_offset(start), count=length)
+        ctx.enqueue_copy(device.create_sub_buffer[.uint8](start, length), slot)
+        ctx.stream().record_event(sent[turn])
+        turn ^= 1
+
+
+def _receive(
+    ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, taken: Pointer[Int64, MutUntrackedOrigin]
+) raises:
+    var arrived = [ctx.create_event(), ctx.create_event()]
+    var turn, travelling_start, travelling_length = 0, 0, 0
+    while True:
+        var start, length = _take_chunk(device, taken)
+        if length > 0:
+            ctx.enqueue_copy(
+                slots.unsafe_offset(turn * SLOT_BYTES), device.create_sub_buffer[.uint8](start, length)
+            )
+            ctx.stream().record_event(arrived[turn])
+        turn ^= 1
+        if travelling_length > 0:
+            arrived[turn].synchronize()
+            comptime if get_defined_int["NTDOWN", 1]():
+                _copy_past_the_cache(host.unsafe_offset(travelling_start), slots.unsafe_offset(turn * SLOT_BYTES), travelling_length)
+            else:
+                unsafe_memcpy(dest=host.unsafe_offset(travelling_start), src=slots.unsafe_offset(turn * SLOT_BYTES), count=travelling_length)
+        if length == 0:
+            return
+        travelling_start, travelling_length = start, length
+
+
+def _copy_past_the_cache(dst: Bytes, src: Bytes, length: Int):
+    """Copies with streaming stores, which do not first read the memory that they overwrite."""
+    comptime line = 64
+    var done = min(length, align_up(Int(dst), line) - Int(dst))
+    unsafe_memcpy(dest=dst, src=src, count=done)
+    while done + line <= length:
+        var values = src.unsafe_load[width=line](done)
+        dst.unsafe_store[alignment=line, non_temporal=True](done, values)
+        done += line
+    unsafe_memcpy(dest=dst.unsafe_offset(done), src=src.unsafe_offset(done), count=length - done)
+    llvm_intrinsic["llvm.x86.sse.sfence", NoneType]()

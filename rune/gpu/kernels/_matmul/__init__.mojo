@@ -1,0 +1,3 @@
+"""Matrix products. `dispatch` checks the operands and picks one of three kernels."""
+
+from .dispatch import matmul

@@ -1,0 +1,23 @@
+"""Starting a kernel while the one before it drains, on Hopper and later.
+
+It hides a few microseconds between dependent launches. A kernel launched with
+`overlapped()` must call `await_earlier_work()` before it touches global memory.
+"""
+
+from rune.gpu import (
+    LaunchAttribute,
+    PDLLevel,
+    launch_dependent_grids,
+    pdl_launch_attributes,
+    wait_on_dependent_grids,
+)
+
+
+def overlapped() -> List[LaunchAttribute]:
+    return pdl_launch_attributes(PDLLevel.ON)
+
+
+@always_inline
+def await_earlier_work():
+    wait_on_dependent_grids()
+    launch_dependent_grids()

@@ -1,0 +1,160 @@
+"""Opening the GPU and launching kernels, with mistakes reported in plain words."""
+
+from max.gpu.host import DeviceContext, Dim, FuncAttribute
+from std.builtin.device_passable import DevicePassable
+from std.collections import OptionalReg
+from std.ffi import OwnedDLHandle
+from std.math import ceildiv
+from std.os import setenv
+from std.reflection import reflect
+
+# Every kernel can run this many threads a block, however many registers it uses.
+comptime _BLOCK_THREADS = 256
+comptime _MOST_BLOCKS = 2**31 - 1
+# A kernel must ask for more shared memory than this.
+comptime _DEFAULT_SHARED_BYTES = 48 * 1024
+
+
+def open_gpu(device_id: Int = 0) raises -> DeviceContext:
+    """Opens a GPU, like `DeviceContext(device_id)`, or says why it cannot.
+
+    It also makes MAX pin host memory as it is needed, and not a gigabyte at once.
+
+    Args:
+        device_id: Which of the visible GPUs to open.
+
+    Returns:
+        A context on that GPU.
+
+    Raises:
+        If there is no NVIDIA driver, or no such GPU.
+    """
+    try:
+        _ = OwnedDLHandle("libcuda.so.1")
+    except:
+        raise Error(
+            "this program needs an NVIDIA GPU, and no NVIDIA driver was found (libcuda.so.1)."
+            " Install driver 580 or later."
+        )
+    # Otherwise the first host buffer makes MAX pin over a gigabyte, which can take a second.
+    _ = setenv("MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT", "0", overwrite=False)
+    var count = DeviceContext.number_of_devices()
+    if not 0 <= device_id < count:
+        raise Error(
+            t"this program needs NVIDIA GPU {device_id}, and the driver shows {count}."
+            t" See nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
+    return DeviceContext(device_id)
+
+
+@always_inline
+def launch[
+    Declared: TypeList[Trait=AnyType, ...],
+    //,
+    kernel: def(*args: *Declared) thin -> None,
+    *Given: DevicePassable,
+](ctx: DeviceContext, *args: *Given, count: Int, block: Int = _BLOCK_THREADS) raises:
+    """Enqueues a kernel with at least `count` threads along x. A count of 0 does nothing.
+
+    The last block is whole, so the kernel must compare `global_idx.x` with its length.
+
+    Parameters:
+        Declared: The types of the kernel's arguments.
+        kernel: The kernel, with its parameters bound.
+        Given: The types of `args`, which are checked against `Declared`.
+
+    Args:
+        ctx: The context to enqueue on.
+        args: The kernel's arguments. Buffers live until the kernel has run.
+        count: How many elements there are.
+        block: The threads in a block.
+
+    Raises:
+        If `count` is negative or too large for a grid, or the launch fails.
+    """
+    if count < 0 or block < 1 or ceildiv(count, block) > _MOST_BLOCKS:
+        raise Error(t"launch: cannot cover {count} elements with blocks of {block} threads")
+    if count > 0:
+        launch[kernel](ctx, *args, grid=ceildiv(count, block), block=block)
+
+
+@always_inline
+def launch[
+    Declared: TypeList[Trait=AnyType, ...],
+    //,
+    kernel: def(*args: *Declared) thin -> None,
+    *Given: DevicePassable,
+](ctx: DeviceContext, *args: *Given, grid: Dim, block: Dim = _BLOCK_THREADS, shared_mem_bytes: Int = 0) raises:
+    """Enqueues a kernel on a grid of up to three dimensions.
+
+    Parameters:
+        Declared: The types of the kernel's arguments.
+        kernel: The kernel, with its parameters bound.
+        Given: The types of `args`, which are checked against `Declared`.
+
+    Args:
+        ctx: The context to enqueue on.
+        args: The kernel's arguments. Buffers live until the kernel has run.
+        grid: The blocks in the grid.
+        block: The threads in a block.
+        shared_mem_bytes: Dynamic shared memory for each block, up to the card's limit.
+
+    Raises:
+        If the launch fails.
+    """
+    comptime mistake = _first_mistake[Declared, *Given]()
+    comptime if mistake:
+        comptime assert False, "launch: " + mistake
+    else:
+        var attribute = OptionalReg[FuncAttribute]()
+        if shared_mem_bytes > _DEFAULT_SHARED_BYTES:
+            attribute = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(shared_mem_bytes))
+        ctx.enqueue_function[kernel](
+            *args, grid_dim=grid, block_dim=block, shared_mem_bytes=shared_mem_bytes, func_attribute=attribute
+        )
+
+
+@doc_hidden
+def launch[
+    Declared: TypeList[Trait=AnyType, ...],
+    //,
+    kernel: def(*args: *Declared) thin -> None,
+    *Given: AnyType,
+](
+    ctx: DeviceContext, *args: *Given, count: Int = 0, grid: Dim = 1, block: Dim = 1, shared_mem_bytes: Int = 0
+) raises where not Given.all_conforms_to[DevicePassable]():
+    """Takes the calls that the forms above cannot, to refuse them in plain words."""
+    comptime for i in range(len(Given)):
+        comptime assert conforms_to(Given[i], DevicePassable), String(
+            t"launch: argument {i + 1} is a {reflect[Given[i]].base_name()}, which cannot go to a kernel."
+            t" Pass a DeviceBuffer, a TileTensor or a fixed-width number such as UInt8."
+        )
+
+
+def _first_mistake[Declared: TypeList[Trait=AnyType, ...], *Given: DevicePassable]() -> String:
+    comptime if len(Given) != len(Declared):
+        return String(t"the kernel takes {len(Declared)} arguments, and was given {len(Given)}.")
+    else:
+        comptime for i in range(len(Declared)):
+            comptime mistake = _argument_mistake[Declared[i], Given[i]]()
+            comptime if mistake:
+                return String(t"argument {i + 1} {mistake}")
+        return ""
+
+
+def _argument_mistake[Declared: AnyType, Given: DevicePassable]() -> String:
+    comptime if Declared == Int or Declared == UInt:
+        return "is declared as Int or UInt, which have no fixed width. Declare it as Int32 or Int64."
+    elif Given == Int or Given == UInt:
+        return "is an Int, which has no fixed width. Convert it, as in Int32(n)."
+    elif Given._is_convertible_to_device_type[Declared]():
+        return ""
+    else:
+        return String(t"is declared as {_name[Declared]()}, and was given {_name[Given]()}.")
+
+
+def _name[T: AnyType]() -> String:
+    comptime if conforms_to(T, DevicePassable):
+        return T.get_type_name()
+    else:
+        return reflect[T].base_name()
