@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import cupy
 import torch
-from native import Work, ours, peer
+from native import HERE, Work, ours, peer
+
+import rune_py
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,31 @@ def launches(way: str) -> Case:
     )
 
 
+def python_launches(peer_name: str) -> Case:
+    a, b, mine, theirs = random(1024), random(1024), poisoned(1024), poisoned(1024)
+    kernel = rune_py.load(HERE / "for_python").small_add
+    raw_kernel = cupy.RawKernel(_SMALL_ADD, "small_add")
+    raw_arguments = (*map(cupy.from_dlpack, (theirs, a, b)), cupy.int32(1024))
+    peers = {
+        "CuPy RawKernel": torch_work(lambda: raw_kernel((4,), (256,), raw_arguments)),
+        "Mojo, precompiled": ours("launch", 2, theirs, a, b, 1024),
+    }
+    return Case(
+        peer_name,
+        "launches/ms",
+        1e-3,
+        torch_work(lambda: kernel(mine, a, b, 1024, grid=4, block=256)),
+        peers[peer_name],
+        lambda: require_close((a + b).double(), 0, mine, theirs),
+    )
+
+
+_SMALL_ADD = """
+extern "C" __global__ void small_add(float *c, const float *a, const float *b, int length) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < length) c[i] = a[i] + b[i];
+}
+"""
 _SHAPES = {
     "4096 cubed": (4096, 4096, 4096),
     "1000 cubed": (1000, 1000, 1000),
@@ -144,4 +172,6 @@ CASES: dict[str, Callable[[], Case]] = {
         ]
     },
     **{f"launch rate, {w}": partial(launches, w) for w in ("precompiled", "by name", "checked")},
+    "launch rate, from Python": partial(python_launches, "CuPy RawKernel"),
+    "launch rate, from Python, against Mojo": partial(python_launches, "Mojo, precompiled"),
 }

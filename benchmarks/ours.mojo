@@ -6,8 +6,16 @@ or prints the error and returns 1.
 
 from std.memory import Layout
 
-from rune.gpu import DeviceBuffer, DeviceContext, device_to_host, global_idx, host_to_device, launch
+from rune.gpu import (
+    DeviceBuffer,
+    DeviceContext,
+    device_to_host,
+    host_to_device,
+    launch,
+)
 from rune.gpu.kernels import add, matmul, sum
+
+from small_add import small_add
 
 comptime Context = Pointer[DeviceContext, MutUntrackedOrigin]
 
@@ -76,7 +84,18 @@ def ours_sum(
     return repeat(ctx, repeats, work)
 
 
-def multiply[dtype: DType](ctx: DeviceContext, c: Int, a: Int, b: Int, m: Int, n: Int, k: Int, repeats: Int) -> Int32:
+def multiply[
+    dtype: DType
+](
+    ctx: DeviceContext,
+    c: Int,
+    a: Int,
+    b: Int,
+    m: Int,
+    n: Int,
+    k: Int,
+    repeats: Int,
+) -> Int32:
     var on_c = view[dtype](ctx, c, m * n)
     var on_a = view[dtype](ctx, a, m * k)
     var on_b = view[dtype](ctx, b, k * n)
@@ -88,14 +107,31 @@ def multiply[dtype: DType](ctx: DeviceContext, c: Int, a: Int, b: Int, m: Int, n
 
 
 @export("ours_matmul")
-def ours_matmul(context: Context, is_bf16: Int, c: Int, a: Int, b: Int, m: Int, n: Int, k: Int, repeats: Int) abi("C") -> Int32:
+def ours_matmul(
+    context: Context,
+    is_bf16: Int,
+    c: Int,
+    a: Int,
+    b: Int,
+    m: Int,
+    n: Int,
+    k: Int,
+    repeats: Int,
+) abi("C") -> Int32:
     if is_bf16:
         return multiply[.bfloat16](context[], c, a, b, m, n, k, repeats)
     return multiply[.float32](context[], c, a, b, m, n, k, repeats)
 
 
 @export("ours_copy")
-def ours_copy(context: Context, to_device: Int, device: Int, host: Pointer[UInt8, MutUntrackedOrigin], length: Int, repeats: Int) abi("C") -> Int32:
+def ours_copy(
+    context: Context,
+    to_device: Int,
+    device: Int,
+    host: Pointer[UInt8, MutUntrackedOrigin],
+    length: Int,
+    repeats: Int,
+) abi("C") -> Int32:
     var ctx = context[]
     var on_device = view[.uint8](ctx, device, length)
     var on_host = Span(unsafe_ptr=host, length=length)
@@ -109,21 +145,30 @@ def ours_copy(context: Context, to_device: Int, device: Int, host: Pointer[UInt8
     return repeat(ctx, repeats, work)
 
 
-def small_add(c: Pointer[Float32, MutAnyOrigin], a: Pointer[Float32, ImmutAnyOrigin], b: Pointer[Float32, ImmutAnyOrigin], length: Int32):
-    var i = global_idx.x
-    if i < Int(length):
-        c[unsafe_offset=i] = a[unsafe_offset=i] + b[unsafe_offset=i]
-
-
 @export("ours_launch")
-def ours_launch(context: Context, way: Int, c: Int, a: Int, b: Int, length: Int, repeats: Int) abi("C") -> Int32:
+def ours_launch(
+    context: Context,
+    way: Int,
+    c: Int,
+    a: Int,
+    b: Int,
+    length: Int,
+    repeats: Int,
+) abi("C") -> Int32:
     var ctx = context[]
     var on_c = view[.float32](ctx, c, length)
     var on_a = view[.float32](ctx, a, length)
     var on_b = view[.float32](ctx, b, length)
 
     def by_name() raises {imm}:
-        ctx.enqueue_function[small_add](on_c, on_a, on_b, Int32(length), grid_dim=length // 256, block_dim=256)
+        ctx.enqueue_function[small_add](
+            on_c,
+            on_a,
+            on_b,
+            Int32(length),
+            grid_dim=length // 256,
+            block_dim=256,
+        )
 
     def checked() raises {imm}:
         launch[small_add](ctx, on_c, on_a, on_b, Int32(length), count=length)
@@ -131,8 +176,18 @@ def ours_launch(context: Context, way: Int, c: Int, a: Int, b: Int, length: Int,
     def precompiled() raises {imm}:
         var kernel = ctx.compile_function[small_add]()
         for _ in range(repeats):
-            ctx.enqueue_function(kernel, on_c, on_a, on_b, Int32(length), grid_dim=length // 256, block_dim=256)
+            ctx.enqueue_function(
+                kernel,
+                on_c,
+                on_a,
+                on_b,
+                Int32(length),
+                grid_dim=length // 256,
+                block_dim=256,
+            )
 
     if way == 0:
         return repeat(ctx, repeats, by_name)
-    return repeat(ctx, repeats, checked) if way == 1 else repeat(ctx, 1, precompiled)
+    return repeat(ctx, repeats, checked) if way == 1 else repeat(
+        ctx, 1, precompiled
+    )

@@ -9,6 +9,7 @@ from pathlib import Path
 from rune_py import RuneError
 from rune_py.build import BuildOptions
 from rune_py.bundle import create_bundle
+from rune_py.interop import create_python_bundle
 
 HERE = Path(__file__).resolve().parent
 CARRIED = ("run.py", "cases.py", "native.py", "timing.py", "peers.cu")
@@ -17,6 +18,8 @@ CARRIED = ("run.py", "cases.py", "native.py", "timing.py", "peers.cu")
 def pack(folder: Path, arch: str | None) -> None:
     options = BuildOptions(arch=arch, shared=True).resolved()
     bundle = create_bundle([HERE / "ours.mojo"], folder / "ours", options)
+    create_python_bundle(HERE / "small_add.mojo", folder / "for_python", archs=[str(options.arch)])
+    shutil.copytree(HERE.parent / "rune_py", folder / "rune_py", dirs_exist_ok=True)
     for name in CARRIED:
         shutil.copyfile(HERE / name, folder / name)
     (folder / "libpeers.so").unlink(missing_ok=True)

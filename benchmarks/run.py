@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch==2.11.0", "numpy"]
+# dependencies = ["torch==2.11.0", "cupy-cuda13x==14.2.0", "platformdirs", "pyelftools"]
 # ///
 """Run the benchmarks on this machine's GPU. Start it in the folder that pack.py made."""
 

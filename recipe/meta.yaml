@@ -31,6 +31,7 @@ requirements:
     - capstone >=5,<6
     - cuda-bindings >=13,<14
     - filelock >=3.13
+    - libnvjitlink >=13,<14
     - packaging >=23
     - patchelf >=0.17
     - pip >=24.1

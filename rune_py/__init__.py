@@ -4,8 +4,22 @@ The public interface is the `__all__` of this package and of its subpackages.
 The modules inside a subpackage are private.
 """
 
+from typing import TYPE_CHECKING
+
 from rune_py._errors import CheckError, RuneError
+
+if TYPE_CHECKING:
+    from rune_py.interop import GpuError, NoGpuError, load
 
 __version__ = "0.1.0"
 
-__all__ = ["CheckError", "RuneError", "__version__"]
+__all__ = ["CheckError", "GpuError", "NoGpuError", "RuneError", "__version__", "load"]
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that the command line starts quickly.
+    if name in __all__:
+        from rune_py import interop
+
+        return getattr(interop, name)
+    raise AttributeError(f"module 'rune_py' has no attribute {name!r}")

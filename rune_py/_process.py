@@ -65,6 +65,13 @@ def find_tool(name: str) -> Path | None:
     return Path(found) if found else None
 
 
+def find_cuda_tool(name: str) -> Path | None:
+    """The CUDA toolkit is often installed, but not on PATH."""
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    found = find_tool(name) or shutil.which(name, path=toolkit)
+    return Path(found) if found else None
+
+
 def require_tool(name: str, hint: str) -> Path:
     found = find_tool(name)
     if found is None:

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rune_py import _files
+from rune_py import _files, _process
 from rune_py._paths import cache_dir
 
 __all__ = ["Driver", "Gpu", "query_driver"]
@@ -65,7 +66,7 @@ def query_driver() -> Driver:
     return Driver(version, gpus, "" if gpus else "the NVIDIA driver offers no GPU")
 
 
-def first_capability() -> int | None:
+def first_capability(*, in_child_process: bool = False) -> int | None:
     """The compute capability of the GPU that a program would use, if there is one.
 
     Starting the driver takes longer than the rest of a cached build, so the answer is kept for as
@@ -76,11 +77,27 @@ def first_capability() -> int | None:
         answer, recorded = memo.read_text().split(" ", 1)
         if recorded == circumstances:
             return int(answer)
+    if in_child_process:
+        ask = "from rune_py.device import first_capability; print(first_capability())"
+        env = dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path))
+        said = _process.run([sys.executable, "-P", "-c", ask], env=env, timeout=120).output.split()
+        return int(said[-1]) if said and said[-1].isdecimal() else None
     gpus = query_driver().gpus
     if gpus and circumstances:
         with contextlib.suppress(OSError):
             _files.write_text(memo, f"{gpus[0].capability} {circumstances}")
     return gpus[0].capability if gpus else None
+
+
+def device_of_address(address: int) -> int | None:
+    """The GPU whose memory holds `address`, if any. The driver must have started."""
+    from cuda.bindings import driver
+
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    try:
+        return int(_checked(driver.cuPointerGetAttribute(ordinal, address)))
+    except _CudaError:
+        return None
 
 
 def _circumstances() -> str | None:

@@ -5,7 +5,11 @@ from std.testing import assert_true
 
 from rune.gpu import DeviceContext, bench_kernel, ceildiv, global_idx
 from support import Guarded, Random, assert_close
-from support.copies import check_copies, check_round_trip, check_source_is_free_on_return
+from support.copies import (
+    check_copies,
+    check_round_trip,
+    check_source_is_free_on_return,
+)
 
 comptime LENGTH = 4_000_037
 comptime THREADS = 256

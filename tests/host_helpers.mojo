@@ -1,7 +1,12 @@
 # rune: no-gpu
 """The copy and timing helpers, on MAX's CPU device."""
 
-from std.testing import assert_almost_equal, assert_equal, assert_raises, assert_true
+from std.testing import (
+    assert_almost_equal,
+    assert_equal,
+    assert_raises,
+    assert_true,
+)
 from std.time import sleep
 
 from rune.gpu import DeviceContext, Measurement, bench_kernel, measure_kernel
@@ -33,11 +38,16 @@ def check_bench_kernel(ctx: DeviceContext) raises:
 
 
 def check_statistics() raises:
-    var odd = Measurement([5000, 1000, 4000, 2000, 3000], bytes=6_000_000, flops=9_000_000)
+    var odd = Measurement(
+        [5000, 1000, 4000, 2000, 3000], bytes=6_000_000, flops=9_000_000
+    )
     assert_equal(odd.samples[0], 5000)
     assert_equal(odd.min_ns, 1000)
     assert_equal(odd.max_ns, 5000)
-    assert_equal(String(odd), "3.0 us (spread 66.7%, 5 samples), 2000.0 GB/s, 3.0 TFLOP/s")
+    assert_equal(
+        String(odd),
+        "3.0 us (spread 66.7%, 5 samples), 2000.0 GB/s, 3.0 TFLOP/s",
+    )
 
     var even = Measurement([10, 20, 30, 40])
     assert_equal(even.median_ns, 25)
@@ -49,7 +59,9 @@ def check_statistics() raises:
     assert_equal(with_outlier.noise, 0)
 
     var few: List[Float64] = [9, 9, 10, 11, 11]
-    assert_almost_equal(Measurement(few * 4).noise, Measurement(few.copy()).noise / 2)
+    assert_almost_equal(
+        Measurement(few * 4).noise, Measurement(few.copy()).noise / 2
+    )
     assert_equal(Measurement([0], bytes=1).gb_per_s, 0)
     with assert_raises(contains="at least one sample"):
         _ = Measurement([])

@@ -2,7 +2,13 @@
 
 from std.testing import assert_equal
 
-from rune.gpu import DeviceBuffer, DeviceContext, ceildiv, device_to_host, global_idx
+from rune.gpu import (
+    DeviceBuffer,
+    DeviceContext,
+    ceildiv,
+    device_to_host,
+    global_idx,
+)
 from rune.gpu.kernels import add, matmul, sum
 
 comptime COLUMNS = 64
@@ -24,18 +30,28 @@ def total(ctx: DeviceContext, values: DeviceBuffer[.bfloat16]) raises -> Int:
 
 
 def last(ctx: DeviceContext, values: DeviceBuffer[.bfloat16]) raises -> Int:
-    return Int(device_to_host(ctx, values.create_sub_buffer[.bfloat16](len(values) - 1, 1))[0])
+    return Int(
+        device_to_host(
+            ctx, values.create_sub_buffer[.bfloat16](len(values) - 1, 1)
+        )[0]
+    )
 
 
 def main() raises:
     var ctx = DeviceContext()
     var values = ctx.enqueue_create_buffer[.bfloat16](LENGTH)
-    ctx.enqueue_function[fill](values, grid_dim=ceildiv(LENGTH, 256), block_dim=256)
+    ctx.enqueue_function[fill](
+        values, grid_dim=ceildiv(LENGTH, 256), block_dim=256
+    )
     comptime rest = LENGTH % PERIOD
-    comptime want = LENGTH // PERIOD * (PERIOD * (PERIOD - 1) // 2) + rest * (rest - 1) // 2
+    comptime want = LENGTH // PERIOD * (PERIOD * (PERIOD - 1) // 2) + rest * (
+        rest - 1
+    ) // 2
     assert_equal(total(ctx, values), want)
 
-    var skewed = ctx.enqueue_create_buffer[.bfloat16](LENGTH + 1).create_sub_buffer[.bfloat16](1, LENGTH)
+    var skewed = ctx.enqueue_create_buffer[.bfloat16](
+        LENGTH + 1
+    ).create_sub_buffer[.bfloat16](1, LENGTH)
     add(ctx, skewed, values, values)
     assert_equal(total(ctx, skewed), 2 * want)
     assert_equal(last(ctx, skewed), 2 * ((LENGTH - 1) % PERIOD))

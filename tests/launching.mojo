@@ -19,7 +19,11 @@ comptime SHARED_WORDS = 15_000
 comptime square = row_major[6, 8]()
 
 
-def copy(dst: Pointer[Int32, MutAnyOrigin], src: Pointer[Int32, ImmutAnyOrigin], length: Int64):
+def copy(
+    dst: Pointer[Int32, MutAnyOrigin],
+    src: Pointer[Int32, ImmutAnyOrigin],
+    length: Int64,
+):
     if global_idx.x < Int(length):
         dst[unsafe_offset=global_idx.x] = src[unsafe_offset=global_idx.x]
 
@@ -30,7 +34,9 @@ def number(cells: TileTensor[.int32, type_of(square), MutAnyOrigin]):
         words[unsafe_offset=SHARED_WORDS - 1] = 8
     barrier()
     var width = words[unsafe_offset=SHARED_WORDS - 1]
-    cells[global_idx.y, global_idx.x] = Int32(global_idx.y) * width + Int32(global_idx.x)
+    cells[global_idx.y, global_idx.x] = Int32(global_idx.y) * width + Int32(
+        global_idx.x
+    )
 
 
 def main() raises:
@@ -39,13 +45,25 @@ def main() raises:
     for count in [0, 1, 255, 257, 1_000_003]:
         var values = random.values[.int32](count)
         var dst = Guarded[.int32](ctx, count)
-        launch[copy](ctx, dst.buffer, host_to_device(ctx, values), Int64(count), count=count)
+        launch[copy](
+            ctx,
+            dst.buffer,
+            host_to_device(ctx, values),
+            Int64(count),
+            count=count,
+        )
         # The source was a temporary, so this may well get its memory.
         ctx.enqueue_create_buffer[.int32](count + 1).enqueue_fill(0)
         assert_equal(dst.read(ctx), values)
 
     var cells = Guarded[.int32](ctx, 48)
-    launch[number](ctx, TileTensor(cells.buffer, square), grid=(2, 3), block=(4, 2), shared_mem_bytes=4 * SHARED_WORDS)
+    launch[number](
+        ctx,
+        TileTensor(cells.buffer, square),
+        grid=(2, 3),
+        block=(4, 2),
+        shared_mem_bytes=4 * SHARED_WORDS,
+    )
     assert_equal(cells.read(ctx), [Int32(i) for i in range(48)])
 
     with assert_raises(contains="cannot cover -1 elements"):

@@ -17,7 +17,8 @@ def spin():
 
 
 def chase(zeros: Pointer[Int32, MutAnyOrigin]):
-    """Makes loads that each wait for the last, so it takes as long as memory is far."""
+    """Makes loads that each wait for the last, so it takes as long as memory is far.
+    """
     var i = 0
     for _ in range(LINKS):
         i += LINK_SPACING + Int(zeros[unsafe_offset=i])
@@ -46,5 +47,7 @@ def main() raises:
     var warm = measure_kernel(ctx, launch_chase)
     var cold = measure_kernel(ctx, launch_chase, cold_l2=True)
     print("chase, warm", warm, "and cold", cold)
-    assert_true(cold.median_ns > 1.25 * warm.median_ns, "a flushed cache misses")
+    assert_true(
+        cold.median_ns > 1.25 * warm.median_ns, "a flushed cache misses"
+    )
     print("PASS rune-gpu-timing")

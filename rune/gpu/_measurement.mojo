@@ -4,7 +4,8 @@ from std.math import sqrt
 
 
 struct Measurement(Copyable, Writable):
-    """The timings of a kernel, and what follows from them. Times are nanoseconds a launch."""
+    """The timings of a kernel, and what follows from them. Times are nanoseconds a launch.
+    """
 
     var samples: List[Float64]
     """The timings, in the order they were taken."""
@@ -23,7 +24,9 @@ struct Measurement(Copyable, Writable):
     var tflop_per_s: Float64
     """The stated operations over the median, or 0 if none were stated."""
 
-    def __init__(out self, var samples: List[Float64], *, bytes: Int = 0, flops: Int = 0) raises:
+    def __init__(
+        out self, var samples: List[Float64], *, bytes: Int = 0, flops: Int = 0
+    ) raises:
         """Summarises timings.
 
         Args:
@@ -43,7 +46,9 @@ struct Measurement(Copyable, Writable):
         self.min_ns = ordered[0]
         self.max_ns = ordered[len(ordered) - 1]
         var rate = 1 / self.median_ns if self.median_ns > 0 else 0
-        self.spread = (_quantile(ordered, 0.75) - _quantile(ordered, 0.25)) * rate
+        self.spread = (
+            _quantile(ordered, 0.75) - _quantile(ordered, 0.25)
+        ) * rate
         # For normal noise, sigma is the spread over 1.349, and a median's error is
         # 1.253 sigma over the root of the count. Outliers move neither.
         self.noise = self.spread * (1.253 / 1.349) / sqrt(Float64(len(ordered)))
@@ -57,7 +62,10 @@ struct Measurement(Copyable, Writable):
             writer: Where to write.
         """
         var percent = round(100 * self.spread, 1)
-        writer.write(t"{format_duration(self.median_ns)} (spread {percent}%, {len(self.samples)} samples)")
+        writer.write(
+            t"{format_duration(self.median_ns)} (spread {percent}%,"
+            t" {len(self.samples)} samples)"
+        )
         if self.gb_per_s > 0:
             writer.write(t", {round(self.gb_per_s, 1)} GB/s")
         if self.tflop_per_s > 0:
@@ -68,7 +76,9 @@ def _quantile(ordered: List[Float64], fraction: Float64) -> Float64:
     var place = fraction * Float64(len(ordered) - 1)
     var below = Int(place)
     var above = min(below + 1, len(ordered) - 1)
-    return ordered[below] + (ordered[above] - ordered[below]) * (place - Float64(below))
+    return ordered[below] + (ordered[above] - ordered[below]) * (
+        place - Float64(below)
+    )
 
 
 def format_duration(nanoseconds: Float64) -> String:

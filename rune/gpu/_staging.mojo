@@ -31,7 +31,8 @@ comptime _WORTH_PINNING = 64 << 20
 
 
 struct _Area(Movable):
-    """The process's staging area. It is pinned when that has become worthwhile, and never freed."""
+    """The process's staging area. It is pinned when that has become worthwhile, and never freed.
+    """
 
     var users: Int64
     var unstaged_bytes: Int
@@ -47,10 +48,14 @@ def _new_area() -> _Area:
     return _Area()
 
 
-comptime _AREA = _Global["rune.gpu.staging.1" if SLOT_BYTES <= 1 << 20 else "big", _new_area]
+comptime _AREA = _Global[
+    "rune.gpu.staging.1" if SLOT_BYTES <= 1 << 20 else "big", _new_area
+]
 
 
-def try_staged_copy[to_device: Bool](ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes) raises -> Bool:
+def try_staged_copy[
+    to_device: Bool
+](ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes) raises -> Bool:
     """Copies and waits, or returns False if a plain copy is the better way."""
     var threads = min(_MOST_THREADS, num_logical_cores())
     if len(device) < _SMALLEST_COPY or threads < 2 or ctx.api() != "cuda":
@@ -75,12 +80,16 @@ def try_staged_copy[to_device: Bool](ctx: DeviceContext, device: DeviceBuffer[.u
 
 
 def _pin(ctx: DeviceContext, bytes: Int) -> Optional[Bytes]:
-    var memory = external_call["aligned_alloc", Optional[Bytes]](_PAGE_BYTES, bytes)
+    var memory = external_call["aligned_alloc", Optional[Bytes]](
+        _PAGE_BYTES, bytes
+    )
     if not memory:
         return None
     try:
         var registration = ctx.wrap_host_memory[.uint8](memory.value(), bytes)
-        alloc(Layout[DeviceBuffer[.uint8]](count=1)).unsafe_leak().unsafe_write(registration^)
+        alloc(Layout[DeviceBuffer[.uint8]](count=1)).unsafe_leak().unsafe_write(
+            registration^
+        )
         return memory
     except:
         external_call["free", NoneType](memory.value())
@@ -89,8 +98,15 @@ def _pin(ctx: DeviceContext, bytes: Int) -> Optional[Bytes]:
 
 def staged_copy[
     to_device: Bool
-](ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, threads: Int) raises:
-    """Copies through `slots`, which holds two slots for each thread, and waits."""
+](
+    ctx: DeviceContext,
+    device: DeviceBuffer[.uint8],
+    host: Bytes,
+    slots: Bytes,
+    threads: Int,
+) raises:
+    """Copies through `slots`, which holds two slots for each thread, and waits.
+    """
     var workers = min(threads, ceildiv(len(device), SLOT_BYTES))
     var taken = Int64(0)
     var errors = List[String](length=workers, fill=String())
@@ -100,8 +116,12 @@ def staged_copy[
     def work(worker: Int) {imm}:
         try:
             var mine = slots.unsafe_offset(2 * worker * SLOT_BYTES)
-            var own = DeviceContext(Int(ctx.id())) if get_defined_int["OWN", 0]() else ctx
-            var view = DeviceBuffer[.uint8](own, device.unsafe_ptr(), len(device), owning=False)
+            var own = DeviceContext(Int(ctx.id())) if get_defined_int[
+                "OWN", 0
+            ]() else ctx
+            var view = DeviceBuffer[.uint8](
+                own, device.unsafe_ptr(), len(device), owning=False
+            )
             comptime if to_device:
                 _send(own, view, host, mine, counter)
             else:
@@ -121,14 +141,21 @@ def staged_copy[
             raise Error(error)
 
 
-def _take_chunk(device: DeviceBuffer[.uint8], taken: Pointer[Int64, MutUntrackedOrigin]) -> Tuple[Int, Int]:
-    """Returns the start and length of a chunk that no thread has, or a length of 0."""
+def _take_chunk(
+    device: DeviceBuffer[.uint8], taken: Pointer[Int64, MutUntrackedOrigin]
+) -> Tuple[Int, Int]:
+    """Returns the start and length of a chunk that no thread has, or a length of 0.
+    """
     var start = Int(Atomic.fetch_add(taken, Int64(SLOT_BYTES)))
     return start, max(0, min(SLOT_BYTES, len(device) - start))
 
 
 def _send(
-    ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, taken: Pointer[Int64, MutUntrackedOrigin]
+    ctx: DeviceContext,
+    device: DeviceBuffer[.uint8],
+    host: Bytes,
+    slots: Bytes,
+    taken: Pointer[Int64, MutUntrackedOrigin],
 ) raises:
     var sent = [ctx.create_event(), ctx.create_event()]
     var turn = 0
@@ -141,14 +168,20 @@ def _send(
         comptime if get_defined_int["NTUP", 0]():
             _copy_past_the_cache(slot, host.unsafe_offset(start), length)
         else:
-            unsafe_memcpy(dest=slot, src=host.unsafe_offset(start), count=length)
+            unsafe_memcpy(
+                dest=slot, src=host.unsafe_offset(start), count=length
+            )
         ctx.enqueue_copy(device.create_sub_buffer[.uint8](start, length), slot)
         ctx.stream().record_event(sent[turn])
         turn ^= 1
 
 
 def _receive(
-    ctx: DeviceContext, device: DeviceBuffer[.uint8], host: Bytes, slots: Bytes, taken: Pointer[Int64, MutUntrackedOrigin]
+    ctx: DeviceContext,
+    device: DeviceBuffer[.uint8],
+    host: Bytes,
+    slots: Bytes,
+    taken: Pointer[Int64, MutUntrackedOrigin],
 ) raises:
     var arrived = [ctx.create_event(), ctx.create_event()]
     var turn, travelling_start, travelling_length = 0, 0, 0
@@ -156,23 +189,33 @@ def _receive(
         var start, length = _take_chunk(device, taken)
         if length > 0:
             ctx.enqueue_copy(
-                slots.unsafe_offset(turn * SLOT_BYTES), device.create_sub_buffer[.uint8](start, length)
+                slots.unsafe_offset(turn * SLOT_BYTES),
+                device.create_sub_buffer[.uint8](start, length),
             )
             ctx.stream().record_event(arrived[turn])
         turn ^= 1
         if travelling_length > 0:
             arrived[turn].synchronize()
             comptime if get_defined_int["NTDOWN", 1]():
-                _copy_past_the_cache(host.unsafe_offset(travelling_start), slots.unsafe_offset(turn * SLOT_BYTES), travelling_length)
+                _copy_past_the_cache(
+                    host.unsafe_offset(travelling_start),
+                    slots.unsafe_offset(turn * SLOT_BYTES),
+                    travelling_length,
+                )
             else:
-                unsafe_memcpy(dest=host.unsafe_offset(travelling_start), src=slots.unsafe_offset(turn * SLOT_BYTES), count=travelling_length)
+                unsafe_memcpy(
+                    dest=host.unsafe_offset(travelling_start),
+                    src=slots.unsafe_offset(turn * SLOT_BYTES),
+                    count=travelling_length,
+                )
         if length == 0:
             return
         travelling_start, travelling_length = start, length
 
 
 def _copy_past_the_cache(dst: Bytes, src: Bytes, length: Int):
-    """Copies with streaming stores, which do not first read the memory that they overwrite."""
+    """Copies with streaming stores, which do not first read the memory that they overwrite.
+    """
     comptime line = 64
     var done = min(length, align_up(Int(dst), line) - Int(dst))
     unsafe_memcpy(dest=dst, src=src, count=done)
@@ -180,5 +223,9 @@ def _copy_past_the_cache(dst: Bytes, src: Bytes, length: Int):
         var values = src.unsafe_load[width=line](done)
         dst.unsafe_store[alignment=line, non_temporal=True](done, values)
         done += line
-    unsafe_memcpy(dest=dst.unsafe_offset(done), src=src.unsafe_offset(done), count=length - done)
+    unsafe_memcpy(
+        dest=dst.unsafe_offset(done),
+        src=src.unsafe_offset(done),
+        count=length - done,
+    )
     llvm_intrinsic["llvm.x86.sse.sfence", NoneType]()

@@ -85,7 +85,10 @@ def measure_kernel[
         If an argument is negative, or `launch` raises.
     """
     if bytes < 0 or flops < 0 or not max_noise >= 0 or not max_seconds >= 0:
-        raise Error("measure_kernel: bytes, flops, max_noise and max_seconds cannot be negative")
+        raise Error(
+            "measure_kernel: bytes, flops, max_noise and max_seconds cannot be"
+            " negative"
+        )
     var flushed = 2 * ctx.get_attribute(_L2_CACHE_SIZE) if cold_l2 else 0
     var flusher = ctx.enqueue_create_buffer[.uint8](flushed)
     var estimate = _warm_up(ctx, launch)
@@ -99,7 +102,9 @@ def measure_kernel[
             ctx.enqueue_memset(flusher, 0)
         elif batch > 1:
             launch(ctx)
-        samples.append(Float64(ctx.execution_time(launch, batch)) / Float64(batch))
+        samples.append(
+            Float64(ctx.execution_time(launch, batch)) / Float64(batch)
+        )
         var elapsed = perf_counter_ns() - start
         if Float64(elapsed) > max_seconds * 1e9 and len(samples) >= 3:
             break
@@ -113,7 +118,8 @@ def measure_kernel[
 def _warm_up[
     Launch: def(DeviceContext) raises -> None
 ](ctx: DeviceContext, launch: Launch) raises -> Float64:
-    """Loads the kernel, keeps the device busy for a while, and estimates a launch's nanoseconds."""
+    """Loads the kernel, keeps the device busy for a while, and estimates a launch's nanoseconds.
+    """
     launch(ctx)
     ctx.synchronize()
     var start = perf_counter_ns()

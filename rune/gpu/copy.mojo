@@ -105,9 +105,13 @@ def device_to_host[
     return dst^
 
 
-def _copy[*, to_device: Bool](ctx: DeviceContext, device: DeviceBuffer, address: Int) raises:
+def _copy[
+    *, to_device: Bool
+](ctx: DeviceContext, device: DeviceBuffer, address: Int) raises:
     if len(device) > 0:
-        var bytes = device.create_sub_buffer[.uint8](0, len(device) * size_of[device.dtype]())
+        var bytes = device.create_sub_buffer[.uint8](
+            0, len(device) * size_of[device.dtype]()
+        )
         var host = Bytes(unsafe_from_address=address)
         if try_staged_copy[to_device](ctx, bytes, host):
             return

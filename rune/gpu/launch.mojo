@@ -33,16 +33,20 @@ def open_gpu(device_id: Int = 0) raises -> DeviceContext:
         _ = OwnedDLHandle("libcuda.so.1")
     except:
         raise Error(
-            "this program needs an NVIDIA GPU, and no NVIDIA driver was found (libcuda.so.1)."
-            " Install driver 580 or later."
+            "this program needs an NVIDIA GPU, and no NVIDIA driver was found"
+            " (libcuda.so.1). Install driver 580 or later."
         )
     # Otherwise the first host buffer makes MAX pin over a gigabyte, which can take a second.
-    _ = setenv("MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT", "0", overwrite=False)
+    _ = setenv(
+        "MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT",
+        "0",
+        overwrite=False,
+    )
     var count = DeviceContext.number_of_devices()
     if not 0 <= device_id < count:
         raise Error(
-            t"this program needs NVIDIA GPU {device_id}, and the driver shows {count}."
-            t" See nvidia-smi and CUDA_VISIBLE_DEVICES."
+            t"this program needs NVIDIA GPU {device_id}, and the driver shows"
+            t" {count}. See nvidia-smi and CUDA_VISIBLE_DEVICES."
         )
     return DeviceContext(device_id)
 
@@ -51,9 +55,11 @@ def open_gpu(device_id: Int = 0) raises -> DeviceContext:
 def launch[
     Declared: TypeList[Trait=AnyType, ...],
     //,
-    kernel: def(*args: *Declared) thin -> None,
+    kernel: def(* args: * Declared) thin -> None,
     *Given: DevicePassable,
-](ctx: DeviceContext, *args: *Given, count: Int, block: Int = _BLOCK_THREADS) raises:
+](
+    ctx: DeviceContext, *args: *Given, count: Int, block: Int = _BLOCK_THREADS
+) raises:
     """Enqueues a kernel with at least `count` threads along x. A count of 0 does nothing.
 
     The last block is whole, so the kernel must compare `global_idx.x` with its length.
@@ -73,7 +79,10 @@ def launch[
         If `count` is negative or too large for a grid, or the launch fails.
     """
     if count < 0 or block < 1 or ceildiv(count, block) > _MOST_BLOCKS:
-        raise Error(t"launch: cannot cover {count} elements with blocks of {block} threads")
+        raise Error(
+            t"launch: cannot cover {count} elements with blocks of"
+            t" {block} threads"
+        )
     if count > 0:
         launch[kernel](ctx, *args, grid=ceildiv(count, block), block=block)
 
@@ -82,9 +91,15 @@ def launch[
 def launch[
     Declared: TypeList[Trait=AnyType, ...],
     //,
-    kernel: def(*args: *Declared) thin -> None,
+    kernel: def(* args: * Declared) thin -> None,
     *Given: DevicePassable,
-](ctx: DeviceContext, *args: *Given, grid: Dim, block: Dim = _BLOCK_THREADS, shared_mem_bytes: Int = 0) raises:
+](
+    ctx: DeviceContext,
+    *args: *Given,
+    grid: Dim,
+    block: Dim = _BLOCK_THREADS,
+    shared_mem_bytes: Int = 0,
+) raises:
     """Enqueues a kernel on a grid of up to three dimensions.
 
     Parameters:
@@ -108,9 +123,15 @@ def launch[
     else:
         var attribute = OptionalReg[FuncAttribute]()
         if shared_mem_bytes > _DEFAULT_SHARED_BYTES:
-            attribute = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(shared_mem_bytes))
+            attribute = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
+                UInt32(shared_mem_bytes)
+            )
         ctx.enqueue_function[kernel](
-            *args, grid_dim=grid, block_dim=block, shared_mem_bytes=shared_mem_bytes, func_attribute=attribute
+            *args,
+            grid_dim=grid,
+            block_dim=block,
+            shared_mem_bytes=shared_mem_bytes,
+            func_attribute=attribute,
         )
 
 
@@ -118,22 +139,34 @@ def launch[
 def launch[
     Declared: TypeList[Trait=AnyType, ...],
     //,
-    kernel: def(*args: *Declared) thin -> None,
+    kernel: def(* args: * Declared) thin -> None,
     *Given: AnyType,
 ](
-    ctx: DeviceContext, *args: *Given, count: Int = 0, grid: Dim = 1, block: Dim = 1, shared_mem_bytes: Int = 0
+    ctx: DeviceContext,
+    *args: *Given,
+    count: Int = 0,
+    grid: Dim = 1,
+    block: Dim = 1,
+    shared_mem_bytes: Int = 0,
 ) raises where not Given.all_conforms_to[DevicePassable]():
-    """Takes the calls that the forms above cannot, to refuse them in plain words."""
+    """Takes the calls that the forms above cannot, to refuse them in plain words.
+    """
     comptime for i in range(len(Given)):
         comptime assert conforms_to(Given[i], DevicePassable), String(
-            t"launch: argument {i + 1} is a {reflect[Given[i]].base_name()}, which cannot go to a kernel."
-            t" Pass a DeviceBuffer, a TileTensor or a fixed-width number such as UInt8."
+            t"launch: argument {i + 1} is a {reflect[Given[i]].base_name()},"
+            t" which cannot go to a kernel. Pass a DeviceBuffer, a TileTensor"
+            t" or a fixed-width number such as UInt8."
         )
 
 
-def _first_mistake[Declared: TypeList[Trait=AnyType, ...], *Given: DevicePassable]() -> String:
+def _first_mistake[
+    Declared: TypeList[Trait=AnyType, ...], *Given: DevicePassable
+]() -> String:
     comptime if len(Given) != len(Declared):
-        return String(t"the kernel takes {len(Declared)} arguments, and was given {len(Given)}.")
+        return String(
+            t"the kernel takes {len(Declared)} arguments, and was given"
+            t" {len(Given)}."
+        )
     else:
         comptime for i in range(len(Declared)):
             comptime mistake = _argument_mistake[Declared[i], Given[i]]()
@@ -144,13 +177,21 @@ def _first_mistake[Declared: TypeList[Trait=AnyType, ...], *Given: DevicePassabl
 
 def _argument_mistake[Declared: AnyType, Given: DevicePassable]() -> String:
     comptime if Declared == Int or Declared == UInt:
-        return "is declared as Int or UInt, which have no fixed width. Declare it as Int32 or Int64."
+        return (
+            "is declared as Int or UInt, which have no fixed width. Declare it"
+            " as Int32 or Int64."
+        )
     elif Given == Int or Given == UInt:
-        return "is an Int, which has no fixed width. Convert it, as in Int32(n)."
+        return (
+            "is an Int, which has no fixed width. Convert it, as in Int32(n)."
+        )
     elif Given._is_convertible_to_device_type[Declared]():
         return ""
     else:
-        return String(t"is declared as {_name[Declared]()}, and was given {_name[Given]()}.")
+        return String(
+            t"is declared as {_name[Declared]()}, and was given"
+            t" {_name[Given]()}."
+        )
 
 
 def _name[T: AnyType]() -> String:

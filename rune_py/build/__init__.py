@@ -1,7 +1,8 @@
 """A source, a target and a toolchain give an artifact."""
 
 from rune_py.build.cache import CacheUsage, cache_usage, clear_cache
-from rune_py.build.compile import Artifact, BuildOptions, build
+from rune_py.build.compile import Artifact, build
+from rune_py.build.options import BuildOptions
 from rune_py.toolchain.compiler import BuildError
 
 __all__ = [

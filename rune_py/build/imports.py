@@ -19,7 +19,7 @@ _MODULE_SUFFIXES = (".mojo", ".mojoc", ".mojopkg")
 
 def read_sources(source: Path, include: Sequence[Path]) -> dict[Path, bytes]:
     """Return the content of `source` and of all that it may import, directly or not."""
-    folders = [*_implicit_folders(source), *include]
+    folders = [*implicit_folders(source), *include]
     contents: dict[Path, bytes] = {}
     names: set[str] = set()
     pending = [source]
@@ -37,7 +37,7 @@ def read_sources(source: Path, include: Sequence[Path]) -> dict[Path, bytes]:
     return contents
 
 
-def _implicit_folders(source: Path) -> Iterator[Path]:
+def implicit_folders(source: Path) -> Iterator[Path]:
     """The source's own folder, and each one above it while they are packages."""
     for folder in source.parents:
         yield folder

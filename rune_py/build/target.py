@@ -59,7 +59,7 @@ class Architecture:
         return f"{card} {reach[self.suffix]}"
 
 
-def default_arch() -> str:
+def default_arch(*, in_child_process: bool = False) -> str:
     """The architecture of the GPU that a program would use here, or else sm_80."""
-    capability = first_capability()
+    capability = first_capability(in_child_process=in_child_process)
     return f"sm_{capability}" if capability else DEFAULT_ARCH

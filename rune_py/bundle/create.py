@@ -1,7 +1,7 @@
 """Making a bundle: build, audit, assemble, audit again, and only then put it in place."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,11 +48,13 @@ def create_bundle(
     policy: Policy | None = None,
     license_file: Path | None = None,
     library_path: Sequence[Path] = (),
+    extra_files: Mapping[str, bytes] | None = None,
     jobs: int | None = None,
 ) -> Bundle:
     """Bundle Mojo sources, programs and shared libraries into a folder or a .tar.gz.
 
     Each source is built for each of `archs`. `license_file` is a copy of Modular's terms.
+    `extra_files` maps paths in the bundle to contents that it should hold too.
     An earlier bundle at `output` is replaced; anything else there is refused.
     """
     output, policy = Path(output), policy or load_policy()
@@ -66,6 +68,8 @@ def create_bundle(
         with _staged(output) as folder:
             entries = assemble(folder, given.files)
             notices.write_notices(folder, sorted(modular), terms, Path(license_file or "").suffix)
+            for name, content in (extra_files or {}).items():
+                _add_extra_file(folder, name, content)
             hashes = {name: _files.sha256(folder / name) for name in list_files(folder)}
             manifest = Manifest(__version__, _toolchain_versions(modular), entries, hashes)
             (folder / MANIFEST_NAME).write_text(_files.to_json(manifest.to_dict()))
@@ -114,6 +118,14 @@ def _binaries(
             seen.add(identity)
             binaries[artifact.path] = f"{artifact.source.name} for {artifact.arch}"
     return binaries
+
+
+def _add_extra_file(folder: Path, name: str, content: bytes) -> None:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()) or path.exists() or name == MANIFEST_NAME:
+        raise RuneError(f"the extra file {name} is outside the bundle, or is one of its own")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
 def _require_pass(report: Report) -> None:

@@ -49,6 +49,13 @@ def is_bundle(folder: Path) -> bool:
     return path.is_file() and f'"{_FORMAT}"'.encode() in path.read_bytes()
 
 
+def bundled_program(path: Path) -> Path | None:
+    """Recognise a bundle's bin/NAME, or a link to it. It may be only a launcher."""
+    real = path.resolve()
+    is_entry = real.is_file() and real.parent.name == "bin" and is_bundle(real.parents[1])
+    return real if is_entry else None
+
+
 def read_manifest(bundle: Path) -> Manifest:
     path = Path(bundle, MANIFEST_NAME)
     if not is_bundle(Path(bundle)):

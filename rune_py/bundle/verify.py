@@ -19,11 +19,13 @@ def audit_bundle(bundle: Path, policy: Policy | None = None) -> Report:
     report = Report(findings=tuple(_integrity_findings(bundle, manifest)))
     if report.verdict == "fail":
         return report
-    builds = [build.path for entry in manifest.entries for build in entry.builds]
-    launchers = [entry.path for entry in manifest.entries if entry.path not in builds]
+    users = [entry for entry in manifest.entries if not entry.name.startswith("librune_")]
+    builds = [build.path for entry in users for build in entry.builds]
+    # Launchers and Rune's own libraries must pass too, but are not expected to hold kernels.
+    helpers = [entry.path for entry in manifest.entries if entry.path not in builds]
     report += audit_files([bundle / path for path in builds], policy, portable=True)
-    launched = audit_files([bundle / path for path in launchers], policy, portable=True)
-    errors = [finding for finding in launched.findings if finding.severity == "error"]
+    helped = audit_files([bundle / path for path in helpers], policy, portable=True)
+    errors = [finding for finding in helped.findings if finding.severity == "error"]
     return report + Report(findings=(*errors, *_escapes(bundle, report)))
 
 

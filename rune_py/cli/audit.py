@@ -34,7 +34,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--trace-file", type=Path, metavar="LOG", help="judge a log that strace -f -o wrote")
     options.add_policy(parser)
     add("--print-policy", action="store_true", help="print the default policy, to start your own")
-    add("-v", "--verbose", action="store_true", help="list every library and kernel")
     options.add_json(parser)
     options.add_build(parser)
     parser.set_defaults(program_arguments=[])

@@ -1,22 +1,42 @@
-"""Make a folder, or a .tar.gz, that runs on a GPU machine with no toolchain and no Python."""
+"""Make a folder, or a .tar.gz, that runs on a GPU machine with no toolchain and no Python.
+
+With no FILE, bundle every program under the current folder that is not a test.
+"""
 
 import argparse
 from pathlib import Path
 
+from rune_py import RuneError
 from rune_py.audit import load_policy
-from rune_py.bundle import BundleRejectedError, create_bundle
+from rune_py.bundle import Bundle, BundleRejectedError, create_bundle
 from rune_py.bundle.notices import TERMS_URL
 from rune_py.cli import options
 from rune_py.cli.findings import show_findings
 from rune_py.cli.terminal import megabytes, note, say, say_json, say_table
+from rune_py.testing.discover import is_test
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="Mojo sources, programs or libraries")
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="a folder, or NAME.tar.gz")
+    add("files", nargs="*", type=Path, metavar="FILE", help="Mojo sources, programs or libraries")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("dist"),
+        metavar="DIR",
+        help="a folder, or NAME.tar.gz (default: dist)",
+    )
     add("--license-file", type=Path, metavar="FILE", help="your copy of Modular's terms")
     add("--shared", action="store_true", help="build the sources as shared libraries")
+    add("--python", action="store_true", help="build one source's kernels for rune_py.load")
+    add(
+        "--kernel",
+        action="append",
+        default=[],
+        metavar="'NAME[A, B]'",
+        help="with --python, a parametric kernel to build too",
+    )
     options.add_policy(parser)
     options.add_json(parser)
     options.add_build(parser, several_archs=True)
@@ -24,16 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        bundle = create_bundle(
-            args.files,
-            args.output,
-            options.build_options(args),
-            archs=args.archs,
-            policy=load_policy(args.policy),
-            license_file=args.license_file,
-            library_path=args.library_path,
-            jobs=args.jobs,
-        )
+        bundle = _create(args)
     except BundleRejectedError as rejected:
         if args.json:
             say_json({"path": None, "audit": rejected.report.to_dict()})
@@ -58,3 +69,25 @@ def run(args: argparse.Namespace) -> int:
             f"anyone else,\nsave a copy of {TERMS_URL} and add it with --license-file."
         )
     return 0
+
+
+def _create(args: argparse.Namespace) -> Bundle:
+    settings = options.build_options(args)
+    common = {
+        "archs": args.archs,
+        "policy": load_policy(args.policy),
+        "license_file": args.license_file,
+        "jobs": args.jobs,
+    }
+    if args.python:
+        from rune_py.interop import create_python_bundle
+
+        if len(args.files) != 1:
+            raise RuneError("--python takes one Mojo file")
+        return create_python_bundle(
+            args.files[0], args.output, settings, kernels=args.kernel, **common
+        )
+    if args.kernel:
+        raise RuneError("--kernel needs --python")
+    files = args.files or [path for path in options.project_programs() if not is_test(path)]
+    return create_bundle(files, args.output, settings, library_path=args.library_path, **common)

@@ -13,10 +13,13 @@ from rune_py import CheckError, RuneError, __version__
 # Each is a module here, with `configure(parser)` and `run(args)`. Only the chosen one is
 # imported, which keeps start-up short.
 COMMANDS = {
+    "doctor": "say what this machine can do, and what it lacks",
+    "new": "start a project with a kernel and a test",
     "build": "compile Mojo programs, through a cache",
     "run": "build a program, then run it",
     "test": "build and run test programs",
     "audit": "check that programs, libraries or bundles are thin",
+    "inspect": "show each kernel's registers, shared memory and spills",
     "bundle": "make a folder that runs with no toolchain",
     "toolchain": "install, show or bump the pinned Mojo toolchain",
     "cache": "show or clear the build cache",

@@ -59,6 +59,7 @@ def add_build(parser: argparse.ArgumentParser, *, several_archs: bool = False) -
     add("-D", dest="defines", action="append", metavar="KEY=VALUE", help="define a name")
     add("-g", "--debug", action="store_true", help="keep line numbers for debuggers")
     add_jobs(group)
+    add("-v", "--verbose", action="store_true", help="show more, and compiler errors in full")
     add(
         "--build-timeout",
         type=positive_seconds,
@@ -91,6 +92,7 @@ def build_options(args: argparse.Namespace) -> BuildOptions:
         shared=getattr(args, "shared", False),
         debug=args.debug,
         timeout=args.build_timeout,
+        verbose=args.verbose,
         toolchain=ensure_toolchain(args.toolchain) if args.toolchain else None,
     )
 

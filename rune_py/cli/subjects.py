@@ -14,7 +14,7 @@ from rune_py.audit.elf import is_elf
 from rune_py.build import build
 from rune_py.build.project import find_programs
 from rune_py.bundle import archive, audit_bundle, read_manifest
-from rune_py.bundle.manifest import is_bundle
+from rune_py.bundle.manifest import bundled_program, is_bundle
 from rune_py.cli import options
 
 
@@ -39,7 +39,7 @@ def audited_subjects(
                 folder = temporary.enter_context(archive.unpacked(path))
                 subjects.names[str(folder)] = str(path)
                 _add_bundle(subjects, folder, policy)
-            elif not path.is_dir() and (entry := _bundle_entry(path)):
+            elif entry := bundled_program(path):
                 _add_bundle(subjects, entry.parent.parent, policy, only=entry)
             else:
                 files += _folder_files(path) if path.is_dir() else [path]
@@ -62,16 +62,6 @@ def _add_bundle(subjects: Subjects, folder: Path, policy: Policy, only: Path | N
         entries = read_manifest(folder).entries
         programs = [folder / entry.path for entry in entries if entry.kind == "program"]
         subjects.programs += [only] if only else programs
-
-
-def _bundle_entry(path: Path) -> Path | None:
-    """Recognise a bundle's bin/NAME, which is only a launcher: its bundle is what matters."""
-    real = path.resolve()
-    return (
-        real
-        if real.is_file() and real.parent.name == "bin" and is_bundle(real.parents[1])
-        else None
-    )
 
 
 def _folder_files(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json
 from rune_py.testing import Outcome, find_tests, run_tests, write_junit
+from rune_py.testing.sanitizer import SANITIZERS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="for each test's run (default: %(default)s)",
     )
     add("--junit", "--junit-xml", type=Path, metavar="FILE", help="write JUnit XML")
-    add("-v", "--verbose", action="store_true", help="show what passing tests print too")
+    add("--sanitize", choices=SANITIZERS, help="run GPU tests under compute-sanitizer")
     options.add_json(parser)
     options.add_build(parser)
 
@@ -34,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
         options.build_options(args),
         require_gpu=args.require_gpu,
         timeout=args.timeout,
+        sanitize=args.sanitize,
         jobs=args.jobs,
     ):
         outcomes.append(outcome)

@@ -48,7 +48,9 @@ def survey(checkout: Path, toolchain: Toolchain, jobs: int | None) -> Survey:
         def examine(job: tuple[Path, str]) -> tuple[str, Program]:
             source, arch = job
             name = f"{source.relative_to(checkout)} for {arch}"
-            options = BuildOptions(arch=arch, include=(checkout,), toolchain=toolchain)
+            options = BuildOptions(
+                arch=arch, include=(checkout,), verbose=True, toolchain=toolchain
+            )
             return name, _program(source, Path(scratch, name), options)
 
         work = [(source, arch) for source in find_tests(checkout) for arch in _ARCHS]
@@ -73,7 +75,11 @@ def _lost_names(checkout: Path, toolchain: Toolchain, scratch: Path) -> dict[str
     source = scratch / "facade_names.mojo"
     source.write_text("\n".join([*lines, "def main():", "    pass", ""]))
     try:
-        build(source, scratch / "facade_names", BuildOptions(arch="sm_90", toolchain=toolchain))
+        build(
+            source,
+            scratch / "facade_names",
+            BuildOptions(arch="sm_90", verbose=True, toolchain=toolchain),
+        )
     except BuildError as error:
         failures = re.findall(r"facade_names\.mojo:(\d+):\d+: error: (.*)", error.message)
         lost = {".".join(names[int(n) - 1]): why for n, why in failures if int(n) <= len(names)}

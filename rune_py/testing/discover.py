@@ -25,14 +25,14 @@ def find_tests(project: Path, wanted: Sequence[str] = ()) -> list[Path]:
     return list(dict.fromkeys(test for word in wanted for test in _select(project, word)))
 
 
+def is_test(program: Path) -> bool:
+    """Judge a program by its path within the project."""
+    by_name = program.stem.startswith("test_") or program.stem.endswith("_test")
+    return by_name or not {"tests", "test"}.isdisjoint(program.parts)
+
+
 def _project_tests(project: Path) -> list[Path]:
-    return [
-        program
-        for program in find_programs(project)
-        if {"tests", "test"} & set(program.relative_to(project).parts)
-        or program.stem.startswith("test_")
-        or program.stem.endswith("_test")
-    ]
+    return [path for path in find_programs(project) if is_test(path.relative_to(project))]
 
 
 def _select(project: Path, word: str) -> list[Path]:

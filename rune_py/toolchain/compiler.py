@@ -6,8 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rune_py import _process
-from rune_py._errors import CheckError
+from rune_py._errors import CheckError, RuneError
+from rune_py.toolchain.diagnostics import read_diagnostics
+from rune_py.toolchain.hints import explain
 from rune_py.toolchain.layout import Toolchain
+
+# By default the compiler stops after ten notes, and the reason for an error is often the last.
+_DIAGNOSTICS = ("--diagnostic-format=json", "--max-notes-per-diagnostic=100")
 
 
 class BuildError(CheckError):
@@ -15,35 +20,44 @@ class BuildError(CheckError):
 
 
 def run_compiler(
-    toolchain: Toolchain, command: str, source: Path, arguments: Sequence[str], timeout: float
+    toolchain: Toolchain, source: Path, command: Sequence[str], timeout: float, verbose: bool
 ) -> str:
-    """Run `mojo COMMAND SOURCE ARGUMENTS...`, and return its warnings."""
+    """Run `mojo COMMAND...` on a source, and return its warnings."""
     result = _process.run(
-        [toolchain.compiler, command, source, *arguments],
+        [toolchain.compiler, *command, *_DIAGNOSTICS, source],
         env=toolchain.environment(),
         timeout=timeout,
     )
+    diagnostics = read_diagnostics(result.output)
+    text = "\n".join(map(str, diagnostics))
     if result.ok:
-        return result.output.strip()
+        return text
     if result.timed_out:
         raise BuildError(
             f"the compiler {result.ending} on {source}",
             "Look for a very long `comptime for` or deep recursion, or raise --build-timeout.",
         )
-    if result.status == -signal.SIGKILL or re.search("out of memory|bad_alloc", result.output):
+    crashed = result.status < 0
+    if result.status == -signal.SIGKILL or (crashed and re.search("out of memory|bad_alloc", text)):
         raise BuildError(
             f"the compiler {result.ending} on {source}: it probably ran out of memory",
             "Build fewer programs at once (--jobs), or unroll less at compile time.",
         )
-    if result.status < 0:
-        raise BuildError(f"the compiler {result.ending} on {source}\n{result.output.strip()}")
-    raise BuildError(f"{source} does not compile\n{result.output.strip()}")
+    if crashed:
+        raise BuildError(f"the compiler {result.ending} on {source}\n{text}")
+    raise BuildError(
+        f"{source} does not compile\n{(None if verbose else explain(diagnostics)) or text}"
+    )
 
 
-def supported_architectures(toolchain: Toolchain) -> list[str]:
+def require_architecture(toolchain: Toolchain, arch: str) -> None:
     answer = _process.run(
         [toolchain.compiler, "build", "--print-supported-accelerators"],
         env=toolchain.environment(),
         timeout=60,
     ).require(f"the Mojo compiler in {toolchain.root} does not run")
-    return re.findall(r"^\s*(sm_\w+)", answer.output, re.MULTILINE)
+    if arch not in (known := re.findall(r"^\s*(sm_\w+)", answer.output, re.MULTILINE)):
+        raise RuneError(
+            f"Mojo {toolchain.mojo_version} cannot build for {arch}",
+            f"Give --arch one of: {', '.join(known)}.",
+        )

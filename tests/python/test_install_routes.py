@@ -130,6 +130,7 @@ def test_the_package_and_the_wheel_ask_for_the_same_things(package):
     contents = read_package(package)
     project = tomllib.loads((TOP / "pyproject.toml").read_text())["project"]
     wanted = {*project["dependencies"], f"python{project['requires-python']}", "strace"}
+    wanted = {spec.replace("nvidia-", "lib") for spec in wanted}
     required = {
         spec.replace(" ", "") for spec in contents.requirements if "if installed" not in spec
     }

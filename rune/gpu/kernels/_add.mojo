@@ -53,14 +53,27 @@ def add[
     var blocks = ceildiv(length, _THREADS * vector_width[dtype])
     if misalignment(dst) == misalignment(a) == misalignment(b):
         ctx.enqueue_function[_add_vectors[dtype]](
-            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
+            dst,
+            a,
+            b,
+            Int64(length),
+            grid_dim=blocks,
+            block_dim=_THREADS,
+            attributes=overlapped(),
         )
     else:
         ctx.enqueue_function[_add_elements[dtype]](
-            dst, a, b, Int64(length), grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
+            dst,
+            a,
+            b,
+            Int64(length),
+            grid_dim=blocks,
+            block_dim=_THREADS,
+            attributes=overlapped(),
         )
 
 
+@__name(t"rune_add_vectors_{dtype}")
 def _add_vectors[
     dtype: DType
 ](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):
@@ -79,6 +92,7 @@ def _add_vectors[
         dst[unsafe_offset=i] = a[unsafe_offset=i] + b[unsafe_offset=i]
 
 
+@__name(t"rune_add_elements_{dtype}")
 def _add_elements[
     dtype: DType
 ](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):

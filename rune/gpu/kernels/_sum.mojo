@@ -76,16 +76,31 @@ def sum[
     var length = Int64(len(src))
     if tiles <= _ONE_BLOCK_TILES:
         ctx.enqueue_function[_sum_tiles[dtype, result]](
-            dst, src, length, grid_dim=1, block_dim=_THREADS, attributes=overlapped()
+            dst,
+            src,
+            length,
+            grid_dim=1,
+            block_dim=_THREADS,
+            attributes=overlapped(),
         )
         return
     var blocks = min(tiles, _MAX_BLOCKS)
     var partials = ctx.enqueue_create_buffer[Partial](blocks)
     ctx.enqueue_function[_sum_tiles[dtype, Partial]](
-        partials, src, length, grid_dim=blocks, block_dim=_THREADS, attributes=overlapped()
+        partials,
+        src,
+        length,
+        grid_dim=blocks,
+        block_dim=_THREADS,
+        attributes=overlapped(),
     )
     ctx.enqueue_function[_sum_partials[Partial, result]](
-        dst, partials, Int32(blocks), grid_dim=1, block_dim=_THREADS, attributes=overlapped()
+        dst,
+        partials,
+        Int32(blocks),
+        grid_dim=1,
+        block_dim=_THREADS,
+        attributes=overlapped(),
     )
 
 
@@ -114,6 +129,7 @@ def sum[
     return device_to_host(ctx, dst)[0]
 
 
+@__name(t"rune_sum_tiles_{dtype}_{result}")
 def _sum_tiles[
     dtype: DType, result: DType
 ](partials: Output[result], src: Input[dtype], length: Int64):
@@ -148,6 +164,7 @@ def _sum_tiles[
         partials[unsafe_offset=block_idx.x] = total.cast[result]()
 
 
+@__name(t"rune_sum_partials_{result}")
 def _sum_partials[
     dtype: DType, result: DType
 ](dst: Output[result], partials: Input[dtype], count: Int32):

@@ -1,6 +1,12 @@
 """Checking the operands of a product, and choosing its kernel."""
 
-from rune.gpu import DeviceBuffer, DeviceContext, TileTensor, default_accelerator, size_of
+from rune.gpu import (
+    DeviceBuffer,
+    DeviceContext,
+    TileTensor,
+    default_accelerator,
+    size_of,
+)
 
 from .fma import fma_matmul
 from .matrix import Matrix
@@ -51,7 +57,9 @@ def matmul[
         result == dtype or result == .float32
     ), "matmul's result has the type of its operands, or float32"
     comptime generation = ctx.default_device_info.compute
-    comptime assert generation >= 8.0, "matmul needs Ampere or later: build for sm_80 or above"
+    comptime assert (
+        generation >= 8.0
+    ), "matmul needs Ampere or later: build for sm_80 or above"
 
     var product = _matrix("c", c, m, n)
     var left = _matrix("a", a, m, k)
@@ -71,12 +79,27 @@ def matmul[
             rebind[Matrix[.float32]](right),
         )
     elif generation == 9.0:
-        wgmma_matmul(ctx, product, left.with_aligned_rows(ctx), right.with_aligned_rows(ctx))
+        wgmma_matmul(
+            ctx,
+            product,
+            left.with_aligned_rows(ctx),
+            right.with_aligned_rows(ctx),
+        )
     else:
-        mma_matmul(ctx, product, left.with_aligned_rows(ctx), right.with_aligned_rows(ctx))
+        mma_matmul(
+            ctx,
+            product,
+            left.with_aligned_rows(ctx),
+            right.with_aligned_rows(ctx),
+        )
 
 
-def matmul(ctx: DeviceContext, c: TileTensor[mut=True, ...], a: TileTensor, b: TileTensor[a.dtype, ...]) raises:
+def matmul(
+    ctx: DeviceContext,
+    c: TileTensor[mut=True, ...],
+    a: TileTensor,
+    b: TileTensor[a.dtype, ...],
+) raises:
     """Enqueues `c = a @ b` for dense row-major tensors in device memory.
 
     It is the form above, with the shape taken from the tensors.
@@ -94,17 +117,36 @@ def matmul(ctx: DeviceContext, c: TileTensor[mut=True, ...], a: TileTensor, b: T
     var b_rows, n = _shape("b", b)
     var c_rows, c_columns = _shape("c", c)
     if b_rows != k or c_rows != m or c_columns != n:
-        raise Error(t"matmul: cannot multiply {m} by {k} and {b_rows} by {n} into {c_rows} by {c_columns}")
-    matmul(ctx, _view(ctx, c, m * n), _view(ctx, a, m * k), _view(ctx, b, k * n), m=m, n=n, k=k)
+        raise Error(
+            t"matmul: cannot multiply {m} by {k} and {b_rows} by {n} into"
+            t" {c_rows} by {c_columns}"
+        )
+    matmul(
+        ctx,
+        _view(ctx, c, m * n),
+        _view(ctx, a, m * k),
+        _view(ctx, b, k * n),
+        m=m,
+        n=n,
+        k=k,
+    )
 
 
 def _matrix[
     dtype: DType
-](name: StaticString, buffer: DeviceBuffer[dtype], rows: Int, columns: Int) raises -> Matrix[dtype]:
+](
+    name: StaticString, buffer: DeviceBuffer[dtype], rows: Int, columns: Int
+) raises -> Matrix[dtype]:
     if not (0 <= rows <= _LONGEST_AXIS and 0 <= columns <= _LONGEST_AXIS):
-        raise Error(t"matmul: {name} cannot be {rows} by {columns}; an axis is 0 to {_LONGEST_AXIS} long")
+        raise Error(
+            t"matmul: {name} cannot be {rows} by {columns}; an axis is 0 to"
+            t" {_LONGEST_AXIS} long"
+        )
     if len(buffer) != rows * columns:
-        raise Error(t"matmul: {name} is {rows} by {columns}, but has {len(buffer)} elements")
+        raise Error(
+            t"matmul: {name} is {rows} by {columns}, but has"
+            t" {len(buffer)} elements"
+        )
     return Matrix(buffer, rows, columns, columns)
 
 
@@ -116,14 +158,23 @@ def _overlap(x: DeviceBuffer, y: DeviceBuffer) -> Bool:
 
 
 def _shape(name: StaticString, tensor: TileTensor) raises -> Tuple[Int, Int]:
-    comptime assert tensor.rank == 2 and tensor.flat_rank == 2, "matmul takes tensors of two dimensions"
+    comptime assert (
+        tensor.rank == 2 and tensor.flat_rank == 2
+    ), "matmul takes tensors of two dimensions"
     var rows, columns = Int(tensor.dim[0]()), Int(tensor.dim[1]())
     var row_stride = Int(tensor.layout.stride[0]().value())
     var column_stride = Int(tensor.layout.stride[1]().value())
-    if (rows > 1 and row_stride != columns) or (columns > 1 and column_stride != 1):
-        raise Error(t"matmul: {name} is not dense and row-major: its strides are {row_stride} and {column_stride}")
+    if (rows > 1 and row_stride != columns) or (
+        columns > 1 and column_stride != 1
+    ):
+        raise Error(
+            t"matmul: {name} is not dense and row-major: its strides are"
+            t" {row_stride} and {column_stride}"
+        )
     return rows, columns
 
 
-def _view(ctx: DeviceContext, tensor: TileTensor, length: Int) -> DeviceBuffer[tensor.dtype]:
+def _view(
+    ctx: DeviceContext, tensor: TileTensor, length: Int
+) -> DeviceBuffer[tensor.dtype]:
     return DeviceBuffer[tensor.dtype](ctx, tensor.ptr, length, owning=False)

@@ -36,7 +36,8 @@ comptime _SQUARE = 4
 
 @fieldwise_init
 struct _Shape(TrivialRegisterPassable):
-    """A block's tile of the result, a thread's patch of it, and the slices of K in flight."""
+    """A block's tile of the result, a thread's patch of it, and the slices of K in flight.
+    """
 
     var height: Int
     var width: Int
@@ -46,10 +47,13 @@ struct _Shape(TrivialRegisterPassable):
     var stages: Int
 
     def threads(self) -> Int:
-        return self.height * self.width // (self.patch_height * self.patch_width)
+        return (
+            self.height * self.width // (self.patch_height * self.patch_width)
+        )
 
     def a_pitch(self) -> Int:
-        """Four spare words a row spread the transposing stores over all banks."""
+        """Four spare words a row spread the transposing stores over all banks.
+        """
         return (self.height + 4) * 4
 
     def b_pitch(self) -> Int:
@@ -59,19 +63,30 @@ struct _Shape(TrivialRegisterPassable):
         return self.depth * (self.a_pitch() + self.b_pitch())
 
 
-comptime _LARGE = _Shape(height=128, width=256, patch_height=8, patch_width=16, depth=8, stages=4)
+comptime _LARGE = _Shape(
+    height=128, width=256, patch_height=8, patch_width=16, depth=8, stages=4
+)
 # For results that are too small or too ragged to share out evenly in large tiles.
-comptime _SMALL = _Shape(height=128, width=64, patch_height=8, patch_width=8, depth=16, stages=3)
+comptime _SMALL = _Shape(
+    height=128, width=64, patch_height=8, patch_width=8, depth=16, stages=3
+)
 # The small tile's speed, in percent of the large one's.
 comptime _SMALL_SPEED = 94
 
 
 def fma_matmul(
-    ctx: DeviceContext, c: Matrix[.float32], a: Matrix[.float32], b: Matrix[.float32]
+    ctx: DeviceContext,
+    c: Matrix[.float32],
+    a: Matrix[.float32],
+    b: Matrix[.float32],
 ) raises:
     var workers = multiprocessors(ctx)
-    var large = busiest_area[_LARGE.height, _LARGE.width](c.rows, c.columns, workers)
-    var small = busiest_area[_SMALL.height, _SMALL.width](c.rows, c.columns, workers)
+    var large = busiest_area[_LARGE.height, _LARGE.width](
+        c.rows, c.columns, workers
+    )
+    var small = busiest_area[_SMALL.height, _SMALL.width](
+        c.rows, c.columns, workers
+    )
     if small * 100 < large * _SMALL_SPEED:
         _launch[_SMALL](ctx, c, a, b.with_aligned_rows(ctx))
     else:
@@ -80,9 +95,16 @@ def fma_matmul(
 
 def _launch[
     shape: _Shape
-](ctx: DeviceContext, c: Matrix[.float32], a: Matrix[.float32], b: Matrix[.float32]) raises:
+](
+    ctx: DeviceContext,
+    c: Matrix[.float32],
+    a: Matrix[.float32],
+    b: Matrix[.float32],
+) raises:
     comptime shared_bytes = shape.stages * shape.stage_bytes()
-    var tiles = TileGrid[shape.height, shape.width](m=Int32(c.rows), n=Int32(c.columns))
+    var tiles = TileGrid[shape.height, shape.width](
+        m=Int32(c.rows), n=Int32(c.columns)
+    )
     ctx.enqueue_function[_fma_kernel[shape]](
         c.buffer,
         a.buffer,
@@ -94,7 +116,9 @@ def _launch[
         grid_dim=Int(tiles.count()),
         block_dim=shape.threads(),
         shared_mem_bytes=shared_bytes,
-        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(shared_bytes)),
+        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
+            UInt32(shared_bytes)
+        ),
         attributes=overlapped(),
     )
 
@@ -120,13 +144,22 @@ struct _Loader[shape: _Shape]:
 
     @always_inline
     def __init__(
-        out self, a: Int, b: Int, m: Int32, k: Int32, b_stride: Int32, top: Int32, left: Int32
+        out self,
+        a: Int,
+        b: Int,
+        m: Int32,
+        k: Int32,
+        b_stride: Int32,
+        top: Int32,
+        left: Int32,
     ):
         var thread = UInt32(thread_idx.x)
         var a_row, a_step = thread // 8, thread % 8
         self.a_sources = Array[Int, Self.a_copies](fill=0)
         comptime for i in range(Self.a_copies):
-            var row = min(top + Int32(a_row) + Int32(i * Self.a_rows_apart), m - 1)
+            var row = min(
+                top + Int32(a_row) + Int32(i * Self.a_rows_apart), m - 1
+            )
             self.a_sources[i] = a + 4 * (Int(row) * Int(k) + Int(a_step))
         self.a_offset = a_step * UInt32(Self.shape.a_pitch()) + 4 * a_row
         self.a_steps_left = k - Int32(a_step)
@@ -136,7 +169,9 @@ struct _Loader[shape: _Shape]:
         var column = min(left + 4 * Int32(b_vector), b_stride - 4)
         self.b_row_bytes = 4 * Int(b_stride)
         self.b_source = b + Int(b_step) * self.b_row_bytes + 4 * Int(column)
-        self.b_offset = UInt32(Self.shape.depth * Self.shape.a_pitch()) + 16 * thread
+        self.b_offset = (
+            UInt32(Self.shape.depth * Self.shape.a_pitch()) + 16 * thread
+        )
         self.b_steps_left = k - Int32(b_step)
 
     @always_inline
@@ -164,11 +199,16 @@ struct _Loader[shape: _Shape]:
 
 
 @always_inline
-def _load_operand[length: Int, lanes: Int](address: UInt32) -> SIMD[.float32, length]:
-    """Loads a thread's values for one step. Its squares are `lanes` squares apart."""
+def _load_operand[
+    length: Int, lanes: Int
+](address: UInt32) -> SIMD[.float32, length]:
+    """Loads a thread's values for one step. Its squares are `lanes` squares apart.
+    """
     var values = SIMD[.float32, length]()
     comptime for i in range(0, length, _SQUARE):
-        var square = shared[.float32](address).unsafe_load[width=_SQUARE, alignment=16](i * lanes)
+        var square = shared[.float32](address).unsafe_load[
+            width=_SQUARE, alignment=16
+        ](i * lanes)
         values = values.insert[offset=i](square)
     return values
 
@@ -176,7 +216,11 @@ def _load_operand[length: Int, lanes: Int](address: UInt32) -> SIMD[.float32, le
 @always_inline
 def _multiply[
     height: Int, width: Int
-](mut patch: Array[SIMD[.float32, width], height], a: SIMD[.float32, height], b: SIMD[.float32, width]):
+](
+    mut patch: Array[SIMD[.float32, width], height],
+    a: SIMD[.float32, height],
+    b: SIMD[.float32, width],
+):
     """Adds one step. The path snakes, so each instruction reuses an operand of the last.
 
     That spares register reads, and with them conflicts between register banks.
@@ -198,17 +242,35 @@ def _patch_corner[shape: _Shape]() -> Tuple[UInt32, UInt32]:
     var warp, lane = UInt32(thread_idx.x) // 32, UInt32(thread_idx.x) % 32
     var row = warp // warps_across * UInt32(_LANE_ROWS * shape.patch_height)
     var column = warp % warps_across * UInt32(warp_width)
-    return row + _SQUARE * (lane // 8 * 2 + lane % 2), column + _SQUARE * (lane // 2 % 4)
+    return row + _SQUARE * (lane // 8 * 2 + lane % 2), column + _SQUARE * (
+        lane // 2 % 4
+    )
 
 
-@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(shape.threads())), `nvvm.minctasm`=SIMDLength(3 if shape.width == _SMALL.width else 1))
+@__llvm_metadata(
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
+        Int32(shape.threads())
+    ),
+    `nvvm.minctasm`=SIMDLength(3 if shape.width == _SMALL.width else 1),
+)
+@__name(t"rune_matmul_fma_{shape.width}")
 def _fma_kernel[
     shape: _Shape
-](c: Output[.float32], a: Input[.float32], b: Input[.float32], m: Int32, n: Int32, k: Int32, b_stride: Int32):
+](
+    c: Output[.float32],
+    a: Input[.float32],
+    b: Input[.float32],
+    m: Int32,
+    n: Int32,
+    k: Int32,
+    b_stride: Int32,
+):
     comptime height = shape.patch_height
     comptime width = shape.patch_width
     comptime stage_bytes = UInt32(shape.stage_bytes())
-    var top, left = TileGrid[shape.height, shape.width](m=m, n=n).corner(UInt32(block_idx.x))
+    var top, left = TileGrid[shape.height, shape.width](m=m, n=n).corner(
+        UInt32(block_idx.x)
+    )
     var row, column = _patch_corner[shape]()
     var loader = _Loader[shape](Int(a), Int(b), m, k, b_stride, top, left)
     var first_stage = dynamic_shared()
@@ -236,10 +298,17 @@ def _fma_kernel[
                 # must have read this slice before any refills it.
                 barrier()
                 filling = reading
-                reading = first_stage if reading == last_stage else reading + stage_bytes
+                reading = (
+                    first_stage if reading
+                    == last_stage else reading + stage_bytes
+                )
             comptime ahead = (step + 1) % shape.depth
-            a_next = _load_operand[height, _LANE_ROWS](reading + a_offset + UInt32(ahead * shape.a_pitch()))
-            b_next = _load_operand[width, _LANE_COLUMNS](reading + b_offset + UInt32(ahead * shape.b_pitch()))
+            a_next = _load_operand[height, _LANE_ROWS](
+                reading + a_offset + UInt32(ahead * shape.a_pitch())
+            )
+            b_next = _load_operand[width, _LANE_COLUMNS](
+                reading + b_offset + UInt32(ahead * shape.b_pitch())
+            )
             comptime if step == 0:
                 loader.copy_slice(filling)
             _multiply(patch, a_now, b_now)
@@ -252,4 +321,8 @@ def _fma_kernel[
             # Adding zero makes a copy. Without it ptxas must keep each square in four
             # neighbouring registers all through the loop, which costs 7% in bank conflicts.
             var square = patch[i].slice[_SQUARE, offset=j]() + 0.0
-            result.store(top + Int32(row) + Int32(down), left + Int32(column) + Int32(j * _LANE_COLUMNS), square)
+            result.store(
+                top + Int32(row) + Int32(down),
+                left + Int32(column) + Int32(j * _LANE_COLUMNS),
+                square,
+            )

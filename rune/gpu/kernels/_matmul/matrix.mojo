@@ -26,7 +26,10 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
     var stride: Int
 
     def has_aligned_rows(self) -> Bool:
-        return misalignment(self.buffer) == 0 and self.stride % vector_width[Self.dtype] == 0
+        return (
+            misalignment(self.buffer) == 0
+            and self.stride % vector_width[Self.dtype] == 0
+        )
 
     def with_aligned_rows(self, ctx: DeviceContext) raises -> Self:
         """Returns this matrix, or a copy whose rows are zero-padded to whole vectors.
@@ -55,9 +58,16 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
         return Self(padded, self.rows, self.columns, stride)
 
 
+@__name(t"rune_pad_rows_{dtype}")
 def _pad_rows[
     dtype: DType
-](dst: Output[dtype], src: Input[dtype], rows: Int64, columns: Int64, stride: Int64):
+](
+    dst: Output[dtype],
+    src: Input[dtype],
+    rows: Int64,
+    columns: Int64,
+    stride: Int64,
+):
     comptime width = vector_width[dtype]
     await_earlier_work()
     var i = UInt64((block_idx.x * _PAD_THREADS + thread_idx.x) * width)
@@ -74,25 +84,37 @@ def _pad_rows[
 
 @fieldwise_init
 struct Result[dtype: DType](TrivialRegisterPassable):
-    """The product's memory, as a kernel sees it. Its rows may have any alignment."""
+    """The product's memory, as a kernel sees it. Its rows may have any alignment.
+    """
 
     var data: Pointer[Scalar[Self.dtype], MutUntrackedOrigin]
     var rows: Int32
     var columns: Int32
 
     @always_inline
-    def __init__(out self, data: Output[Self.dtype], *, rows: Int32, columns: Int32):
-        self = Self(data.unsafe_origin_cast[MutUntrackedOrigin](), rows, columns)
+    def __init__(
+        out self, data: Output[Self.dtype], *, rows: Int32, columns: Int32
+    ):
+        self = Self(
+            data.unsafe_origin_cast[MutUntrackedOrigin](), rows, columns
+        )
 
     @always_inline
-    def store[width: SIMDLength](self, row: Int32, column: Int32, values: SIMD[.float32, width]):
-        """Stores the part of a run that is inside. `column` is a multiple of `width`."""
+    def store[
+        width: SIMDLength
+    ](self, row: Int32, column: Int32, values: SIMD[.float32, width]):
+        """Stores the part of a run that is inside. `column` is a multiple of `width`.
+        """
         comptime bytes = Int(width) * size_of[Self.dtype]()
         if row >= self.rows or column >= self.columns:
             return
-        var place = self.data.unsafe_offset(Int(row) * Int(self.columns) + Int(column))
+        var place = self.data.unsafe_offset(
+            Int(row) * Int(self.columns) + Int(column)
+        )
         var run = values.cast[Self.dtype]()
-        var is_aligned = (Int(self.data) | Int(self.columns) * size_of[Self.dtype]()) & (bytes - 1) == 0
+        var is_aligned = (
+            Int(self.data) | Int(self.columns) * size_of[Self.dtype]()
+        ) & (bytes - 1) == 0
         if is_aligned:
             place.unsafe_store[alignment=bytes](run)
         else:

@@ -2,12 +2,16 @@
 
 from rune.gpu import external_memory, inlined_assembly
 
-comptime Shared[dtype: DType] = Pointer[Scalar[dtype], MutUntrackedOrigin, address_space=.SHARED]
+comptime Shared[dtype: DType] = Pointer[
+    Scalar[dtype], MutUntrackedOrigin, address_space=.SHARED
+]
 
 
 @always_inline
 def dynamic_shared() -> UInt32:
-    return UInt32(Int(external_memory[UInt8, address_space=.SHARED, alignment=128]()))
+    return UInt32(
+        Int(external_memory[UInt8, address_space=.SHARED, alignment=128]())
+    )
 
 
 @always_inline
@@ -17,9 +21,11 @@ def shared[dtype: DType](address: UInt32) -> Shared[dtype]:
 
 @always_inline
 def copy_or_zero[bytes: Int](dst: UInt32, src: Int, inside: Bool):
-    """Starts a copy from global memory. Unless `inside`, it reads nothing and writes zeros."""
+    """Starts a copy from global memory. Unless `inside`, it reads nothing and writes zeros.
+    """
     comptime instruction: StaticString = (
-        "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;" if bytes == 16 else "cp.async.ca.shared.global.L2::128B [$0], [$1], 4, $2;"
+        "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;" if bytes
+        == 16 else "cp.async.ca.shared.global.L2::128B [$0], [$1], 4, $2;"
     )
     inlined_assembly[instruction, NoneType, constraints="r,l,r,~{memory}"](
         dst, Int64(src), Int32(bytes) if inside else Int32(0)

@@ -3,8 +3,11 @@
 from rune.gpu import DeviceAttribute, DeviceContext, ceildiv
 from std.sys.defines import get_defined_int
 
+
 @fieldwise_init
-struct TileGrid[height: Int, width: Int, band: Int = 8](TrivialRegisterPassable):
+struct TileGrid[height: Int, width: Int, band: Int = 8](
+    TrivialRegisterPassable
+):
     """The tiles of a result, ordered down bands of `band` tile rows.
 
     The blocks that run at one time then cover a compact patch, and share their
@@ -17,7 +20,9 @@ struct TileGrid[height: Int, width: Int, band: Int = 8](TrivialRegisterPassable)
     @always_inline
     def __init__(out self, *, m: Int32, n: Int32):
         self.rows = (UInt32(m) + UInt32(Self.height - 1)) // UInt32(Self.height)
-        self.columns = (UInt32(n) + UInt32(Self.width - 1)) // UInt32(Self.width)
+        self.columns = (UInt32(n) + UInt32(Self.width - 1)) // UInt32(
+            Self.width
+        )
 
     @always_inline
     def count(self) -> UInt32:
@@ -34,7 +39,9 @@ struct TileGrid[height: Int, width: Int, band: Int = 8](TrivialRegisterPassable)
         comptime if get_defined_int["SNAKE", 0]():
             if index // band_tiles % 2:
                 column = self.columns - 1 - column
-        return Int32(row) * Int32(Self.height), Int32(column) * Int32(Self.width)
+        return Int32(row) * Int32(Self.height), Int32(column) * Int32(
+            Self.width
+        )
 
 
 def multiprocessors(ctx: DeviceContext) raises -> Int:
@@ -42,5 +49,10 @@ def multiprocessors(ctx: DeviceContext) raises -> Int:
 
 
 def busiest_area[height: Int, width: Int](m: Int, n: Int, workers: Int) -> Int:
-    """Returns how many results the busiest worker computes, padding included."""
-    return ceildiv(ceildiv(m, height) * ceildiv(n, width), workers) * height * width
+    """Returns how many results the busiest worker computes, padding included.
+    """
+    return (
+        ceildiv(ceildiv(m, height) * ceildiv(n, width), workers)
+        * height
+        * width
+    )

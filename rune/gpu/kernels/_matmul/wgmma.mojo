@@ -69,7 +69,8 @@ comptime _SHARED_BYTES = _SWIZZLE_BYTES + _RING_BYTES + _OUTBOX_BYTES + 256
 
 @fieldwise_init
 struct _Shape(TrivialRegisterPassable):
-    """A tile's width, the blocks in a cluster, and its speed in percent of the best."""
+    """A tile's width, the blocks in a cluster, and its speed in percent of the best.
+    """
 
     var width: Int
     var cluster: Int
@@ -82,13 +83,19 @@ struct _Shape(TrivialRegisterPassable):
 comptime _WIDE = _Shape(256, get_defined_int["CLUSTER", 2](), 100)
 comptime _MEDIUM = _Shape(128, 1, 80)
 comptime _NARROW = _Shape(64, 1, 55)
-comptime _Tiles[shape: _Shape] = TileGrid[_HEIGHT * shape.cluster, shape.width, get_defined_int["BAND", 16]() // shape.cluster]
+comptime _Tiles[shape: _Shape] = TileGrid[
+    _HEIGHT * shape.cluster,
+    shape.width,
+    get_defined_int["BAND", 16]() // shape.cluster,
+]
 comptime _Sums[shape: _Shape] = SIMD[.float32, shape.width // 2]
 
 
 def wgmma_matmul[
     result: DType, dtype: DType
-](ctx: DeviceContext, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]) raises:
+](
+    ctx: DeviceContext, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]
+) raises:
     """Multiplies operands whose rows are aligned."""
     var workers = multiprocessors(ctx)
     var wide = _cost[_WIDE](c, workers)
@@ -105,13 +112,21 @@ def wgmma_matmul[
 
 def _cost[shape: _Shape](c: Matrix, workers: Int) -> Int:
     comptime height = _HEIGHT * shape.cluster
-    var area = busiest_area[height, shape.width](c.rows, c.columns, workers // shape.cluster)
+    var area = busiest_area[height, shape.width](
+        c.rows, c.columns, workers // shape.cluster
+    )
     return area * 100 // (shape.cluster * shape.speed)
 
 
 def _launch[
     shape: _Shape, result: DType, dtype: DType
-](ctx: DeviceContext, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype], workers: Int) raises:
+](
+    ctx: DeviceContext,
+    c: Matrix[result],
+    a: Matrix[dtype],
+    b: Matrix[dtype],
+    workers: Int,
+) raises:
     var tiles = _Tiles[shape](m=Int32(c.rows), n=Int32(c.columns))
     var in_bulk = result == dtype and c.has_aligned_rows()
     ctx.enqueue_function[_wgmma_kernel[shape, result, dtype]](
@@ -123,17 +138,21 @@ def _launch[
         Int32(c.columns),
         Int32(a.columns),
         Int32(in_bulk),
-        grid_dim=min(Int(tiles.count()), workers // shape.cluster) * shape.cluster,
+        grid_dim=min(Int(tiles.count()), workers // shape.cluster)
+        * shape.cluster,
         block_dim=_THREADS,
         cluster_dim=Dim(shape.cluster),
         shared_mem_bytes=_SHARED_BYTES,
-        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(_SHARED_BYTES),
+        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
+            _SHARED_BYTES
+        ),
         attributes=overlapped(),
     )
 
 
 struct _Ring[shape: _Shape](TrivialRegisterPassable):
-    """A place in the ring of stages. Shared memory holds the ring, the outboxes, then the barriers."""
+    """A place in the ring of stages. Shared memory holds the ring, the outboxes, then the barriers.
+    """
 
     comptime stages = UInt32(_RING_BYTES // Self.shape.stage_bytes())
 
@@ -143,7 +162,9 @@ struct _Ring[shape: _Shape](TrivialRegisterPassable):
 
     @always_inline
     def __init__(out self):
-        self.start = (dynamic_shared() + _SWIZZLE_BYTES - 1) & ~UInt32(_SWIZZLE_BYTES - 1)
+        self.start = (dynamic_shared() + _SWIZZLE_BYTES - 1) & ~UInt32(
+            _SWIZZLE_BYTES - 1
+        )
         self.stage = 0
         self.lap = 0
 
@@ -157,7 +178,9 @@ struct _Ring[shape: _Shape](TrivialRegisterPassable):
 
     @always_inline
     def full(self) -> Barrier:
-        return Barrier(self.start + _RING_BYTES + _OUTBOX_BYTES + 16 * self.stage)
+        return Barrier(
+            self.start + _RING_BYTES + _OUTBOX_BYTES + 16 * self.stage
+        )
 
     @always_inline
     def empty(self) -> Barrier:
@@ -174,7 +197,16 @@ struct _Ring[shape: _Shape](TrivialRegisterPassable):
 @always_inline
 def _produce[
     shape: _Shape
-](mut ring: _Ring[shape], a: Int64, b: Int64, top: Int32, left: Int32, k: Int32, rank: UInt32, backwards: Bool):
+](
+    mut ring: _Ring[shape],
+    a: Int64,
+    b: Int64,
+    top: Int32,
+    left: Int32,
+    k: Int32,
+    rank: UInt32,
+    backwards: Bool,
+):
     """Fills a stage for each slice of one tile."""
     comptime boxes = shape.width // _BOX // shape.cluster
     var last = (k - 1) & ~Int32(_DEPTH - 1)
@@ -186,26 +218,36 @@ def _produce[
         comptime for i in range(boxes):
             var box = rank * UInt32(boxes) + UInt32(i)
             tma.load_box[shape.cluster](
-                ring.b() + box * _B_BOX_BYTES, b, depth, left + Int32(box * _BOX), ring.full()
+                ring.b() + box * _B_BOX_BYTES,
+                b,
+                depth,
+                left + Int32(box * _BOX),
+                ring.full(),
             )
         ring.advance()
 
 
 @always_inline
 def _operand[dtype: DType](address: UInt32) -> WGMMADescriptor[dtype]:
-    """Describes swizzled boxes, in the format of the PTX manual's "Matrix Descriptor"."""
+    """Describes swizzled boxes, in the format of the PTX manual's "Matrix Descriptor".
+    """
     comptime between_boxes = Int64(_B_BOX_BYTES >> 4) << 16
     comptime between_eight_rows = Int64(_SWIZZLE_BYTES >> 4) << 32
     comptime swizzle_128 = Int64(1) << 62
     var start = Int64((address & 0x3FFFF) >> 4)
-    return WGMMADescriptor[dtype](start | between_boxes | between_eight_rows | swizzle_128)
+    return WGMMADescriptor[dtype](
+        start | between_boxes | between_eight_rows | swizzle_128
+    )
 
 
 @always_inline
 def _consume[
     shape: _Shape, dtype: DType
-](mut ring: _Ring[shape], k: Int32, warpgroup: UInt32, lane: UInt32) -> _Sums[shape]:
-    """Multiplies this warpgroup's half of one tile, keeping one slice in flight."""
+](mut ring: _Ring[shape], k: Int32, warpgroup: UInt32, lane: UInt32) -> _Sums[
+    shape
+]:
+    """Multiplies this warpgroup's half of one tile, keeping one slice in flight.
+    """
     var sums = _Sums[shape](0)
     var previous = ring.empty()
     var depth = Int32(0)
@@ -215,8 +257,14 @@ def _consume[
         ring.full().wait(ring.lap)
         wgmma_fence_aligned()
         comptime for step in range(0, _DEPTH, 16):
-            sums = wgmma_async[64, shape.width, 16, a_type=dtype, b_type=dtype, layout_b="row"](
-                _operand[dtype](ring.a() + warpgroup * UInt32(_A_BYTES // 2) + UInt32(2 * step)),
+            sums = wgmma_async[
+                64, shape.width, 16, a_type=dtype, b_type=dtype, layout_b="row"
+            ](
+                _operand[dtype](
+                    ring.a()
+                    + warpgroup * UInt32(_A_BYTES // 2)
+                    + UInt32(2 * step)
+                ),
                 _operand[dtype](ring.b() + UInt32(step * BOX_ROW_BYTES)),
                 sums,
             )
@@ -241,8 +289,16 @@ def _consume[
 @always_inline
 def _store_in_bulk[
     shape: _Shape, dtype: DType
-](sums: _Sums[shape], c: Int64, top: Int32, left: Int32, outbox: UInt32, lane: UInt32):
-    """Stores a warp's rows a box at a time, through two boxes of shared memory in turn."""
+](
+    sums: _Sums[shape],
+    c: Int64,
+    top: Int32,
+    left: Int32,
+    outbox: UInt32,
+    lane: UInt32,
+):
+    """Stores a warp's rows a box at a time, through two boxes of shared memory in turn.
+    """
     comptime boxes = shape.width // _BOX
     comptime for i in range(boxes):
         var box = outbox + UInt32(i % 2 * _C_BOX_BYTES)
@@ -253,7 +309,9 @@ def _store_in_bulk[
         comptime for j in range(_BOX // 16):
             var values = sums.slice[8, offset=32 * i + 8 * j]().cast[dtype]()
             var vector = (UInt32(2 * j) + lane // 16) ^ (lane % 8)
-            var place = shared[dtype](box + lane % 16 * BOX_ROW_BYTES + 16 * vector)
+            var place = shared[dtype](
+                box + lane % 16 * BOX_ROW_BYTES + 16 * vector
+            )
             st_matrix[4](place, bitcast[.float32, 4](values))
         tma.publish_to_copies()
         # The copy may start only when every lane has written its part.
@@ -263,12 +321,19 @@ def _store_in_bulk[
 
 
 @always_inline
-def _store_from_registers[shape: _Shape](sums: _Sums[shape], c: Result, top: Int32, left: Int32, lane: UInt32):
+def _store_from_registers[
+    shape: _Shape
+](sums: _Sums[shape], c: Result, top: Int32, left: Int32, lane: UInt32):
     var row, column = top + Int32(lane // 4), left + Int32(lane % 4 * 2)
     comptime for i in range(shape.width // 4):
-        c.store(row + Int32(i % 2 * 8), column + Int32(i // 2 * 8), sums.slice[2, offset=2 * i]())
+        c.store(
+            row + Int32(i % 2 * 8),
+            column + Int32(i // 2 * 8),
+            sums.slice[2, offset=2 * i](),
+        )
 
 
+@__name(t"rune_matmul_wgmma_{shape.width}_{dtype}_{result}")
 @__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 @__llvm_arg_metadata(a_boxes, `nvvm.grid_constant`)
 @__llvm_arg_metadata(b_boxes, `nvvm.grid_constant`)
@@ -306,13 +371,26 @@ def _wgmma_kernel[
     await_earlier_work()
 
     var tiles = _Tiles[shape](m=m, n=n)
-    var mine = range(UInt32(block_idx.x) // cluster, tiles.count(), UInt32(grid_dim.x) // cluster)
+    var mine = range(
+        UInt32(block_idx.x) // cluster,
+        tiles.count(),
+        UInt32(grid_dim.x) // cluster,
+    )
     if role == _CONSUMER_WARPS:
         if lane == 0:
             var backwards = False
             for tile in mine:
                 var top, left = tiles.corner(tile)
-                _produce(ring, a, b, top + Int32(rank * _HEIGHT), left, k, rank, backwards)
+                _produce(
+                    ring,
+                    a,
+                    b,
+                    top + Int32(rank * _HEIGHT),
+                    left,
+                    k,
+                    rank,
+                    backwards,
+                )
                 comptime if get_defined_int["ZIG", 0]():
                     backwards = not backwards
         syncwarp()
@@ -323,9 +401,18 @@ def _wgmma_kernel[
             var top, left = tiles.corner(tile)
             top += Int32(rank * _HEIGHT + role * _WARP_ROWS)
             if result == dtype and in_bulk:
-                _store_in_bulk[shape, dtype](sums, Int64(Int(Pointer(to=c_boxes))), top, left, outbox, lane)
+                _store_in_bulk[shape, dtype](
+                    sums,
+                    Int64(Int(Pointer(to=c_boxes))),
+                    top,
+                    left,
+                    outbox,
+                    lane,
+                )
             else:
-                _store_from_registers[shape](sums, Result(c, rows=m, columns=n), top, left, lane)
+                _store_from_registers[shape](
+                    sums, Result(c, rows=m, columns=n), top, left, lane
+                )
         tma.await_stores(still_reading=0)
     # No block may leave while its partner can still signal its barriers.
     cluster_sync()

@@ -1,0 +1,96 @@
+"""What each kernel asks of a GPU, according to NVIDIA's own compiler. It needs no GPU."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from rune_py._errors import RuneError
+from rune_py.audit.elf import read_elf
+from rune_py.audit.kernels import embedded_kernels, ptx_kernels
+
+__all__ = ["KernelResources", "inspect_kernels"]
+
+# Mojo names a kernel by the start of its module, name and argument types, then filler and a hash.
+_MANGLING = re.compile(r"(?:_[A-Z]\w*|(?:[0-9][A-Z]|[a-z]?[A-Z]){4,})?_[0-9a-f]{8,16}$")
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    """Registers and local memory are for each thread, and static shared memory for each block."""
+
+    name: str
+    symbol: str
+    target: str
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    remarks: tuple[str, ...]
+    ptx: str
+
+
+def inspect_kernels(path: Path) -> list[KernelResources]:
+    """Compile the PTX in a program or library as the driver would, and report what each needs."""
+    read_elf(Path(path))
+    binary = Path(path).read_bytes()
+    kernels = dict(ptx_kernels(binary))
+    if not kernels and embedded_kernels(binary):
+        raise RuneError(f"{path} holds machine code and no PTX", "Build it with `rune-py build`.")
+    found, seen = [], Counter[str]()
+    for kernel, ptx in kernels.items():
+        name = _MANGLING.sub("", kernel.name)
+        seen[name] += 1
+        name += f" #{seen[name]}" if seen[name] > 1 else ""
+        found.append(_read_log(name, kernel.name, kernel.target, ptx))
+    return found
+
+
+def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:
+    log = _compile(ptx, target)
+    own = log.partition(f"Function properties for {symbol}")[2].partition("Compile time")[0]
+
+    def number(unit: str) -> int:
+        found = re.search(rf"(\d+) {unit}", own)
+        return int(found[1]) if found else 0
+
+    if not number("registers"):
+        raise RuneError(f"NVIDIA's compiler reported nothing on {name}:\n{log}")
+    remarks = re.findall(r"(?:Performance Loss|warning *): (.*?)(?: in the function|$)", log, re.M)
+    sizes = map(
+        number, ("bytes smem", "bytes stack frame", "bytes spill stores", "bytes spill loads")
+    )
+    shared, local, stores, loads = sizes
+    return KernelResources(
+        name, symbol, target, number("registers"), shared, local, stores, loads, tuple(remarks), ptx
+    )
+
+
+def _compile(ptx: str, target: str) -> str:
+    """Return ptxas's report, through nvJitLink."""
+    from cuda.bindings import nvjitlink
+
+    options = [f"-arch={target}", "-Xptxas=-v", "-no-cache"]
+    try:
+        linker = nvjitlink.create(len(options), options)
+    except nvjitlink.nvJitLinkError as error:
+        raise RuneError(f"NVIDIA's compiler does not support {target}: {error}") from error
+    except RuntimeError as error:
+        raise RuneError(
+            "libnvJitLink was not found", "Run `pip install nvidia-nvjitlink`."
+        ) from error
+    try:
+        text = ptx.encode() + b"\0"
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.complete(linker)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+        return log.decode(errors="replace")
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        said = log.rstrip(b"\0").decode(errors="replace").strip()
+        raise RuneError(f"NVIDIA's compiler rejects the PTX: {said}") from error
+    finally:
+        nvjitlink.destroy(linker)

@@ -1,0 +1,65 @@
+"""Objects that describe GPU memory as the array libraries do, for machines with no GPU."""
+
+import ctypes
+
+import numpy as np
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+CURRENT_STREAM = 0x5000
+
+
+class WithInterface:
+    """A NumPy array that claims to be on a GPU, through `__cuda_array_interface__`."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__cuda_array_interface__ = array.__array_interface__
+
+
+class WithDlpack:
+    """The same through DLPack: NumPy's own capsule, with the device rewritten."""
+
+    def __init__(self, array, device=0):
+        self.array, self.device = array, device
+
+    def __dlpack_device__(self):
+        return 2, self.device
+
+    def __dlpack__(self, stream=None, max_version=None):
+        capsule = self.array.__dlpack__(max_version=max_version)
+        managed = _capsule_pointer(capsule, b"dltensor_versioned")
+        (ctypes.c_int32 * 2).from_address(managed + 40)[:] = self.__dlpack_device__()
+        return capsule
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
+def _export(array, result):
+    array.capsule = array.__dlpack__(max_version=(1, 0))
+    result[0] = _capsule_pointer(array.capsule, b"dltensor_versioned")
+    # The capsule keeps the tensor, so the consumer is given a copy with no deleter.
+    array.copy = np.frombuffer(ctypes.string_at(result[0], 80), np.int64).copy()
+    array.copy[2] = 0
+    result[0] = array.copy.ctypes.data
+    return 0
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
+def _current_stream(device_type, device, result):
+    result[0] = CURRENT_STREAM
+    return 0
+
+
+_functions = [ctypes.cast(f, ctypes.c_void_p).value for f in (_export, _current_stream)]
+_TABLE = (ctypes.c_void_p * 7)(1, 0, 0, _functions[0], 0, 0, _functions[1])
+_NAME = b"dlpack_exchange_api"
+
+
+class WithExchange(WithDlpack):
+    """The same through DLPack's C exchange API, as PyTorch offers it."""
+
+    __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_TABLE), _NAME, None)

@@ -1,0 +1,85 @@
+"""Each hint, provoked in the real compiler. A bump that lifts a constraint fails here."""
+
+from pathlib import Path
+
+import pytest
+from helpers import mojo_program, rune, write
+
+from rune_py.build import BuildError, BuildOptions, build
+from rune_py.toolchain.hints import HINTS
+
+TEMPLATE = """\
+from rune.gpu import *
+comptime layout = row_major[8]()
+comptime Tensor = TileTensor[.float32, type_of(layout), MutAnyOrigin]
+{declaration}
+def main() raises:
+    var ctx = DeviceContext()
+    var buffer = ctx.enqueue_create_buffer[.float32](8)
+    var t = TileTensor(buffer, layout)
+    {statement}
+"""
+
+
+def enqueue(arguments):
+    return f"ctx.enqueue_function[k]({arguments}, grid_dim=1, block_dim=1)"
+
+
+GENERIC = "def k[L: TensorLayout](t: TileTensor[.float32, L, MutAnyOrigin]): pass"
+# A declaration, a statement, the line at fault, and words of the explanation.
+MISTAKES = {
+    "int": ("def k(n: Int): pass", enqueue("4"), 9, "cannot take an Int"),
+    "bool": ("def k(b: Bool): pass", enqueue("True"), 9, "cannot take a Bool"),
+    "width": ("def k(n: Int32): pass", enqueue("Int64(4)"), 9, "converts nothing"),
+    "list": ("", "var h = [1.0]; host_to_device(ctx, buffer, h)", 9, "List[Float32] = "),
+    "span": ("def up(s: Span[Float32, _]): pass", "var h = [1.0]; up(Span(h))", 9, "List[Float32]"),
+    "capture": ("", "def f():\n        t[0] = 1", 10, "{mut t}"),
+    "unbound": (GENERIC, enqueue("t"), 9, "k[type_of(layout)]"),
+    "twice": ("def k(a: Tensor, b: Tensor): pass", enqueue("t, t"), 9, "as_unsafe_any_origin"),
+    "gpu": ("from gpu.host import DeviceBuffer", "", 4, "from rune.gpu import"),
+    "std.gpu": ("from std.gpu import lane_id", "", 4, "from rune.gpu import"),
+    "fn": ("fn old(): pass", "", 4, "Write `def`"),
+    "alias": ("alias N = 3", "", 4, "Write `comptime`"),
+    "launch-int": ("def k(n: Int): pass", "launch[k](ctx, 4, count=1)", 9, "1 is declared as Int"),
+    "launch-literal": ("def k(n: Int32): pass", "launch[k](ctx, 4, count=1)", 9, "as in Int32(n)"),
+    "launch-count": ("def k(): pass", "launch[k](ctx, t, grid=1)", 9, "takes 0 arguments"),
+    "launch-type": ("def k(t: Tensor): pass", "launch[k](ctx, Int8(1), grid=1)", 9, "was given"),
+    "launch-bool": ("def k(b: Bool): pass", "launch[k](ctx, True, count=1)", 9, "1 is a Bool"),
+}
+
+
+def source_of(name):
+    declaration, statement, *_ = MISTAKES[name]
+    return write("slip.mojo", TEMPLATE.format(declaration=declaration, statement=statement))
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_shown_with_its_line_cause_and_fix(name):
+    source, (*_, line, words) = source_of(name), MISTAKES[name]
+    with pytest.raises(BuildError) as raised:
+        build(source, Path("slip"), BuildOptions(arch="sm_80"))
+    shown = str(raised.value).splitlines()
+    assert shown[1].startswith(f"slip.mojo:{line}:")
+    assert shown[2] == source.read_text().splitlines()[line - 1]
+    assert words in " ".join(text.strip() for text in shown)
+    assert len(shown) < 20
+
+
+def test_every_hint_is_among_the_mistakes():
+    """Here "span" shares its hint with "list", "std.gpu" with "gpu", and the launches one."""
+    assert len({name.partition("-")[0] for name in MISTAKES} - {"span", "std.gpu"}) == len(HINTS)
+
+
+def test_verbose_shows_the_compilers_own_text():
+    shown = rune("build", source_of("unbound"), "--verbose", status=1).stderr
+    assert "candidate not viable" in shown
+    assert "fix:" not in shown
+
+
+def test_an_unknown_error_is_shown_whole_and_warnings_are_readable():
+    shown = rune("build", mojo_program("odd.mojo", 'print(abs("[red]"))'), status=1).stderr
+    assert "odd.mojo:3:" in shown
+    assert '    print(abs("[red]"))\n' in shown
+    assert "note: " in shown
+    warned = rune("build", mojo_program("unused.mojo", "var x = 1")).stderr
+    assert "warning: assignment to 'x' was never used" in warned

@@ -1,0 +1,323 @@
+"""`rune_py.load`, as far as it goes with no GPU."""
+
+import ctypes
+import pickle
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fake_arrays import CURRENT_STREAM, WithDlpack, WithExchange, WithInterface
+from helpers import DATA, KERNEL_PROGRAM, TOP, call, rune, rune_json, write
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import rune_py
+from rune_py import NoGpuError, RuneError, device
+from rune_py.build import BuildError
+from rune_py.interop import native
+from rune_py.interop.binding import bind, parse_binding, spell
+from rune_py.interop.declarations import Declaration, Slot
+from rune_py.interop.host_arrays import Range, merge_overlaps
+
+ONE_BLOCK = {"grid": 1, "block": 32}
+KINDS = [np.asarray, WithInterface, WithDlpack, WithExchange]
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return rune_py.load(DATA / "kernels.mojo", arch="sm_80")
+
+
+@pytest.fixture(autouse=True)
+def without_a_gpu(monkeypatch):
+    monkeypatch.setattr(native, "query_driver", lambda: device.Driver(problem="there is none"))
+
+
+def floats(*shape):
+    return np.zeros(shape or 1024, np.float32)
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_valid_call_says_that_there_is_no_gpu(kernels, kind):
+    a, b, c = (kind(floats()) for _ in range(3))
+    with pytest.raises(
+        NoGpuError, match="add_kernel needs an NVIDIA GPU to run, and there is none"
+    ):
+        kernels.add_kernel(a, b, c, 1024, grid=4, block=256)
+    with pytest.raises(NoGpuError):
+        kernels.add_kernel.bench(a, size=np.int16(3), c=c, b=b, grid=(1, 2, 3), block=(4, 2))
+    with pytest.raises(NoGpuError):
+        kernels.scale(kind(floats(2, 3)), kind(read_only(floats(6))), 2, 6, **ONE_BLOCK)
+    with pytest.raises(NoGpuError):
+        kernels.transpose(kind(floats(3, 1)), kind(floats(1, 9)[:, :3]), **ONE_BLOCK)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("array", "error", "message"),
+    [
+        (np.zeros(1024), TypeError, "must hold float32, not float64"),
+        (floats(1000), ValueError, "must have shape (1024,), not (1000,)"),
+        (floats(32, 32), ValueError, "must have shape (1024,), not (32, 32)"),
+        (floats(2048)[::2], ValueError, "must have strides (1,) in elements, not (2,)"),
+        (floats()[::-1], ValueError, "must have strides (1,)"),
+        (read_only(floats()), ValueError, "is read-only"),
+        (np.zeros(4097, np.uint8)[1:].view(np.float32), ValueError, "is not aligned"),
+    ],
+)
+def test_a_wrong_array_is_named(kernels, kind, array, error, message):
+    with pytest.raises(error, match=re.escape(f"add_kernel: argument 'b' {message}")):
+        kernels.add_kernel(kind(floats()), kind(array), kind(floats()), 1, **ONE_BLOCK)
+
+
+class OnTheCpu:
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"c": WithDlpack(floats(), device=1)}, ValueError, "'c' is on GPU 1, but 'a' is on GPU 0"),
+        ({"device": 1}, ValueError, "'a' is on GPU 0, but 'device' is on GPU 1"),
+        ({"c": OnTheCpu()}, ValueError, "'c' is not on an NVIDIA GPU"),
+        ({"c": [0.0]}, TypeError, "'c' must be a NumPy array or a GPU array, not list"),
+        ({"c": floats().astype(">f4")}, TypeError, "'c' must hold float32, not >f4"),
+        ({"size": 2**31}, OverflowError, "'size' is 2147483648, and int32 holds"),
+        ({"size": 1.0}, TypeError, "'size' must be an integer"),
+        ({"size": floats()}, TypeError, "'size' must be an integer"),
+        ({"extra": 1}, TypeError, "'extra' is not one"),
+        ({"grid": 0}, ValueError, "'grid' must be from 1"),
+        ({"grid": (1, 65536)}, ValueError, "'grid' must be from 1 to 65535"),
+        ({"grid": 1.5}, TypeError, "'grid' takes integers"),
+        ({"block": (32, 33)}, ValueError, "'block' has 1056 threads"),
+        ({"block": (1, 1, 1, 1)}, ValueError, "'block' must have 1 to 3 dimensions"),
+        ({"shared_mem_bytes": -1}, ValueError, "'shared_mem_bytes'"),
+        ({"stream": "default"}, TypeError, "'stream' must be a CUDA stream"),
+        ({"stream": 77}, ValueError, "not the handle of a CUDA stream"),
+    ],
+)
+def test_a_wrong_call_is_refused_by_name(kernels, changes, error, message):
+    good = {"a": WithDlpack(floats()), "b": floats(), "c": floats(), "size": 1, **ONE_BLOCK}
+    with pytest.raises(error, match=re.escape(message)):
+        kernels.add_kernel(**{**good, **changes})
+
+
+def test_counts_ranges_and_contiguity(kernels):
+    x, seen = floats(), np.zeros(4)
+    with pytest.raises(
+        TypeError, match=r"takes 4 arguments \(a, b, c, size\), and 'size' is missing"
+    ):
+        kernels.add_kernel(x, x, x, **ONE_BLOCK)
+    with pytest.raises(TypeError, match="was given 5"):
+        kernels.add_kernel(x, x, x, 1, 2, **ONE_BLOCK)
+    for name, values in {
+        "a": (-129, 0, 0, 0),
+        "b": (0, -1, 0, 0),
+        "c": (0, 0, 1e5, 0),
+        "d": (0, 0, 0, 10**400),
+    }.items():
+        with pytest.raises(OverflowError, match=f"argument '{name}'"):
+            kernels.echo(seen, *values, **ONE_BLOCK)
+    with pytest.raises(NoGpuError):
+        kernels.echo(seen, -128, 2**64 - 1, float("inf"), float("nan"), **ONE_BLOCK)
+    with pytest.raises(ValueError, match="'seen' must have strides"):
+        kernels.echo(np.zeros((2, 2)).T, 0, 0, 0, 0, **ONE_BLOCK)
+
+
+def test_what_cannot_be_called_says_why(kernels):
+    assert "add_kernel" in dir(kernels)
+    assert "helper" not in list(kernels)
+    with pytest.raises(TypeError, match="argument 'length' is a Int, which cannot be passed"):
+        kernels.takes_an_int  # noqa: B018
+    with pytest.raises(TypeError, match="it returns Int32"):
+        kernels.helper  # noqa: B018
+    with pytest.raises(AttributeError, match="no kernel 'ad'; it has: add_kernel"):
+        kernels.ad  # noqa: B018
+    with pytest.raises(BuildError, match=r"broken\.mojo:2:"):
+        rune_py.load(write("broken.mojo", "def k():\n    nonsense()\n"))
+
+
+SCALE = Declaration(
+    "k",
+    (
+        Slot("t", "DType"),
+        Slot("n", "Int", True),
+        Slot("L", "TensorLayout", True),
+        Slot("s", "StaticString", True),
+    ),
+    (),
+    "",
+    "",
+)
+
+
+def spelled(*values, **named):
+    return spell(SCALE, bind(SCALE, (), values, named))
+
+
+def test_parameters_are_bound_from_python_values():
+    for dtype in ("DType.float32", "float32", np.float32, np.dtype("float32"), "torch.float32"):
+        assert spelled(dtype, np.int64(4)) == "k[t=DType.float32, n=4]"
+    assert spelled(n="2 * SIZE", t="int8") == "k[t=DType.int8, n=2 * SIZE]"
+    assert spelled("int8", L=(None, 8)).endswith("L=type_of(row_major(Int(1), Idx[8]))]")
+    assert spelled("int8", s='"]\n').endswith(r's="\x22]\x0a"]')
+    assert parse_binding("k[float32, 4, (None, 8)]") == ("k", ["float32", 4, (None, 8)])
+    for values in ([], ["complex64"], ["int8", "1]\nevil["], ["int8", "1] + x["], ["int8", None]):
+        with pytest.raises(TypeError):
+            spelled(*values)
+
+
+def test_overlapping_numpy_views_share_one_copy():
+    pieces = [
+        Range(40, 60),
+        Range(0, 20),
+        Range(10, 30),
+        Range(12, 14),
+        Range(30, 40),
+        Range(90, 90),
+    ]
+    assert merge_overlaps(pieces) == [Range(0, 30), Range(30, 40), Range(40, 60)]
+
+
+@st.composite
+def views(draw):
+    shape = draw(st.sampled_from([(1024,), (2048,), (2, 3, 4), (1, 3, 8), (0, 2, 2), (4, 1), ()]))
+    array = np.zeros(shape, draw(st.sampled_from([np.float32, np.int32, np.float64])))
+    array = draw(
+        st.sampled_from([array, array, array.T, *([array[..., ::2], array[::-1]] if shape else [])])
+    )
+    array.flags.writeable = draw(st.sampled_from([True, True, False]))
+    return WithExchange(array, draw(st.sampled_from([0, 0, 0, 1])))
+
+
+scalars = st.sampled_from([0, 1, -1, 127, 128, -129, 2**31, 2**63, 2**64, 0.5, 7e4, 1e309, None])
+
+
+@pytest.mark.parametrize("name", ["add_kernel", "number", "echo"])
+def test_the_quick_path_launches_only_what_the_full_checks_pass(kernels, name, monkeypatch):
+    """Both paths end in a launch function that records its words, in place of a GPU."""
+    kernel, launches, accepted = pickle.loads(pickle.dumps(getattr(kernels, name))), [], []
+    count = 7 + sum(1 + 2 * len(argument.shape) for argument in kernel._arguments)
+    word = ctypes.c_int64
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.POINTER(word), ctypes.c_void_p)
+    def record(opened, stream, words, message):
+        launches.append((stream, words[:count]))
+        return 0
+
+    two_gpus = device.Driver(13000, (device.Gpu("", 80, 0),) * 2)
+    for module in ("native", "call"):
+        monkeypatch.setattr(f"rune_py.interop.{module}.query_driver", lambda: two_gpus)
+    monkeypatch.setattr(native.Support, "context", lambda *_: 1)
+    kernel._loaded = {0: (record, 1), 1: (record, 1)}
+    kernel._plan = kernel._write_plan()
+    valid = {
+        "add_kernel": [*(WithExchange(floats()) for _ in range(3)), 5],
+        "number": [WithExchange(np.zeros((2, 3, 4), np.int32)), 5],
+        "echo": [WithExchange(np.zeros(4)), -1, 1, 0.5, 3],
+    }[name]
+
+    @settings(
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=300,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.dictionaries(st.integers(0, len(valid) - 1), views() | scalars, max_size=2))
+    def agree(changes):
+        arguments = tuple(changes.get(i, value) for i, value in enumerate(valid))
+        if kernel._launch_quickly(kernel._plan, arguments, (2, 3), 32, 16, 0):
+            names = [argument.name for argument in kernel._arguments]
+            kernel(
+                **dict(zip(names, arguments, strict=True)),
+                grid=(2, 3),
+                block=32,
+                shared_mem_bytes=16,
+            )
+            assert launches[-1] == launches[-2]
+            assert (launches[-1][0], launches[-1][1][:7]) == (
+                CURRENT_STREAM,
+                [2, 3, 1, 32, 1, 1, 16],
+            )
+            accepted.append(changes)
+
+    agree()
+    assert {} in accepted
+    assert len(accepted) > 3
+
+
+CHECK = """
+import pickle, sys, numpy, rune_py
+kernel = {kernel}
+try:
+    kernel(numpy.zeros(32, "float32"), grid=1, block=32)
+except rune_py.NoGpuError:
+    print("valid")
+"""
+
+
+def test_pickles_and_bundles_need_no_source_and_no_toolchain(no_gpu, tmp_path):
+    source = write(
+        "odd näme-1.0.mojo",
+        KERNEL_PROGRAM.replace("= 1\n", "= ONE\n", 1) + "\nfrom sibling import ONE\n",
+    )
+    write("sibling.mojo", "comptime ONE = 1\n")
+    Path("kernel.pickle").write_bytes(pickle.dumps(rune_py.load(source, arch="sm_80").fill))
+    assert (
+        "audit passed" in rune("bundle", source, "--python", "--arch", "sm_80", "-o", "out").stdout
+    )
+    source.unlink()
+    report = rune_json("audit", Path("out").rename("moved"))
+    assert (report["findings"], len(report["files"][0]["kernels"])) == ([], 1)
+
+    bare = {**no_gpu, "PATH": "/nowhere", "RUNE_TOOLCHAIN": "/nowhere"}
+    for kernel in ('pickle.load(open("kernel.pickle", "rb"))', 'rune_py.load("moved").fill'):
+        tracer = [shutil.which("strace"), "-f", "-o", "log", "-e", "trace=openat"]
+        assert (
+            call(*tracer, sys.executable, "-c", CHECK.format(kernel=kernel), env=bare).stdout
+            == "valid\n"
+        )
+        assert not re.search(
+            r"libmax|libMGPRT|libNVPTX|site-packages/(modular|max)/", Path("log").read_text()
+        )
+
+    with next(Path("moved/lib").glob("libkernel*")).open("ab") as file:
+        file.write(b"\0")
+    with pytest.raises(RuneError, match="has changed"):
+        rune_py.load("moved")
+
+
+def test_a_bundle_holds_the_parametric_kernels_that_were_named():
+    source = TOP / "examples/swiglu.mojo"
+    assert "--kernel" in rune("bundle", source, "--python", "-o", "out", status=2).stderr
+    rune("bundle", source, "--python", "--kernel", "swiglu[bfloat16]", "-o", "out.tar.gz")
+    bundled = rune_py.load("out.tar.gz")
+    assert "swiglu" in repr(bundled.swiglu["DType.bfloat16"])
+    with pytest.raises(RuneError, match=re.escape("made without swiglu[dtype=DType.float32]")):
+        bundled.swiglu["float32"]
+
+
+def test_loading_does_not_start_cuda_in_a_process_that_may_fork(fake_driver, own_cache):
+    script = (
+        "from rune_py.build.target import default_arch; print(default_arch(in_child_process=True));"
+    )
+    script += "print('libcuda' in open('/proc/self/maps').read())"
+    assert call(sys.executable, "-c", script, env=fake_driver(89)).stdout == "sm_89\nFalse\n"
+
+
+def test_the_gpu_marker_skips_or_on_request_fails(no_gpu, fake_driver):
+    write("test_it.py", "import pytest\n@pytest.mark.gpu\ndef test_a(): pass\ndef test_b(): pass\n")
+    pytest_ = [sys.executable, "-m", "pytest", "--strict-markers", "-q"]
+    assert "1 passed, 1 skipped" in call(*pytest_, env=no_gpu).stdout
+    assert "needs a GPU" in call(*pytest_, "--require-gpu", env=no_gpu, status=1).stdout
+    assert "2 passed" in call(*pytest_, "--require-gpu", env=fake_driver(80)).stdout
