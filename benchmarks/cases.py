@@ -167,7 +167,7 @@ CASES: dict[str, Callable[[], Case]] = {
         for name, length, pinned in [
             ("512 MB", 2**29, False),
             ("512 MB, against pinned", 2**29, True),
-            ("4 MB", 2**22, False),
+            ("8 MB", 2**23, False),
             ("64 kB", 2**16, False),
         ]
     },

@@ -27,7 +27,7 @@ def scaled_copy(
 
 def check_copies_from_several_threads(ctx: DeviceContext) raises:
     def round_trip(thread: Int) raises {imm}:
-        check_round_trip[.int32](ctx, 2_000_000 + thread)
+        check_round_trip[.int32](ctx, 3_000_000 + thread)
 
     sync_parallelize(round_trip, 4)
 
@@ -37,7 +37,7 @@ def main() raises:
     check_copies(ctx)
     # These are large enough to be staged. Their ends are ragged and unaligned.
     check_round_trip[.float32](ctx, 17_000_003)
-    check_round_trip[.uint8](ctx, 5_242_881)
+    check_round_trip[.uint8](ctx, 10_485_761)
     check_source_is_free_on_return(ctx, 9_000_001)
     check_copies_from_several_threads(ctx)
 

@@ -17,17 +17,17 @@ from std.math import align_up, ceildiv
 from std.memory import Layout, unsafe_memcpy
 from std.runtime import initialize_runtime
 from std.sys import llvm_intrinsic, num_logical_cores
-from std.sys.defines import get_defined_int
 
 comptime Bytes = Pointer[UInt8, MutUntrackedOrigin]
 
-comptime SLOT_BYTES = get_defined_int["SLOT", 1024]() << 10
-comptime _MOST_THREADS = get_defined_int["THREADS", 16]()
+# Each transfer costs a few microseconds on top, so smaller slots leave the bus idle.
+comptime _SLOT_BYTES = 2 << 20
+comptime _MOST_THREADS = 16
 comptime _PAGE_BYTES = 4096
 # Below this, waking the threads costs more than they save.
-comptime _SMALLEST_COPY = get_defined_int["SMALLEST", 4]() << 20
+comptime _SMALLEST_COPY = 8 << 20
 # Pinning the area takes about as long as copying this much without it.
-comptime _WORTH_PINNING = 64 << 20
+comptime _WORTH_PINNING = 128 << 20
 
 
 struct _Area(Movable):
@@ -48,9 +48,7 @@ def _new_area() -> _Area:
     return _Area()
 
 
-comptime _AREA = _Global[
-    "rune.gpu.staging.1" if SLOT_BYTES <= 1 << 20 else "big", _new_area
-]
+comptime _AREA = _Global["rune.gpu.staging.1", _new_area]
 
 
 def try_staged_copy[
@@ -70,10 +68,12 @@ def try_staged_copy[
             if area[].unstaged_bytes < _WORTH_PINNING:
                 return False
             area[].unstaged_bytes = 0
-            area[].slots = _pin(ctx, 2 * _MOST_THREADS * SLOT_BYTES)
+            area[].slots = _pin(ctx, 2 * _MOST_THREADS * _SLOT_BYTES)
             if not area[].slots:
                 return False
-        staged_copy[to_device](ctx, device, host, area[].slots.value(), threads)
+        _staged_copy[to_device](
+            ctx, device, host, area[].slots.value(), threads
+        )
         return True
     finally:
         _ = Atomic.fetch_add(users, -1)
@@ -96,7 +96,7 @@ def _pin(ctx: DeviceContext, bytes: Int) -> Optional[Bytes]:
         return None
 
 
-def staged_copy[
+def _staged_copy[
     to_device: Bool
 ](
     ctx: DeviceContext,
@@ -107,7 +107,7 @@ def staged_copy[
 ) raises:
     """Copies through `slots`, which holds two slots for each thread, and waits.
     """
-    var workers = min(threads, ceildiv(len(device), SLOT_BYTES))
+    var workers = min(threads, ceildiv(len(device), _SLOT_BYTES))
     var taken = Int64(0)
     var errors = List[String](length=workers, fill=String())
     var counter = Pointer(to=taken).unsafe_origin_cast[MutUntrackedOrigin]()
@@ -115,24 +115,16 @@ def staged_copy[
 
     def work(worker: Int) {imm}:
         try:
-            var mine = slots.unsafe_offset(2 * worker * SLOT_BYTES)
-            var own = DeviceContext(Int(ctx.id())) if get_defined_int[
-                "OWN", 0
-            ]() else ctx
-            var view = DeviceBuffer[.uint8](
-                own, device.unsafe_ptr(), len(device), owning=False
-            )
+            var mine = slots.unsafe_offset(2 * worker * _SLOT_BYTES)
             comptime if to_device:
-                _send(own, view, host, mine, counter)
+                _send(ctx, device, host, mine, counter)
             else:
-                _receive(own, view, host, mine, counter)
-            own.synchronize()
+                _receive(ctx, device, host, mine, counter)
         except error:
             error_of[unsafe_offset=worker] = String(error)
 
     # A shared library has no `main` to have started the thread pool.
     initialize_runtime()
-    ctx.synchronize()
     sync_parallelize(work, workers)
     _ = taken
     ctx.synchronize()
@@ -146,8 +138,8 @@ def _take_chunk(
 ) -> Tuple[Int, Int]:
     """Returns the start and length of a chunk that no thread has, or a length of 0.
     """
-    var start = Int(Atomic.fetch_add(taken, Int64(SLOT_BYTES)))
-    return start, max(0, min(SLOT_BYTES, len(device) - start))
+    var start = Int(Atomic.fetch_add(taken, Int64(_SLOT_BYTES)))
+    return start, max(0, min(_SLOT_BYTES, len(device) - start))
 
 
 def _send(
@@ -163,14 +155,9 @@ def _send(
         var start, length = _take_chunk(device, taken)
         if length == 0:
             return
-        var slot = slots.unsafe_offset(turn * SLOT_BYTES)
+        var slot = slots.unsafe_offset(turn * _SLOT_BYTES)
         sent[turn].synchronize()
-        comptime if get_defined_int["NTUP", 0]():
-            _copy_past_the_cache(slot, host.unsafe_offset(start), length)
-        else:
-            unsafe_memcpy(
-                dest=slot, src=host.unsafe_offset(start), count=length
-            )
+        unsafe_memcpy(dest=slot, src=host.unsafe_offset(start), count=length)
         ctx.enqueue_copy(device.create_sub_buffer[.uint8](start, length), slot)
         ctx.stream().record_event(sent[turn])
         turn ^= 1
@@ -189,25 +176,18 @@ def _receive(
         var start, length = _take_chunk(device, taken)
         if length > 0:
             ctx.enqueue_copy(
-                slots.unsafe_offset(turn * SLOT_BYTES),
+                slots.unsafe_offset(turn * _SLOT_BYTES),
                 device.create_sub_buffer[.uint8](start, length),
             )
             ctx.stream().record_event(arrived[turn])
         turn ^= 1
         if travelling_length > 0:
             arrived[turn].synchronize()
-            comptime if get_defined_int["NTDOWN", 1]():
-                _copy_past_the_cache(
-                    host.unsafe_offset(travelling_start),
-                    slots.unsafe_offset(turn * SLOT_BYTES),
-                    travelling_length,
-                )
-            else:
-                unsafe_memcpy(
-                    dest=host.unsafe_offset(travelling_start),
-                    src=slots.unsafe_offset(turn * SLOT_BYTES),
-                    count=travelling_length,
-                )
+            _copy_past_the_cache(
+                host.unsafe_offset(travelling_start),
+                slots.unsafe_offset(turn * _SLOT_BYTES),
+                travelling_length,
+            )
         if length == 0:
             return
         travelling_start, travelling_length = start, length

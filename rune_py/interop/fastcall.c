@@ -53,7 +53,8 @@ typedef struct {
   uint32_t major, minor;
   void *earlier_version, *allocate;
   int (*export)(Object, Managed **);
-  void *import, *borrow;
+  void *import;
+  int (*borrow)(Object, Tensor *);
   int (*current_stream)(int32_t device_type, int32_t device, void **stream);
 } Exchange;
 enum { CUDA_DEVICE = 2, READ_ONLY = 1, DEFAULT_STREAM = 1 };
@@ -166,12 +167,11 @@ static int fits(int64_t value, int64_t axis) {
   return axis >= 0 ? value == axis : value >= 0 && value <= -axis;
 }
 
-static int take_array(const Managed *managed, const Rule *rule, int64_t *words) {
-  const Tensor *tensor = &managed->tensor;
+static int take_tensor(const Tensor *tensor, const Rule *rule, int64_t *words) {
   words[0] = (int64_t)(tensor->data + tensor->byte_offset);
   int element_bytes = (rule->dtype >> 8 & 0xff) / 8;
   if (tensor->device_type != CUDA_DEVICE || tensor->dtype != rule->dtype || !tensor->strides ||
-      (rule->writable && managed->flags & READ_ONLY) || words[0] & (element_bytes - 1))
+      words[0] & (element_bytes - 1))
     return 0;
   if (rule->kind == POINTER) {
     int64_t dense = 1;
@@ -185,6 +185,21 @@ static int take_array(const Managed *managed, const Rule *rule, int64_t *words) 
   for (int i = 0; i < 2 * rule->rank; i++)
     if (!fits(words[1 + i], rule->axes[i])) return 0;
   return 1;
+}
+
+/* Returns the array's device, or -1. Borrowing is quicker, but does not tell what is read-only. */
+static int take_array(Object array, const Exchange *library, const Rule *rule, int64_t *words) {
+  Tensor borrowed;
+  Managed *managed;
+  if (!rule->writable && library->borrow)
+    return library->borrow(array, &borrowed) || !take_tensor(&borrowed, rule, words)
+               ? -1
+               : borrowed.device;
+  if (library->export(array, &managed)) return -1;
+  int allowed = !(rule->writable && managed->flags & READ_ONLY);
+  int device = allowed && take_tensor(&managed->tensor, rule, words) ? managed->tensor.device : -1;
+  release(managed);
+  return device;
 }
 
 /* Fills `words`. Returns the arrays' one device and writes their one library, or returns -1. */
@@ -203,13 +218,10 @@ static int take_arguments(const Plan *plan, Object given, int64_t *words, const 
       taken = take_real(argument, rule, words);
     } else {
       const Exchange *exchange = exchange_of(argument);
-      Managed *managed;
-      if (!exchange || (*library && exchange != *library) || exchange->export(argument, &managed))
-        return -1;
-      taken = take_array(managed, rule, words) && (!*library || managed->tensor.device == device);
-      device = managed->tensor.device;
+      int found = exchange ? take_array(argument, exchange, rule, words) : -1;
+      taken = found >= 0 && (!*library || (exchange == *library && found == device));
+      device = found;
       *library = exchange;
-      release(managed);
     }
     if (!taken) return -1;
     words += 1 + 2 * rule->rank;

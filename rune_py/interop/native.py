@@ -17,6 +17,7 @@ SUPPORT_NAME = "librune_support.so"
 FASTCALL_NAME = "librune_fastcall.so"
 
 _MESSAGE_BYTES = 1024
+_CLOSE_ON_EXEC = 1
 _lock = threading.RLock()
 _libraries: dict[bytes, ctypes.CDLL] = {}
 _modular_digests: dict[str, bytes] = {}
@@ -100,7 +101,8 @@ def load_library(content: bytes) -> ctypes.CDLL:
     with _lock:
         if (digest := _digest(content)) not in _libraries:
             # It stays open, since the loader would mistake a reused number for this library.
-            descriptor = os.memfd_create("rune")
+            # conda-forge's Python is built without os.memfd_create.
+            descriptor = ctypes.CDLL(None).memfd_create(b"rune", _CLOSE_ON_EXEC)
             with open(descriptor, "wb", closefd=False) as file:
                 file.write(content)
             try:

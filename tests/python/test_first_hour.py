@@ -15,6 +15,7 @@ from rune_py.toolchain import host
 
 HUNGRY = """\
 from rune.gpu import *
+from rune.gpu import MAX_THREADS_PER_BLOCK_METADATA
 
 
 @__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](1024))

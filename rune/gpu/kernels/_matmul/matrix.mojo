@@ -1,7 +1,6 @@
 """Row-major matrices, on the host and in a kernel."""
 
 from rune.gpu import (
-    DeviceAttribute,
     DeviceBuffer,
     DeviceContext,
     block_idx,

@@ -1,14 +1,13 @@
 """Dividing a product among blocks."""
 
 from rune.gpu import DeviceAttribute, DeviceContext, ceildiv
-from std.sys.defines import get_defined_int
 
 
 @fieldwise_init
 struct TileGrid[height: Int, width: Int, band: Int = 8](
     TrivialRegisterPassable
 ):
-    """The tiles of a result, ordered down bands of `band` tile rows.
+    """The tiles of a result, ordered to and fro along bands of `band` tile rows.
 
     The blocks that run at one time then cover a compact patch, and share their
     operands in the L2 cache.
@@ -36,9 +35,8 @@ struct TileGrid[height: Int, width: Int, band: Int = 8](
         var band_rows = min(UInt32(Self.band), self.rows - top)
         var place = index % band_tiles
         var row, column = top + place % band_rows, place // band_rows
-        comptime if get_defined_int["SNAKE", 0]():
-            if index // band_tiles % 2:
-                column = self.columns - 1 - column
+        if index // band_tiles % 2:
+            column = self.columns - 1 - column
         return Int32(row) * Int32(Self.height), Int32(column) * Int32(
             Self.width
         )

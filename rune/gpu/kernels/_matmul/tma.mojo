@@ -12,8 +12,6 @@ from rune.gpu import (
     size_of,
 )
 
-from std.sys.defines import get_defined_int
-from max.gpu.host.nvidia.tma import TensorMapL2Promotion
 from .matrix import Matrix
 
 # A box's rows are as wide as the swizzle that keeps them free of bank conflicts.
@@ -29,7 +27,7 @@ def describe[
         dtype,
         2,
         TensorMapSwizzle.SWIZZLE_128B,
-        l2_promotion=TensorMapL2Promotion(Int32(get_defined_int["PROMO", 2]())),
+        l2_promotion=.L2_128B,
     ](
         matrix.buffer,
         Index(matrix.rows, matrix.columns),
@@ -113,16 +111,6 @@ def load_box[
 
 @always_inline
 def store_box(descriptor: Int64, row: Int32, column: Int32, src: UInt32):
-    comptime if get_defined_int["EVICT", 0]():
-        _do[
-            (
-                "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint"
-                " [$0, {$1, $2}], [$3], 0x12F0000000000000;"
-                " cp.async.bulk.commit_group;"
-            ),
-            "l,r,r,r",
-        ](descriptor, column, row, src)
-        return
     _do[
         (
             "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [$0, {$1,"

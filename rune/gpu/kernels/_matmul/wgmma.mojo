@@ -40,7 +40,6 @@ from rune.gpu import (
     wgmma_wait_group_sync,
     st_matrix,
 )
-from std.sys.defines import get_defined_int
 
 from .._overlap import await_earlier_work, overlapped
 from .._vectors import Output
@@ -80,13 +79,15 @@ struct _Shape(TrivialRegisterPassable):
         return _A_BYTES + self.width // _BOX * _B_BOX_BYTES
 
 
-comptime _WIDE = _Shape(256, get_defined_int["CLUSTER", 2](), 100)
-comptime _MEDIUM = _Shape(128, 1, 80)
+# Tile rows in a band, so that the 132 tiles in flight on an H100 form a rough square.
+comptime _BAND_ROWS = 12
+comptime _WIDE = _Shape(256, 2, 100)
+comptime _MEDIUM = _Shape(128, 1, 88)
 comptime _NARROW = _Shape(64, 1, 55)
 comptime _Tiles[shape: _Shape] = TileGrid[
     _HEIGHT * shape.cluster,
     shape.width,
-    get_defined_int["BAND", 16]() // shape.cluster,
+    _BAND_ROWS // shape.cluster,
 ]
 comptime _Sums[shape: _Shape] = SIMD[.float32, shape.width // 2]
 
@@ -101,10 +102,9 @@ def wgmma_matmul[
     var wide = _cost[_WIDE](c, workers)
     var medium = _cost[_MEDIUM](c, workers)
     var narrow = _cost[_NARROW](c, workers)
-    comptime FORCE = get_defined_int["FORCE", 0]()
-    if FORCE == 256 or FORCE == 0 and wide <= min(medium, narrow):
+    if wide <= min(medium, narrow):
         _launch[_WIDE](ctx, c, a, b, workers)
-    elif FORCE == 128 or FORCE == 0 and medium <= narrow:
+    elif medium <= narrow:
         _launch[_MEDIUM](ctx, c, a, b, workers)
     else:
         _launch[_NARROW](ctx, c, a, b, workers)
@@ -391,8 +391,8 @@ def _wgmma_kernel[
                     rank,
                     backwards,
                 )
-                comptime if get_defined_int["ZIG", 0]():
-                    backwards = not backwards
+                # Turning round starts on the part of A that is still in L2.
+                backwards = not backwards
         syncwarp()
     else:
         var outbox = ring.start + _RING_BYTES + role * 2 * _C_BOX_BYTES

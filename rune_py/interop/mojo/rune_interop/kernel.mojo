@@ -11,7 +11,7 @@ from rune.gpu import (
 
 from .arguments import Words
 from .calls import Handle, to_heap
-from .streams import stream_of
+from .streams import RecentStream
 
 # The words before the arguments: the grid, the block, and the bytes of dynamic shared memory.
 comptime GEOMETRY_WORDS = 7
@@ -33,7 +33,7 @@ def open_kernel[
     var function = ctx.compile_function[kernel](
         func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(room))
     )
-    return to_heap((ctx, function^))
+    return to_heap((ctx, function^, RecentStream(ctx)))
 
 
 @always_inline
@@ -44,11 +44,11 @@ def launch_kernel[
     *Given: DevicePassable,
 ](opened: Int, stream: Int, geometry: Words, *args: *Given) raises:
     comptime Function = type_of(DeviceContext().compile_function[kernel]())
-    ref loaded = Handle[Tuple[DeviceContext, Function]](
+    ref loaded = Handle[Tuple[DeviceContext, Function, RecentStream]](
         unsafe_from_address=opened
     )[]
     var sizes = geometry.unsafe_bitcast[Int]()
-    stream_of(loaded[0], stream).enqueue_function(
+    loaded[2].wrap(loaded[0], stream).enqueue_function(
         loaded[1],
         *args,
         grid_dim=Dim(sizes[], sizes[unsafe_offset=1], sizes[unsafe_offset=2]),

@@ -1,0 +1,79 @@
+"""Make the table in docs/performance.md, and the README's chart, from results.json."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+HERE = Path(__file__).resolve().parent
+PAGE, CHART = HERE.parent / "docs/performance.md", HERE.parent / "docs/speed.svg"
+CHARTED = (
+    "add, 2^27 floats",
+    "sum, 2^27 floats",
+    "matmul fp32, 4096 cubed",
+    "matmul bf16, 4096 cubed",
+    "matmul bf16, 8192 cubed",
+    "host_to_device, 512 MB, against pinned",
+    "device_to_host, 512 MB, against pinned",
+    "launch rate, precompiled",
+    "launch rate, from Python",
+)
+LEFT, UNIT, ROW = 350, 300, 26
+
+
+def table(document: dict[str, Any]) -> str:
+    machine = (
+        "{card}, driver {driver}, built for {arch} with Mojo {mojo}, PyTorch {torch}, "
+        "commit `{commit}`, {date}."
+    )
+    lines = [machine.format_map(document), "", "| work | Rune | peer | its rate | ratio |"]
+    row = "| {name} | {ours:,.1f} {unit} | {peer_name} | {peer:,.1f} | {ratio:.2f} |"
+    return "\n".join([*lines, "|---|--:|---|--:|--:|", *map(row.format_map, document["results"])])
+
+
+def chart(document: dict[str, Any]) -> str:
+    results = [result for result in document["results"] if result["name"] in CHARTED]
+    height = ROW * (len(results) + 2)
+    width = round(LEFT + UNIT * max(result["ratio"] for result in results) + 70)
+    title = f"Rune's throughput over its peer's, on an {document['card']}"
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        'font-family="sans-serif" font-size="13" fill="#222">',
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        f'<text x="12" y="20" font-weight="bold">{escape(title)}</text>',
+    ]
+    for index, result in enumerate(results):
+        top, length = ROW * (index + 1) + 8, round(UNIT * result["ratio"])
+        label = f"{result['name'].removesuffix(', against pinned')} / {result['peer_name']}"
+        parts += [
+            f'<text x="{LEFT - 8}" y="{top + 14}" text-anchor="end">{escape(label)}</text>',
+            f'<rect x="{LEFT}" y="{top}" width="{length}" height="18" fill="#3b6ea5"/>',
+            f'<text x="{LEFT + 8}" y="{top + 14}" fill="#fff">{result["ratio"]:.2f}</text>',
+        ]
+    parts += [
+        f'<path d="M{LEFT + UNIT} {ROW + 4}V{height - 20}" stroke="#222" stroke-dasharray="3"/>',
+        f'<text x="{LEFT + UNIT}" y="{height - 6}" text-anchor="middle">the peer</text>',
+    ]
+    return "\n".join([*parts, "</svg>", ""])
+
+
+def rendered(results: Path) -> dict[Path, str]:
+    document = json.loads(results.read_text())
+    if document["schema"] != 1:
+        raise SystemExit(f"{results} has schema {document['schema']}, and this reads schema 1")
+    between_marks = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
+    page = re.sub(between_marks, lambda _: f"{table(document)}\n", PAGE.read_text())
+    return {PAGE: page, CHART: chart(document)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="fail if they are out of date")
+    check = parser.parse_args().check
+    for path, text in rendered(HERE / "results.json").items():
+        if not check:
+            path.write_text(text)
+        elif text != path.read_text():
+            parser.exit(1, f"{path} is out of date: run `./pixiw run docs`\n")
