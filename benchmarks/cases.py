@@ -120,11 +120,12 @@ def launches(way: str) -> Case:
     )
 
 
-def python_launches(peer_name: str) -> Case:
+def python_launches(peer_name: str, *, on_cupy: bool = False) -> Case:
     a, b, mine, theirs = random(1024), random(1024), poisoned(1024), poisoned(1024)
     kernel = rune_py.load(HERE / "for_python").small_add
     raw_kernel = cupy.RawKernel(_SMALL_ADD, "small_add")
     raw_arguments = (*map(cupy.from_dlpack, (theirs, a, b)), cupy.int32(1024))
+    c, x, y = map(cupy.from_dlpack, (mine, a, b)) if on_cupy else (mine, a, b)
     peers = {
         "CuPy RawKernel": torch_work(lambda: raw_kernel((4,), (256,), raw_arguments)),
         "Mojo, precompiled": ours("launch", 2, theirs, a, b, 1024),
@@ -133,7 +134,7 @@ def python_launches(peer_name: str) -> Case:
         peer_name,
         "launches/ms",
         1e-3,
-        torch_work(lambda: kernel(mine, a, b, 1024, grid=4, block=256)),
+        torch_work(lambda: kernel(c, x, y, 1024, grid=4, block=256)),
         peers[peer_name],
         lambda: require_close((a + b).double(), 0, mine, theirs),
     )
@@ -173,5 +174,8 @@ CASES: dict[str, Callable[[], Case]] = {
     },
     **{f"launch rate, {w}": partial(launches, w) for w in ("precompiled", "by name", "checked")},
     "launch rate, from Python": partial(python_launches, "CuPy RawKernel"),
+    "launch rate, from Python, CuPy arrays": partial(
+        python_launches, "CuPy RawKernel", on_cupy=True
+    ),
     "launch rate, from Python, against Mojo": partial(python_launches, "Mojo, precompiled"),
 }

@@ -51,7 +51,8 @@ def _compile(
     if (warnings := cache.fetch(key, output)) is not None:
         return True, warnings
     require_architecture(options.toolchain, options.arch)
-    log.info("Compiling %s for %s", os.path.relpath(source), options.arch)
+    shown = os.path.relpath(source) if source.is_relative_to(Path.cwd()) else source.name
+    log.info("Compiling %s for %s", shown, options.arch)
     with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
         made = Path(scratch, output_name(source, options))
         warnings = run_compiler(

@@ -121,3 +121,21 @@ def _in_elements(shape: Sequence[int], strides: Sequence[int] | None, size: int)
     if any(stride % size for stride in strides):
         raise ValueError(f"has strides of {tuple(strides)} bytes, which are not whole elements")
     return tuple(stride // size for stride in strides)
+
+
+def cupy_capsules(values: tuple[Any, ...]) -> tuple[tuple[object, ...], int] | None:
+    """Swap CuPy's arrays for capsules, which fastcall.c reads, and name CuPy's current stream.
+
+    CuPy has no C exchange API, and its arrays are never read-only.
+    """
+    ndarray = getattr(sys.modules.get("cupy"), "ndarray", None)
+    first = next((value for value in values if type(value) is ndarray), None)
+    if first is None:
+        return None
+    try:
+        swapped = [
+            v.__dlpack__(stream=streams.NO_STREAM) if type(v) is ndarray else v for v in values
+        ]
+    except (BufferError, RuntimeError, TypeError):
+        return None
+    return tuple(swapped), streams.library_stream(first, None)

@@ -1,8 +1,8 @@
 /* Reading DLPack, and launching a kernel without returning to Python between its arguments.
  *
  * `launch` takes only the common, valid call: arrays of one library that offers DLPack's C
- * exchange API. For anything else it does nothing and returns False, and signature.py then makes
- * the full checks and words the errors.
+ * exchange API, or capsules with a stream. For anything else it does nothing and returns False,
+ * and signature.py then makes the full checks and words the errors.
  *
  * It declares the few functions of CPython's stable ABI that it needs, and treats objects as
  * opaque. So it builds with no headers, and one build serves every Python version.
@@ -58,6 +58,8 @@ typedef struct {
   int (*current_stream)(int32_t device_type, int32_t device, void **stream);
 } Exchange;
 enum { CUDA_DEVICE = 2, READ_ONLY = 1, DEFAULT_STREAM = 1 };
+/* Stands for the library of a bare capsule. */
+static const Exchange CAPSULES;
 
 /* A plan is the 64-bit words that signature.py writes: a Plan, then a Rule for each argument. */
 enum { MOST_DEVICES = 16, MOST_WORDS = 256, GEOMETRY_WORDS = 7 };
@@ -102,7 +104,7 @@ static void release(Managed *managed) {
 /* Returns the array library's current stream, or 0 if it cannot say. */
 static int64_t current_stream(const Exchange *exchange, int32_t device) {
   void *stream;
-  if (exchange->current_stream(CUDA_DEVICE, device, &stream) != 0) return 0;
+  if (exchange == &CAPSULES || exchange->current_stream(CUDA_DEVICE, device, &stream) != 0) return 0;
   return stream ? (int64_t)stream : DEFAULT_STREAM;
 }
 
@@ -191,6 +193,10 @@ static int take_tensor(const Tensor *tensor, const Rule *rule, int64_t *words) {
 static int take_array(Object array, const Exchange *library, const Rule *rule, int64_t *words) {
   Tensor borrowed;
   Managed *managed;
+  if (library == &CAPSULES) {
+    const Tensor *tensor = PyCapsule_GetPointer(array, "dltensor");
+    return take_tensor(tensor, rule, words) ? tensor->device : -1;
+  }
   if (!rule->writable && library->borrow)
     return library->borrow(array, &borrowed) || !take_tensor(&borrowed, rule, words)
                ? -1
@@ -217,7 +223,8 @@ static int take_arguments(const Plan *plan, Object given, int64_t *words, const 
     } else if (rule->kind == REAL) {
       taken = take_real(argument, rule, words);
     } else {
-      const Exchange *exchange = exchange_of(argument);
+      const Exchange *exchange =
+          PyCapsule_IsValid(argument, "dltensor") ? &CAPSULES : exchange_of(argument);
       int found = exchange ? take_array(argument, exchange, rule, words) : -1;
       taken = found >= 0 && (!*library || (exchange == *library && found == device));
       device = found;

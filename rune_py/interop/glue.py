@@ -78,7 +78,7 @@ class Source:
         self, declaration: Declaration, expression: str, arch: str, output: Path
     ) -> None:
         with self._copied() as (copy, options):
-            glue = copy.with_name("rune_kernel.mojo")
+            glue = copy.with_name(f"kernel_{declaration.name}.mojo")
             glue.write_text(_module_text(copy.stem, declaration, expression), encoding="utf-8")
             build(glue, output, replace(options, arch=arch))
 
@@ -93,7 +93,7 @@ class Source:
             try:
                 yield copy, options
             except BuildError as error:
-                glue = re.escape(f"{scratch}/rune_kernel.mojo")
+                glue = rf"{re.escape(scratch)}/kernel_\w+\.mojo(?= does not compile)"
                 message = re.sub(
                     rf"^{glue}|(?:{re.escape(scratch)}/)?{copy.name}",
                     lambda _: str(self.path),

@@ -11,6 +11,7 @@ from typing import Any
 from rune_py.build.target import Architecture
 from rune_py.device import query_driver
 from rune_py.interop import native, streams
+from rune_py.interop.arrays import cupy_capsules
 from rune_py.interop.call import Call
 from rune_py.interop.declarations import Declaration
 from rune_py.interop.signature import geometry_words, order_arguments, read_arguments, whole_number
@@ -82,12 +83,13 @@ class Kernel:
         kernel may write. `device` chooses the GPU when no array does.
         """
         handle = 0 if stream is None else streams.stream_handle(stream)
-        if (
-            not named
-            and device is None
-            and self._launch_quickly(self._plan, args, grid, block, shared_mem_bytes, handle)
-        ):
-            return
+        if not named and device is None:
+            quickly, plan = self._launch_quickly, self._plan
+            if quickly(plan, args, grid, block, shared_mem_bytes, handle):
+                return
+            cupy = cupy_capsules(args)
+            if cupy and quickly(plan, cupy[0], grid, block, shared_mem_bytes, handle or cupy[1]):
+                return
         geometry = geometry_words(grid, block, shared_mem_bytes)
         call = self._check(args, named, device)
         launch, opened = self._load(call)

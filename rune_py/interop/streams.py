@@ -33,5 +33,5 @@ def library_stream(array: Any, interface: dict[str, Any] | None) -> int:
         return stream_handle(torch.cuda.current_stream(array.device))
     cupy = sys.modules.get("cupy")
     if cupy and isinstance(array, cupy.ndarray):
-        return stream_handle(cupy.cuda.get_current_stream(array.device.id))
+        return int(cupy.cuda.get_current_stream(array.data.device_id).ptr) or DEFAULT_STREAM
     return int((interface or {}).get("stream") or 0)
