@@ -33,7 +33,7 @@ def own_declarations() -> dict[str, Any]:
     """Map each public name under rune/gpu to its documentation."""
     files = ["copy", "launch", "bench", "_measurement"]
     files += ["kernels/_add", "kernels/_sum", "kernels/_matmul/dispatch"]
-    found = {}
+    found: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in files:
             output = Path(scratch, "module.json")

@@ -23,13 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", type=Path, metavar="PATH")
     add("--portable", action="store_true", help="add the rules for other machines")
     add("--trace", action="store_true", help="run each program, with ARGS, under strace")
-    add(
-        "--timeout",
-        type=options.positive_seconds,
-        default=300,
-        metavar="SECONDS",
-        help="for each traced run (default: %(default)s)",
-    )
+    options.add_timeout(parser, "traced run")
     add("--save-trace", type=Path, metavar="LOG", help="keep the log of --trace")
     add("--trace-file", type=Path, metavar="LOG", help="judge a log that strace -f -o wrote")
     options.add_policy(parser)

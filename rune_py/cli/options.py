@@ -30,6 +30,13 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_timeout(parser: argparse.ArgumentParser, of: str) -> None:
+    text = f"for each {of} (default: %(default)s)"
+    parser.add_argument(
+        "--timeout", type=positive_seconds, default=300, metavar="SECONDS", help=text
+    )
+
+
 def add_jobs(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("-j", "--jobs", type=positive_count, metavar="N", help="builds at once")
 

@@ -15,13 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("tests", nargs="*", metavar="NAME_OR_PATH", help="default: all of this project's tests")
     add("--require-gpu", action="store_true", help="fail, not skip, what no GPU here can run")
-    add(
-        "--timeout",
-        type=options.positive_seconds,
-        default=300,
-        metavar="SECONDS",
-        help="for each test's run (default: %(default)s)",
-    )
+    options.add_timeout(parser, "test's run")
     add("--junit", "--junit-xml", type=Path, metavar="FILE", help="write JUnit XML")
     add("--sanitize", choices=SANITIZERS, help="run GPU tests under compute-sanitizer")
     options.add_json(parser)
