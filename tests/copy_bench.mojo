@@ -3,7 +3,14 @@
 from max.algorithm import sync_parallelize
 from std.testing import assert_true
 
-from rune.gpu import DeviceContext, bench_kernel, ceildiv, global_idx
+from rune.gpu import (
+    DeviceContext,
+    bench_kernel,
+    ceildiv,
+    device_to_host,
+    global_idx,
+    host_to_device,
+)
 from support import Guarded, Random, assert_close
 from support.copies import (
     check_copies,
@@ -32,6 +39,22 @@ def check_copies_from_several_threads(ctx: DeviceContext) raises:
     sync_parallelize(round_trip, 4)
 
 
+def check_order_after_earlier_work(ctx: DeviceContext) raises:
+    """The source is pinned memory that a queued copy has yet to fill."""
+    comptime length = 64 << 20
+    var first = ctx.enqueue_create_buffer[.uint8](length)
+    var second = ctx.enqueue_create_buffer[.uint8](length)
+    var pinned = ctx.enqueue_create_host_buffer[.uint8](length)
+    pinned.enqueue_fill(0)
+    for _ in range(100):
+        first.enqueue_fill(7)
+    ctx.enqueue_copy(pinned, first)
+    host_to_device(ctx, second, pinned.as_span())
+    assert_true(
+        device_to_host(ctx, second) == List[UInt8](length=length, fill=7)
+    )
+
+
 def main() raises:
     var ctx = DeviceContext()
     check_copies(ctx)
@@ -40,6 +63,7 @@ def main() raises:
     check_round_trip[.uint8](ctx, 10_485_761)
     check_source_is_free_on_return(ctx, 9_000_001)
     check_copies_from_several_threads(ctx)
+    check_order_after_earlier_work(ctx)
 
     var random = Random(4)
     var values = random.values[.float32](LENGTH)

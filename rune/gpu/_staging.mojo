@@ -123,6 +123,9 @@ def _staged_copy[
         except error:
             error_of[unsafe_offset=worker] = String(error)
 
+    comptime if to_device:
+        # The source may be pinned memory that earlier work is still filling.
+        ctx.synchronize()
     # A shared library has no `main` to have started the thread pool.
     initialize_runtime()
     sync_parallelize(work, workers)
