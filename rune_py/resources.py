@@ -1,15 +1,21 @@
 """What each kernel asks of a GPU, according to NVIDIA's own compiler. It needs no GPU."""
 
 import re
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py.audit.elf import read_elf
 from rune_py.audit.kernels import embedded_kernels, ptx_kernels
+from rune_py.build import BuildOptions, build
+from rune_py.build.compile import require_source
+from rune_py.build.project import is_program
+from rune_py.interop.binding import spell
+from rune_py.interop.glue import Source
 
-__all__ = ["KernelResources", "inspect_kernels"]
+__all__ = ["KernelResources", "inspect_kernels", "inspect_source"]
 
 # Mojo names a kernel by the start of its module, name and argument types, then filler and a hash.
 _MANGLING = re.compile(r"(?:_[A-Z]\w*|(?:[0-9][A-Z]|[a-z]?[A-Z]){4,})?_[0-9a-f]{8,16}$")
@@ -45,6 +51,21 @@ def inspect_kernels(path: Path) -> list[KernelResources]:
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         found.append(_read_log(name, kernel.name, kernel.target, ptx))
     return found
+
+
+def inspect_source(source: Path, options: BuildOptions | None = None) -> list[KernelResources]:
+    """Inspect the kernels that a program launches, or in a file with no `main`, its plain ones."""
+    source, options = require_source(Path(source)), (options or BuildOptions()).resolved()
+    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+        output = Path(scratch, "built")
+        if is_program(source):
+            return inspect_kernels(build(source, output, options).path)
+        module, found = Source(source, source.read_bytes(), options), []
+        for declared in module.declarations().values():
+            if declared.is_ready:
+                module.build_kernel(declared, spell(declared, {}), str(options.arch), output)
+                found += [replace(kernel, name=declared.name) for kernel in inspect_kernels(output)]
+        return found
 
 
 def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:

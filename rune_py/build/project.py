@@ -10,12 +10,16 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 def find_programs(folder: Path) -> list[Path]:
     """List the programs under `folder`, leaving out hidden folders and Python environments."""
-    programs = []
+    programs: list[Path] = []
     for parent, subfolders, files in os.walk(folder):
         subfolders[:] = [name for name in subfolders if _belongs(Path(parent, name))]
         sources = (Path(parent, name) for name in files if re.fullmatch(r"[^.].*\.mojo", name))
-        programs += [path for path in sources if path.is_file() and _MAIN.search(path.read_bytes())]
+        programs += filter(is_program, sources)
     return sorted(programs)
+
+
+def is_program(source: Path) -> bool:
+    return source.is_file() and bool(_MAIN.search(source.read_bytes()))
 
 
 def _belongs(folder: Path) -> bool:

@@ -1,22 +1,20 @@
 """Show each kernel's registers, memory and spills, for each architecture. It needs no GPU."""
 
 import argparse
-import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from rune_py import RuneError
-from rune_py.build import build
 from rune_py.bundle import archive, read_manifest
 from rune_py.bundle.manifest import bundled_program
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json, say_table
-from rune_py.resources import KernelResources, inspect_kernels
+from rune_py.resources import KernelResources, inspect_kernels, inspect_source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a Mojo program, a binary or a bundle")
+    add("file", type=Path, metavar="FILE", help="a Mojo file, a binary or a bundle")
     add("--kernel", default="", metavar="TEXT", help="only the kernels whose names hold TEXT")
     add("--ptx", action="store_true", help="print the PTX too")
     options.add_json(parser)
@@ -47,10 +45,8 @@ def run(args: argparse.Namespace) -> int:
 def _inspect(args: argparse.Namespace) -> list[KernelResources]:
     path: Path = args.file
     if path.suffix == ".mojo":
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            variants = [replace(options.build_options(args), arch=a) for a in args.archs or [None]]
-            built = (build(path, Path(scratch, path.stem), variant) for variant in variants)
-            return [kernel for artifact in built for kernel in inspect_kernels(artifact.path)]
+        variants = [replace(options.build_options(args), arch=a) for a in args.archs or [None]]
+        return [kernel for variant in variants for kernel in inspect_source(path, variant)]
     if args.archs:
         raise RuneError("--arch applies to Mojo sources, and this file is already built")
     program = bundled_program(path)

@@ -74,9 +74,7 @@ def create_python_bundle(
 
 def _wanted(catalog: Catalog, kernels: Sequence[str]) -> dict[str, Declaration]:
     possible = {name: found for name, found in catalog.declarations.items() if not found.obstacle}
-    wanted = {
-        spell(d, {}): d for d in possible.values() if all(s.has_default for s in d.parameters)
-    }
+    wanted = {spell(found, {}): found for found in possible.values() if found.is_ready}
     for name, values in map(parse_binding, kernels):
         if name not in possible:
             raise RuneError(f"{catalog.name} has no kernel {name!r}; it has: {', '.join(possible)}")

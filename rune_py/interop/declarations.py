@@ -34,6 +34,11 @@ class Declaration:
         )
         return cls(data["name"], parameters, arguments, data["summary"], data["obstacle"])
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can be built as a kernel with no parameter given."""
+        return not self.obstacle and all(slot.has_default for slot in self.parameters)
+
     def __str__(self) -> str:
         parameters, arguments = (
             ", ".join(f"{slot.name}: {slot.type}" for slot in slots)

@@ -43,6 +43,12 @@ def run_compiler(
             f"the compiler {result.ending} on {source}: it probably ran out of memory",
             "Build fewer programs at once (--jobs), or unroll less at compile time.",
         )
+    if "does not contain a 'main' function" in text:
+        raise BuildError(
+            f"{source} has no `main`, so it is not a program",
+            "Build a program that imports it. For Python, `rune_py.load` takes it as it is, and so "
+            "does `rune-py bundle --python`.",
+        )
     if crashed:
         raise BuildError(f"the compiler {result.ending} on {source}\n{text}")
     raise BuildError(

@@ -105,6 +105,12 @@ def test_inspect_agrees_with_ptxas():
         ) in said
 
 
+def test_a_file_of_kernels_is_inspected_and_is_not_built_as_a_program():
+    source = TOP / "rune_py/starter/kernels.mojo"
+    assert [kernel["name"] for kernel in rune_json("inspect", source)["kernels"]] == ["saxpy"]
+    assert "has no `main`" in rune("build", source, status=1).stderr
+
+
 def test_inspect_reads_bundles_and_refuses_what_has_no_kernel(kernel_binary):
     rune("bundle", kernel_binary, "-o", "out")
     for path in ("out", "out/bin/fill", kernel_binary):
