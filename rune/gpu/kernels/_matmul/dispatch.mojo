@@ -1,12 +1,6 @@
 """Checking the operands of a product, and choosing its kernel."""
 
-from rune.gpu import (
-    DeviceBuffer,
-    DeviceContext,
-    TileTensor,
-    default_accelerator,
-    size_of,
-)
+from rune.gpu import DeviceBuffer, DeviceContext, TileTensor, size_of
 
 from .fma import fma_matmul
 from .matrix import Matrix

@@ -16,7 +16,6 @@ Narrower tiles serve the products that are too small to give every block a wide 
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    WARPGROUP_SIZE,
     DeviceContext,
     Dim,
     FuncAttribute,
@@ -30,7 +29,6 @@ from rune.gpu import (
     fence_mbarrier_init,
     grid_dim,
     inlined_assembly,
-    size_of,
     syncwarp,
     thread_idx,
     warp,
