@@ -11,6 +11,7 @@ from rune.gpu import (
     global_idx,
     host_to_device,
 )
+from rune.gpu._staging import _AREA, _MOST_THREADS, _SLOT_BYTES
 from support import Guarded, Random, assert_close
 from support.copies import (
     check_copies,
@@ -55,11 +56,33 @@ def check_order_after_earlier_work(ctx: DeviceContext) raises:
     )
 
 
+def staged(value: UInt8) raises -> Bool:
+    """Whether some slot of the staging area starts and ends with `value`."""
+    var slots = _AREA.get_or_create_ptr()[].slots
+    assert_true(slots, "the area is pinned by now")
+    for slot in range(2 * _MOST_THREADS):
+        var start = slots.value().unsafe_offset(slot * _SLOT_BYTES)
+        if start[] == value and start[unsafe_offset=_SLOT_BYTES - 1] == value:
+            return True
+    return False
+
+
+def check_large_copies_are_staged(ctx: DeviceContext) raises:
+    comptime length = 16 << 20
+    var device = host_to_device(ctx, List[UInt8](length=length, fill=201))
+    assert_true(staged(201), "to the device")
+    device.enqueue_fill(202)
+    assert_true(not staged(202))
+    assert_true(device_to_host(ctx, device)[length - 1] == 202)
+    assert_true(staged(202), "from the device")
+
+
 def main() raises:
     var ctx = DeviceContext()
     check_copies(ctx)
     # These are large enough to be staged. Their ends are ragged and unaligned.
     check_round_trip[.float32](ctx, 17_000_003)
+    check_large_copies_are_staged(ctx)
     check_round_trip[.uint8](ctx, 10_485_761)
     check_source_is_free_on_return(ctx, 9_000_001)
     check_copies_from_several_threads(ctx)

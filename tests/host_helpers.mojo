@@ -1,5 +1,5 @@
 # rune: no-gpu
-"""The copy and timing helpers, on MAX's CPU device."""
+"""The copy and timing helpers on MAX's CPU device, and the choices made before a launch."""
 
 from std.testing import (
     assert_almost_equal,
@@ -9,7 +9,15 @@ from std.testing import (
 )
 from std.time import sleep
 
-from rune.gpu import DeviceContext, Measurement, bench_kernel, measure_kernel
+from rune.gpu import (
+    DeviceContext,
+    Dim,
+    Measurement,
+    bench_kernel,
+    launch,
+    measure_kernel,
+)
+from rune.gpu.kernels._matmul.paths import Path, choose_path
 from support.copies import check_copies
 
 
@@ -67,9 +75,42 @@ def check_statistics() raises:
         _ = Measurement([])
 
 
+def do_nothing():
+    pass
+
+
+def check_impossible_launches(ctx: DeviceContext) raises:
+    comptime wraps = 2**32 + 1
+    for size in [Dim(wraps), Dim(1, wraps), Dim(1, 1, wraps), Dim(2 - wraps)]:
+        with assert_raises(contains="no GPU takes the grid"):
+            launch[do_nothing](ctx, grid=size)
+        with assert_raises(contains="no GPU takes the grid"):
+            launch[do_nothing](ctx, grid=1, block=size)
+    with assert_raises(contains="4294967297 bytes of shared memory"):
+        launch[do_nothing](ctx, grid=1, shared_mem_bytes=wraps)
+    with assert_raises(contains="no GPU takes the grid"):
+        launch[do_nothing](ctx, count=1, block=wraps)
+
+
+def check_choice_of_tiles() raises:
+    """Wide tiles serve large results, and narrow ones those that would leave workers idle.
+    """
+    comptime single = choose_path[.float32, on_hopper=True]
+    comptime half = choose_path[.bfloat16, on_hopper=True]
+    assert_equal(single(4096, 4096, 132), Path.FMA_LARGE)
+    assert_equal(single(1000, 1000, 132), Path.FMA_SMALL)
+    assert_equal(half(4096, 4096, 132), Path.WGMMA_WIDE)
+    assert_equal(half(1400, 1400, 132), Path.WGMMA_MEDIUM)
+    assert_equal(half(1000, 1000, 132), Path.WGMMA_NARROW)
+    assert_equal(half(1000, 1000, 16), Path.WGMMA_WIDE)
+    assert_equal(choose_path[.float16, on_hopper=False](9, 9, 108), Path.MMA)
+
+
 def main() raises:
     var ctx = DeviceContext(api="cpu")
     check_copies(ctx)
     check_bench_kernel(ctx)
     check_statistics()
+    check_impossible_launches(ctx)
+    check_choice_of_tiles()
     print("PASS rune-gpu-host-helpers")

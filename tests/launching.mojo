@@ -68,6 +68,8 @@ def main() raises:
 
     with assert_raises(contains="cannot cover -1 elements"):
         launch[number](ctx, TileTensor(cells.buffer, square), count=-1)
+    with assert_raises(contains="no GPU takes the grid"):
+        launch[number](ctx, TileTensor(cells.buffer, square), grid=2**32 + 1)
     with assert_raises(contains="needs NVIDIA GPU 99"):
         _ = open_gpu(99)
     print("PASS rune-gpu-launching")

@@ -1,60 +1,19 @@
-"""The tuned `matmul`, over shapes that reach each tile size and each edge."""
+"""The tuned `matmul`, as it chooses for itself. matmul_paths.mojo forces each choice."""
 
 from std.testing import assert_raises
 
 from rune.gpu import DeviceContext, TileTensor, col_major, row_major
 from rune.gpu.kernels import matmul
-from support import Guarded, Random, assert_close
-
-
-def reference_row[
-    dtype: DType
-](a_row: Span[Scalar[dtype], _], b: List[Float64], n: Int) -> List[Float64]:
-    comptime width = 8
-    var row = List[Float64](length=n, fill=0)
-    var sums, factors = row.unsafe_ptr(), b.unsafe_ptr()
-    for step in range(len(a_row)):
-        var factor = a_row[step].cast[.float64]()
-        for column in range(0, n - width + 1, width):
-            var terms = factor * factors.unsafe_load[width=width](
-                step * n + column
-            )
-            sums.unsafe_store(
-                column, sums.unsafe_load[width=width](column) + terms
-            )
-        for column in range(n - n % width, n):
-            row[column] += factor * b[step * n + column]
-    return row^
+from support import Guarded, assert_close
+from support.products import Product
 
 
 def check_product[
     result: DType, dtype: DType
 ](ctx: DeviceContext, m: Int, n: Int, k: Int, offset: Int) raises:
-    var random = Random(UInt64(m + n + k))
-    var a = random.values[dtype](m * k)
-    var b = random.values[dtype](k * n)
-    var on_a = Guarded(ctx, a, offset)
-    var on_b = Guarded(ctx, b, offset)
-    var on_c = Guarded[result](ctx, m * n, offset)
-    matmul(ctx, on_c.buffer, on_a.buffer, on_b.buffer, m=m, n=n, k=k)
-    var c = on_c.read(ctx)
-
-    var what = String(
-        t"{dtype} to {result}, {m} by {n} by {k}, offset {offset}"
-    )
-    var wide_b = [value.cast[.float64]() for value in b]
-    comptime rounding = 2.0**-8 if result == .bfloat16 else 2.0**-11 if result == .float16 else 0.0
-    for row in range(m):
-        var want = reference_row(Span(a)[row * k : (row + 1) * k], wide_b, n)
-        for column in range(n):
-            var tolerance = rounding * abs(want[column]) + 2e-7 * Float64(k)
-            assert_close(
-                what,
-                row * n + column,
-                c[row * n + column],
-                want[column],
-                tolerance,
-            )
+    var it = Product[result, dtype](ctx, m, n, k, offset)
+    matmul(ctx, it.c.buffer, it.a.buffer, it.b.buffer, m=m, n=n, k=k)
+    it.check(ctx, String(t"offset {offset}"))
 
 
 def check_shapes[result: DType, dtype: DType](ctx: DeviceContext) raises:
@@ -72,7 +31,6 @@ def check_shapes[result: DType, dtype: DType](ctx: DeviceContext) raises:
     for m, n, k in small:
         for offset in [0, 1]:
             check_product[result, dtype](ctx, m, n, k, offset)
-    # On 132 multiprocessors these take the wider tiles, some of them several times over.
     var large = [
         (1400, 1400, 136),
         (2000, 2040, 328),

@@ -115,12 +115,19 @@ def launch[
         shared_mem_bytes: Dynamic shared memory for each block, up to the card's limit.
 
     Raises:
-        If the launch fails.
+        If a size is beyond what any card takes, or the launch fails.
     """
     comptime mistake = _first_mistake[Declared, *Given]()
     comptime if mistake:
         comptime assert False, "launch: " + mistake
     else:
+        # MAX would keep the low 32 bits of each, and so launch something else.
+        if not (
+            _within(grid, _MOST_BLOCKS, 65535, 65535)
+            and _within(block, 1024, 1024, 64)
+            and 0 <= shared_mem_bytes <= Int(Int32.MAX)
+        ):
+            raise _impossible_launch(grid, block, shared_mem_bytes)
         var attribute = OptionalReg[FuncAttribute]()
         if shared_mem_bytes > _DEFAULT_SHARED_BYTES:
             attribute = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
@@ -157,6 +164,20 @@ def launch[
             t" which cannot go to a kernel. Pass a DeviceBuffer, a TileTensor"
             t" or a fixed-width number such as UInt8."
         )
+
+
+@always_inline
+def _within(sizes: Dim, x: Int, y: Int, z: Int) -> Bool:
+    return 0 < sizes.x() <= x and 0 < sizes.y() <= y and 0 < sizes.z() <= z
+
+
+@no_inline
+def _impossible_launch(grid: Dim, block: Dim, shared_mem_bytes: Int) -> Error:
+    return Error(
+        t"launch: no GPU takes the grid {grid} with the block {block} and"
+        t" {shared_mem_bytes} bytes of shared memory. A grid is 1 to"
+        t" ({_MOST_BLOCKS}, 65535, 65535), and a block 1 to (1024, 1024, 64)."
+    )
 
 
 def _first_mistake[

@@ -5,7 +5,15 @@ thread moves one 16-byte vector of each operand, and the grid is as large as the
 data, which lets the hardware keep all multiprocessors busy to the end.
 """
 
-from rune.gpu import DeviceBuffer, DeviceContext, block_idx, ceildiv, thread_idx
+from rune.gpu import (
+    MAX_THREADS_PER_BLOCK_METADATA,
+    DeviceBuffer,
+    DeviceContext,
+    StaticTuple,
+    block_idx,
+    ceildiv,
+    thread_idx,
+)
 
 from ._overlap import await_earlier_work, overlapped
 from ._vectors import (
@@ -74,6 +82,7 @@ def add[
 
 
 @__name(t"rune_add_vectors_{dtype}")
+@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _add_vectors[
     dtype: DType
 ](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):
@@ -93,6 +102,7 @@ def _add_vectors[
 
 
 @__name(t"rune_add_elements_{dtype}")
+@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _add_elements[
     dtype: DType
 ](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):

@@ -7,13 +7,17 @@ in the same order and gives the same bits.
 """
 
 from rune.gpu import (
+    MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
     DeviceContext,
+    StaticTuple,
+    bitcast,
     block,
     block_idx,
     ceildiv,
     device_to_host,
     grid_dim,
+    inlined_assembly,
     thread_idx,
 )
 
@@ -43,6 +47,8 @@ comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
 comptime _MAX_BLOCKS = 4096
 # One block sums this many tiles in less time than a second launch takes.
 comptime _ONE_BLOCK_TILES = 8
+
+comptime _Words = Array[SIMD[.uint32, 4], _LOADS_IN_FLIGHT]
 
 
 def sum[
@@ -129,31 +135,56 @@ def sum[
     return device_to_host(ctx, dst)[0]
 
 
+@always_inline
+def _sum_words[dtype: DType](words: _Words) -> Scalar[SumType[dtype]]:
+    """Adds the elements that one thread has loaded from one tile."""
+    comptime width = vector_width[dtype]
+    comptime if not dtype.is_floating_point() and width > 4:
+        # So few narrow integers cannot overflow 32 bits. A dot product with ones adds all
+        # those of a word in one instruction, and needs no register for each.
+        comptime dot = "dp4a" if width == 16 else "dp2a.lo"
+        comptime kind = ".s32.s32" if dtype.is_signed() else ".u32.u32"
+        var total = Int32(0)
+        comptime for step in range(_LOADS_IN_FLIGHT):
+            comptime for i in range(4):
+                total = inlined_assembly[
+                    dot + kind + " $0, $1, 0x01010101, $2;",
+                    Int32,
+                    constraints="=r,r,r",
+                    has_side_effect=False,
+                ](words[step][i], total)
+        return total.cast[SumType[dtype]]()
+    else:
+        # Only these few values meet in Float32. The running total is Float64, so
+        # the error does not grow with the length.
+        var lanes = SIMD[SumType[dtype], width](0)
+        comptime for step in range(_LOADS_IN_FLIGHT):
+            lanes += bitcast[dtype, width](words[step]).cast[SumType[dtype]]()
+        return lanes.reduce_add()
+
+
 @__name(t"rune_sum_tiles_{dtype}_{result}")
+@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _sum_tiles[
     dtype: DType, result: DType
 ](partials: Output[result], src: Input[dtype], length: Int64):
     """Reduces every `grid_dim`th tile of `src` to this block's partial sum."""
-    comptime width = vector_width[dtype]
     comptime Partial = _PartialType[dtype]
     var split = VectorSplit[dtype](Int(src), Int(length))
     var total = Scalar[Partial](0)
     var first = block_idx.x * _TILE_VECTORS + thread_idx.x
     await_earlier_work()
     while first < split.vectors:
-        var vectors = Array[SIMD[dtype, width], _LOADS_IN_FLIGHT](fill=0)
+        var words = _Words(fill=0)
         comptime for step in range(_LOADS_IN_FLIGHT):
             var vector = first + step * _THREADS
             if vector < split.vectors:
-                vectors[step] = src.unsafe_load[
-                    width=width, alignment=VECTOR_BYTES
-                ](split.vector_index(vector))
-        # Only these few values meet in Float32. The running total is Float64, so
-        # the error does not grow with the length.
-        var lanes = SIMD[SumType[dtype], width](0)
-        comptime for step in range(_LOADS_IN_FLIGHT):
-            lanes += vectors[step].cast[SumType[dtype]]()
-        total += lanes.reduce_add().cast[Partial]()
+                words[step] = (
+                    src.unsafe_offset(split.vector_index(vector))
+                    .unsafe_bitcast[UInt32]()
+                    .unsafe_load[width=4, alignment=VECTOR_BYTES]()
+                )
+        total += _sum_words[dtype](words).cast[Partial]()
         first += grid_dim.x * _TILE_VECTORS
     if block_idx.x == 0 and thread_idx.x < split.ragged():
         total += src[unsafe_offset=split.ragged_index(thread_idx.x)].cast[
@@ -165,6 +196,7 @@ def _sum_tiles[
 
 
 @__name(t"rune_sum_partials_{result}")
+@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _sum_partials[
     dtype: DType, result: DType
 ](dst: Output[result], partials: Input[dtype], count: Int32):

@@ -1,3 +1,3 @@
-"""Matrix products. `dispatch` checks the operands and picks one of three kernels."""
+"""Matrix products. `dispatch` checks the operands, and `paths` picks one of three kernels."""
 
 from .dispatch import matmul

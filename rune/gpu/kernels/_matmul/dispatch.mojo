@@ -1,11 +1,10 @@
-"""Checking the operands of a product, and choosing its kernel."""
+"""Checking the operands of a product, and launching it."""
 
 from rune.gpu import DeviceBuffer, DeviceContext, TileTensor, size_of
 
-from .fma import fma_matmul
 from .matrix import Matrix
-from .mma import mma_matmul
-from .wgmma import wgmma_matmul
+from .paths import candidates, choose_path, multiply
+from .tiling import multiprocessors
 
 # Kernels index with 32 bits along each axis, and run a few tiles past the edge.
 comptime _LONGEST_AXIS = 2**31 - 2**10
@@ -65,27 +64,12 @@ def matmul[
     if k == 0:
         ctx.enqueue_memset(c, 0)
         return
-    comptime if dtype == .float32:
-        fma_matmul(
-            ctx,
-            rebind[Matrix[.float32]](product),
-            rebind[Matrix[.float32]](left),
-            rebind[Matrix[.float32]](right),
-        )
-    elif generation == 9.0:
-        wgmma_matmul(
-            ctx,
-            product,
-            left.with_aligned_rows(ctx),
-            right.with_aligned_rows(ctx),
-        )
-    else:
-        mma_matmul(
-            ctx,
-            product,
-            left.with_aligned_rows(ctx),
-            right.with_aligned_rows(ctx),
-        )
+    comptime on_hopper = generation == 9.0
+    var workers = multiprocessors(ctx)
+    var chosen = choose_path[dtype, on_hopper=on_hopper](m, n, workers)
+    comptime for path in candidates(dtype, on_hopper=on_hopper):
+        if path == chosen:
+            multiply[path](ctx, product, left, right, workers)
 
 
 def matmul(

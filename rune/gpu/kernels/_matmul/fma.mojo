@@ -26,7 +26,7 @@ from .._overlap import await_earlier_work, overlapped
 from .._vectors import Input, Output
 from .matrix import Matrix, Result
 from .shared import copy_or_zero, dynamic_shared, shared
-from .tiling import TileGrid, busiest_area, multiprocessors
+from .tiling import TileGrid, busiest_area
 
 # A warp's lanes form 8 rows of 4, and each lane's patch is made of 4 by 4 squares.
 comptime _LANE_ROWS = 8
@@ -62,38 +62,27 @@ struct _Shape(TrivialRegisterPassable):
     def stage_bytes(self) -> Int:
         return self.depth * (self.a_pitch() + self.b_pitch())
 
+    def shared_bytes(self) -> Int:
+        return self.stages * self.stage_bytes()
 
-comptime _LARGE = _Shape(
+
+comptime LARGE = _Shape(
     height=128, width=256, patch_height=8, patch_width=16, depth=8, stages=4
 )
 # For results that are too small or too ragged to share out evenly in large tiles.
-comptime _SMALL = _Shape(
+comptime SMALL = _Shape(
     height=128, width=64, patch_height=8, patch_width=8, depth=16, stages=3
 )
 # The small tile's speed, in percent of the large one's.
 comptime _SMALL_SPEED = 94
 
 
-def fma_matmul(
-    ctx: DeviceContext,
-    c: Matrix[.float32],
-    a: Matrix[.float32],
-    b: Matrix[.float32],
-) raises:
-    var workers = multiprocessors(ctx)
-    var large = busiest_area[_LARGE.height, _LARGE.width](
-        c.rows, c.columns, workers
-    )
-    var small = busiest_area[_SMALL.height, _SMALL.width](
-        c.rows, c.columns, workers
-    )
-    if small * 100 < large * _SMALL_SPEED:
-        _launch[_SMALL](ctx, c, a, b.with_aligned_rows(ctx))
-    else:
-        _launch[_LARGE](ctx, c, a, b.with_aligned_rows(ctx))
+def fma_cost[shape: _Shape](m: Int, n: Int, workers: Int) -> Int:
+    comptime speed = _SMALL_SPEED if shape.width == SMALL.width else 100
+    return busiest_area[shape.height, shape.width](m, n, workers) * 100 // speed
 
 
-def _launch[
+def fma_matmul[
     shape: _Shape
 ](
     ctx: DeviceContext,
@@ -101,7 +90,8 @@ def _launch[
     a: Matrix[.float32],
     b: Matrix[.float32],
 ) raises:
-    comptime shared_bytes = shape.stages * shape.stage_bytes()
+    """Multiplies operands of which `b` has aligned rows."""
+    comptime shared_bytes = shape.shared_bytes()
     var tiles = TileGrid[shape.height, shape.width](
         m=Int32(c.rows), n=Int32(c.columns)
     )
@@ -251,7 +241,7 @@ def _patch_corner[shape: _Shape]() -> Tuple[UInt32, UInt32]:
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
         Int32(shape.threads())
     ),
-    `nvvm.minctasm`=SIMDLength(3 if shape.width == _SMALL.width else 1),
+    `nvvm.minctasm`=SIMDLength(3 if shape.width == SMALL.width else 1),
 )
 @__name(t"rune_matmul_fma_{shape.width}")
 def _fma_kernel[
@@ -273,7 +263,7 @@ def _fma_kernel[
     )
     var row, column = _patch_corner[shape]()
     var loader = _Loader[shape](Int(a), Int(b), m, k, b_stride, top, left)
-    var first_stage = dynamic_shared()
+    var first_stage = dynamic_shared[shape.shared_bytes()]()
     var last_stage = first_stage + UInt32(shape.stages - 1) * stage_bytes
     var a_offset = 4 * row
     var b_offset = UInt32(shape.depth * shape.a_pitch()) + 4 * column

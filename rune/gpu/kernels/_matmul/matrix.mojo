@@ -1,8 +1,10 @@
 """Row-major matrices, on the host and in a kernel."""
 
 from rune.gpu import (
+    MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
     DeviceContext,
+    StaticTuple,
     block_idx,
     ceildiv,
     size_of,
@@ -58,6 +60,9 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
 
 
 @__name(t"rune_pad_rows_{dtype}")
+@__llvm_metadata(
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_PAD_THREADS)
+)
 def _pad_rows[
     dtype: DType
 ](

@@ -32,6 +32,7 @@ comptime _STAGES = 3
 comptime _THREADS = 128
 comptime _OPERAND_BYTES = _TILE * _DEPTH * 2
 comptime _STAGE_BYTES = 2 * _OPERAND_BYTES
+comptime _SHARED_BYTES = _STAGES * _STAGE_BYTES
 
 # One `mma` multiplies 16 by 16 of A with 16 by 8 of B.
 comptime _DOWN = _PATCH // 16
@@ -57,7 +58,7 @@ def mma_matmul[
         Int32(b.stride),
         grid_dim=Int(tiles.count()),
         block_dim=_THREADS,
-        shared_mem_bytes=_STAGES * _STAGE_BYTES,
+        shared_mem_bytes=_SHARED_BYTES,
         attributes=overlapped(),
     )
 
@@ -156,7 +157,7 @@ def _mma_kernel[
     var top, left = TileGrid[_TILE, _TILE](m=m, n=n).corner(UInt32(block_idx.x))
     var warp, lane = UInt32(thread_idx.x) // 32, UInt32(thread_idx.x) % 32
     var row, column = warp // 2 * _PATCH, warp % 2 * _PATCH
-    var stages = dynamic_shared()
+    var stages = dynamic_shared[_SHARED_BYTES]()
 
     @always_inline
     def start_copies(slice: UInt32) {imm}:

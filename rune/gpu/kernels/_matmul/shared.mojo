@@ -8,7 +8,14 @@ comptime Shared[dtype: DType] = Pointer[
 
 
 @always_inline
-def dynamic_shared() -> UInt32:
+def dynamic_shared[bytes: Int]() -> UInt32:
+    """Returns where the `bytes` that the launch asks for begin.
+
+    It notes that size in the PTX, where a test compares it with each card's limit.
+    """
+    inlined_assembly["// dynamic shared bytes: $0", NoneType, constraints="n"](
+        Int32(bytes)
+    )
     return UInt32(
         Int(external_memory[UInt8, address_space=.SHARED, alignment=128]())
     )

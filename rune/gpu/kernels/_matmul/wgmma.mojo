@@ -44,7 +44,7 @@ from .._vectors import Output
 from . import tma
 from .matrix import Matrix, Result
 from .shared import dynamic_shared, shared
-from .tiling import TileGrid, busiest_area, multiprocessors
+from .tiling import TileGrid, busiest_area
 from .tma import BOX_ROW_BYTES, Barrier
 
 comptime _HEIGHT = 128
@@ -79,9 +79,9 @@ struct _Shape(TrivialRegisterPassable):
 
 # Tile rows in a band, so that the 132 tiles in flight on an H100 form a rough square.
 comptime _BAND_ROWS = 12
-comptime _WIDE = _Shape(256, 2, 100)
-comptime _MEDIUM = _Shape(128, 1, 88)
-comptime _NARROW = _Shape(64, 1, 55)
+comptime WIDE = _Shape(256, 2, 100)
+comptime MEDIUM = _Shape(128, 1, 88)
+comptime NARROW = _Shape(64, 1, 55)
 comptime _Tiles[shape: _Shape] = TileGrid[
     _HEIGHT * shape.cluster,
     shape.width,
@@ -90,33 +90,13 @@ comptime _Tiles[shape: _Shape] = TileGrid[
 comptime _Sums[shape: _Shape] = SIMD[.float32, shape.width // 2]
 
 
-def wgmma_matmul[
-    result: DType, dtype: DType
-](
-    ctx: DeviceContext, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]
-) raises:
-    """Multiplies operands whose rows are aligned."""
-    var workers = multiprocessors(ctx)
-    var wide = _cost[_WIDE](c, workers)
-    var medium = _cost[_MEDIUM](c, workers)
-    var narrow = _cost[_NARROW](c, workers)
-    if wide <= min(medium, narrow):
-        _launch[_WIDE](ctx, c, a, b, workers)
-    elif medium <= narrow:
-        _launch[_MEDIUM](ctx, c, a, b, workers)
-    else:
-        _launch[_NARROW](ctx, c, a, b, workers)
-
-
-def _cost[shape: _Shape](c: Matrix, workers: Int) -> Int:
+def wgmma_cost[shape: _Shape](m: Int, n: Int, workers: Int) -> Int:
     comptime height = _HEIGHT * shape.cluster
-    var area = busiest_area[height, shape.width](
-        c.rows, c.columns, workers // shape.cluster
-    )
+    var area = busiest_area[height, shape.width](m, n, workers // shape.cluster)
     return area * 100 // (shape.cluster * shape.speed)
 
 
-def _launch[
+def wgmma_matmul[
     shape: _Shape, result: DType, dtype: DType
 ](
     ctx: DeviceContext,
@@ -125,6 +105,8 @@ def _launch[
     b: Matrix[dtype],
     workers: Int,
 ) raises:
+    """Multiplies operands whose rows are aligned, with at most `workers` blocks.
+    """
     var tiles = _Tiles[shape](m=Int32(c.rows), n=Int32(c.columns))
     var in_bulk = result == dtype and c.has_aligned_rows()
     ctx.enqueue_function[_wgmma_kernel[shape, result, dtype]](
@@ -160,9 +142,9 @@ struct _Ring[shape: _Shape](TrivialRegisterPassable):
 
     @always_inline
     def __init__(out self):
-        self.start = (dynamic_shared() + _SWIZZLE_BYTES - 1) & ~UInt32(
-            _SWIZZLE_BYTES - 1
-        )
+        self.start = (
+            dynamic_shared[_SHARED_BYTES]() + _SWIZZLE_BYTES - 1
+        ) & ~UInt32(_SWIZZLE_BYTES - 1)
         self.stage = 0
         self.lap = 0
 
