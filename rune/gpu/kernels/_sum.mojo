@@ -45,6 +45,9 @@ comptime _THREADS = 512
 comptime _LOADS_IN_FLIGHT = 4
 comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
 comptime _MAX_BLOCKS = 4096
+# Three blocks' loads keep the memory busy, and leave each thread 40 registers. Left to
+# itself, ptxas takes more for some dtypes and loses 5%. Turing has room for only two.
+comptime _RESIDENT_BLOCKS = 2 if DeviceContext.default_device_info.compute < 8.0 else 3
 # One block sums this many tiles in less time than a second launch takes.
 comptime _ONE_BLOCK_TILES = 8
 
@@ -164,7 +167,10 @@ def _sum_words[dtype: DType](words: _Words) -> Scalar[SumType[dtype]]:
 
 
 @__name(t"rune_sum_tiles_{dtype}_{result}")
-@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
+@__llvm_metadata(
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS),
+    `nvvm.minctasm`=SIMDLength(_RESIDENT_BLOCKS),
+)
 def _sum_tiles[
     dtype: DType, result: DType
 ](partials: Output[result], src: Input[dtype], length: Int64):
