@@ -18,7 +18,10 @@ from cases import CASES
 from native import HERE
 from timing import alternate
 
+from rune_py import RuneError, _outputs
+
 SCHEMA = 1
+RESULTS = _outputs.Kind("a file of results", _outputs.starts_with(rb'\{\s*"schema".*"card": '))
 
 
 def measure(name: str) -> dict[str, Any]:
@@ -58,15 +61,18 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
     parser.add_argument("-o", "--output", type=Path, default=HERE / "results.json")
     args = parser.parse_args()
+    try:
+        _outputs.require_replaceable(args.output, RESULTS)
+    except RuneError as error:
+        parser.error(error.message)
     if not torch.cuda.is_available():
         parser.exit(2, "The benchmarks need an NVIDIA GPU, and PyTorch finds none.\n")
     names = [name for name in CASES if any(word in name for word in args.words or [""])]
     if not names:
         parser.error(f"no case matches; they are: {'; '.join(CASES)}")
     document = {"schema": SCHEMA, **describe_machine(), "results": list(map(measure, names))}
-    partial = args.output.with_name(f".{args.output.name}.partial")
-    partial.write_text(json.dumps(document, indent=1) + "\n")
-    partial.replace(args.output)
+    with _outputs.writing(args.output, RESULTS) as file:
+        file.write(json.dumps(document, indent=1).encode() + b"\n")
     print(f"Wrote {args.output}")
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,13 +33,10 @@ def own_declarations() -> dict[str, Any]:
     files = ["copy", "launch", "bench", "_measurement"]
     files += ["kernels/_add", "kernels/_sum", "kernels/_matmul/dispatch"]
     found: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in files:
-            output = Path(scratch, "module.json")
-            document(PACKAGE / f"{name}.mojo", output, BuildOptions(arch="sm_80"))
-            module = json.loads(output.read_bytes())["decl"]
-            for kind in ("functions", "structs", "aliases"):
-                found |= {declaration["name"]: declaration for declaration in module[kind]}
+    for name in files:
+        module = json.loads(document(PACKAGE / f"{name}.mojo", BuildOptions(arch="sm_80")))["decl"]
+        for kind in ("functions", "structs", "aliases"):
+            found |= {declaration["name"]: declaration for declaration in module[kind]}
     return found
 
 

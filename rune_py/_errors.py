@@ -15,3 +15,7 @@ class RuneError(Exception):
 
 class CheckError(RuneError):
     """A build or a check ran, and failed."""
+
+
+class DamagedError(RuneError):
+    """A file was cut short or corrupted."""

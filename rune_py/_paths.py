@@ -1,9 +1,12 @@
-"""Where Rune keeps things."""
+"""Where Rune keeps things, and how much."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
+
+from rune_py._errors import RuneError
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -12,6 +15,14 @@ def cache_dir() -> Path:
     """The folder for toolchains and cached builds."""
     named = os.environ.get("RUNE_CACHE_DIR")
     return Path(named).absolute() if named else platformdirs.user_cache_path("rune")
+
+
+def megabytes_setting(name: str, default: int) -> int:
+    """Read a size from the environment variable `name`, and return it in bytes."""
+    text = os.environ.get(name) or str(default)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
+        raise RuneError(f"{name} must be a number of megabytes, not {text!r}")
+    return int(float(text) * 1e6)
 
 
 def mojo_include_dir() -> Path:

@@ -1,18 +1,22 @@
-"""The one place that starts subprocesses. Nothing goes through a shell."""
+"""The one place that starts subprocesses. Nothing goes through a shell.
+
+Each command runs under a warden (_warden.py), so neither it nor its descendants outlive Rune.
+"""
 
 import contextlib
 import os
+import select
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from rune_py._errors import RuneError
 
@@ -20,26 +24,35 @@ Command = Sequence[str | os.PathLike[str]]
 
 _KEPT_OUTPUT_BYTES = 16 << 20
 _POLL_SECONDS = 0.1
-_running: set[subprocess.Popen[bytes]] = set()
+_WARDEN = (sys.executable, "-I", "-S", str(Path(__file__).with_name("_warden.py")))
+# A warden never receives these. It acts only on what happens to Rune.
+_TERMINAL_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_running: set["_Warden"] = set()
 
 
 @dataclass(frozen=True)
 class Finished:
-    """How a command ended. A negative `status` is the signal that killed it."""
+    """How a command ended. A negative `status` is the signal that killed it.
+
+    `exceeded` is the limit on its output, in bytes, if it went past that.
+    """
 
     command: tuple[str, ...]
     status: int
     output: str
     seconds: float
     timed_out: bool
+    exceeded: int | None
 
     @property
     def ok(self) -> bool:
-        return self.status == 0 and not self.timed_out
+        return self.status == 0 and not self.timed_out and not self.exceeded
 
     @property
     def ending(self) -> str:
         """The end of a sentence that starts with the program's name."""
+        if self.exceeded:
+            return f"was stopped for writing more than {self.exceeded / 1e6:,.0f} MB"
         if self.timed_out:
             return f"was stopped after {self.seconds:.0f} s"
         if self.status < 0:
@@ -85,81 +98,151 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     timeout: float | None = None,
-    on_output: Callable[[str], None] | None = None,
+    on_output: Callable[[bytes], None] | None = None,
+    kept_bytes: int = _KEPT_OUTPUT_BYTES,
+    limit_bytes: int | None = None,
+    log: Path | None = None,
 ) -> Finished:
     """Run a command with no input, capture what it prints, and leave none of its children.
 
-    `on_output` is called now and then with the latest output, for progress.
+    `on_output` sees all of the output as it comes. The result keeps `kept_bytes` of it, from its
+    two ends. The command is stopped once its output and the file `log` exceed `limit_bytes`.
     """
     argv = tuple(os.fspath(part) for part in command)
     start = time.monotonic()
-    deadline = start + (float("inf") if timeout is None else timeout)
-    # A file, unlike a pipe, neither fills up nor stays open in a stray grandchild.
-    with tempfile.TemporaryFile() as captured:
-        child = _start(argv, env, cwd, captured)
-        _running.add(child)
-        try:
-            while child.poll() is None and time.monotonic() < deadline:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_POLL_SECONDS)
-                if on_output:
-                    on_output(_tail(captured, 4096))
-            timed_out = child.poll() is None
-        finally:
-            _kill_group(child)
-            child.wait()
-            _running.discard(child)
-        output = _tail(captured, _KEPT_OUTPUT_BYTES)
-    return Finished(argv, child.returncode, output, time.monotonic() - start, timed_out)
+    kept, timed_out, exceeded = _Ends(kept_bytes), False, None
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with _Warden("detached", argv, env=env, cwd=cwd, start_new_session=True, **streams) as warden:
+        for chunk in warden.output():
+            kept.add(chunk)
+            if on_output and chunk:
+                on_output(chunk)
+            if limit_bytes and kept.total + (log.stat().st_size if log else 0) > limit_bytes:
+                exceeded = limit_bytes
+                break
+            if timeout is not None and time.monotonic() - start > timeout:
+                timed_out = True
+                warden.stop()
+        else:
+            warden.wait()
+    seconds = time.monotonic() - start
+    return Finished(argv, warden.status(), kept.text(), seconds, timed_out, exceeded)
 
 
 def run_attached(command: Command, *, env: Mapping[str, str] | None = None) -> int:
     """Run a command on this process's terminal, and return its status as a shell would."""
-    child = _start(tuple(os.fspath(part) for part in command), env, None, None)
-    # The terminal sends Ctrl-C to the child too, and the child decides what it means.
-    previous = {
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: child.terminate()),
-    }
-    try:
-        status = child.wait()
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    with _Warden("attached", tuple(map(str, command)), env=env) as warden:
+        # The terminal sends Ctrl-C to the command too, and the command decides what it means.
+        previous = {
+            signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: warden.send(number)),
+        }
+        try:
+            warden.wait()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+    status = warden.status()
     return status if status >= 0 else 128 - status
 
 
 def kill_running() -> None:
     """Stop the commands that other threads are waiting for."""
-    for child in list(_running):
-        _kill_group(child)
+    for warden in list(_running):
+        warden.stop()
 
 
-def _start(
-    argv: tuple[str, ...],
-    env: Mapping[str, str] | None,
-    cwd: Path | None,
-    captured: IO[bytes] | None,
-) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            argv,
-            env=env,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL if captured else None,
-            stdout=captured,
-            stderr=captured,
-            start_new_session=captured is not None,
-        )
-    except OSError as error:
-        raise RuneError(f"cannot start {argv[0]}: {error.strerror}") from error
+@contextlib.contextmanager
+def removed_if_killed(path: Path) -> Iterator[None]:
+    """Have a file or folder deleted if this process dies inside the block."""
+    silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with _Warden("remove", (str(path.absolute()),), start_new_session=True, **silent) as warden:
+        _running.discard(warden)
+        try:
+            yield
+        finally:
+            warden.process.kill()
 
 
-def _kill_group(child: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
+class _Warden:
+    """A running _warden.py. Leaving the `with` block stops its command, and waits for the end."""
+
+    def __init__(self, mode: str, words: tuple[str, ...], **options: Any) -> None:
+        self._words, self._answer = words, b""
+        self._socket, theirs = socket.socketpair()
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _TERMINAL_SIGNALS)
+        try:
+            argv = (*_WARDEN, str(theirs.fileno()), mode, *words)
+            self.process = subprocess.Popen(argv, pass_fds=[theirs.fileno()], **options)
+        except OSError as error:
+            self._socket.close()
+            raise RuneError(f"cannot start {words[0]}: {error.strerror}") from error
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    def __enter__(self) -> "_Warden":
+        _running.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _running.discard(self)
+        self.stop()
+        with self._socket, self.process, contextlib.suppress(OSError):
+            self.wait()
+            self._answer = self._socket.recv(100, socket.MSG_DONTWAIT)
+
+    def output(self) -> Iterator[bytes]:
+        """Yield what the command prints until it ends, and b"" now and then while it is quiet."""
+        assert self.process.stdout
+        descriptor, waiting = self.process.stdout.fileno(), select.poll()
+        waiting.register(descriptor, select.POLLIN)
+        while True:
+            if waiting.poll(_POLL_SECONDS * 1000):
+                if not (chunk := os.read(descriptor, 1 << 16)):
+                    return
+                yield chunk
+            elif self.process.poll() is None:
+                yield b""
+            elif not waiting.poll(0):
+                return
+
+    def wait(self) -> None:
+        self.process.wait()
+
+    def send(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.send(bytes([number]))
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def status(self) -> int:
+        match self._answer.split():
+            case [b"errno", number, *_]:
+                raise RuneError(f"cannot start {self._words[0]}: {os.strerror(int(number))}")
+            case [b"status", number]:
+                return int(number)
+        # The warden itself was killed, and its command with it.
+        return self.process.returncode or 1
 
 
-def _tail(file: IO[bytes], limit: int) -> str:
-    size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), min(size, limit), max(0, size - limit)).decode(errors="replace")
+class _Ends:
+    """The start and the end of a stream of bytes, in bounded memory."""
+
+    def __init__(self, kept: int) -> None:
+        self.total, self._half = 0, kept // 2
+        self._head, self._tail = bytearray(), bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        self.total += len(chunk)
+        room = self._half - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        del self._tail[: -self._half]
+
+    def text(self) -> str:
+        dropped = self.total - len(self._head) - len(self._tail)
+        gap = f"\n[{dropped:,} bytes left out]\n" if dropped else ""
+        return (self._head + gap.encode() + self._tail).decode(errors="replace")

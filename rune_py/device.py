@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rune_py import _files, _process
+from rune_py._errors import RuneError
 from rune_py._paths import cache_dir
 
 __all__ = ["Driver", "Gpu", "query_driver"]
@@ -84,7 +85,7 @@ def first_capability(*, in_child_process: bool = False) -> int | None:
         return int(said[-1]) if said and said[-1].isdecimal() else None
     gpus = query_driver().gpus
     if gpus and circumstances:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuneError):
             _files.write_text(memo, f"{gpus[0].capability} {circumstances}")
     return gpus[0].capability if gpus else None
 

@@ -1,5 +1,6 @@
 """What this machine has, and what it can therefore do."""
 
+import contextlib
 import os
 import re
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from rune_py import _process
 from rune_py._errors import RuneError
+from rune_py.binary import defined_versions, find_library, libstdcxx_floor
 from rune_py.device import query_driver
+from rune_py.target import GENERATIONS, HOST
 from rune_py.toolchain import find_toolchain, host
 from rune_py.toolchain.pins import current_pins
 
@@ -17,11 +20,12 @@ __all__ = ["Diagnosis", "Item", "diagnose"]
 
 _DRIVER_NEEDED = 580
 _CUDA_NEEDED = 13000
-_OLDEST_GPU = 75
+_LIBSTDCXX_NEEDED = "3.4.30"
+_OLDEST_GPU = min(GENERATIONS)
 _NEEDS = {
-    "build": ("glibc", "C compiler", "toolchain"),
-    "run": ("glibc", "driver", "GPU"),
-    "trace": ("glibc", "driver", "GPU", "strace"),
+    "build": ("glibc", "libstdc++", "C compiler", "toolchain"),
+    "run": ("glibc", "libstdc++", "processor", "driver", "GPU"),
+    "trace": ("glibc", "libstdc++", "processor", "driver", "GPU", "strace"),
 }
 
 
@@ -47,19 +51,24 @@ def diagnose(toolchain: Path | None = None) -> Diagnosis:
     """Examine this machine. It installs nothing, and nothing that is missing is an error."""
     items = (
         _item("glibc", _glibc),
+        _item("libstdc++", lambda: _libstdcxx(toolchain)),
+        _item("processor", _processor),
         _item("C compiler", _c_compiler),
         _item("strace", _strace),
         _item("toolchain", lambda: _toolchain(toolchain)),
         _item("driver", _driver),
         *_gpus(),
     )
-    working = {item.name for item in items if item.ok}
+    # Of several GPUs, programs use the first.
+    working = {name for name, item in {i.name: i for i in reversed(items)}.items() if item.ok}
     return Diagnosis(items, {action: working >= set(needs) for action, needs in _NEEDS.items()})
 
 
 def _item(name: str, examine: Callable[[], str]) -> Item:
     try:
         return Item(name, True, examine())
+    except OSError as error:
+        return Item(name, False, f"{error.filename}: {error.strerror}", "Make that file readable.")
     except RuneError as error:
         return Item(name, False, error.message, error.hint or "Install it again.")
 
@@ -69,9 +78,46 @@ def _glibc() -> str:
     return f"{host.glibc_version()} (needs {current_pins().glibc})"
 
 
+def _libstdcxx(named: Path | None) -> str:
+    """Examine the copy that the loader would give the compiler, or else any program."""
+    host.require_system()
+    needed = _LIBSTDCXX_NEEDED
+    folders = [
+        Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
+    ]
+    remedy = (
+        "Install the libstdc++ of GCC 12 or later, as Ubuntu 22.04 and Debian 12 have. Or install "
+        "conda-forge's `libstdcxx`, and put its lib folder on LD_LIBRARY_PATH."
+    )
+    with contextlib.suppress(RuneError):
+        if toolchain := find_toolchain(named):
+            folders.insert(0, toolchain.root / "lib")
+    library = find_library("libstdc++.so.6", folders)
+    if library is None:
+        raise RuneError("it was not found", remedy)
+    found = libstdcxx_floor([v for v in defined_versions(library) if v.startswith("GLIBCXX_")])
+    described = f"GLIBCXX {found} (needs {needed}), in {library}"
+    if host.version_key(found or "0") < host.version_key(needed):
+        raise RuneError(described, remedy)
+    return described
+
+
+def _processor() -> str:
+    host.require_system()
+    flags = re.search(r"(?m)^flags\s*:(.*)", Path("/proc/cpuinfo").read_text())
+    if lacking := [name for name in HOST.cpu_flags if not flags or name not in flags[1].split()]:
+        raise RuneError(
+            f"it is older than {HOST.cpu}: it lacks {', '.join(lacking)}",
+            "Use a newer one. In a virtual machine, pass the host's processor model through.",
+        )
+    return f"{HOST.cpu} or later"
+
+
 def _c_compiler() -> str:
     compiler = host.require_c_compiler()
-    said = _process.run([compiler, "--version"], timeout=60).require(f"{compiler} does not run")
+    said = _process.run([compiler, "--version"], timeout=60).require(
+        f"{compiler} does not run", "Install gcc again."
+    )
     return said.output.partition("\n")[0]
 
 
@@ -86,12 +132,13 @@ def _strace() -> str:
 def _toolchain(named: Path | None) -> str:
     toolchain = find_toolchain(named)
     if toolchain is None:
+        host.require_platform(current_pins().glibc)
         return f"none yet; the first build installs {current_pins()}"
     _process.run(
         [toolchain.compiler, "--version"], env=toolchain.environment(), timeout=60
     ).require(
         f"the compiler in {toolchain.root} does not run",
-        "It needs libstdc++ 12 or later. If this machine has that, install the toolchain again.",
+        "If glibc and libstdc++ are in order, delete the toolchain and install it again.",
     )
     return f"{toolchain}, in {toolchain.root}"
 
@@ -115,7 +162,12 @@ def _gpus() -> list[Item]:
     if not driver.gpus:
         remedy = "See `nvidia-smi` and CUDA_VISIBLE_DEVICES. Building and bundling need no GPU."
         return [Item("GPU", False, driver.problem if driver.cuda_version else "none", remedy)]
-    too_old = f"Rune supports sm_{_OLDEST_GPU} (Turing) and later. Use another GPU."
+    usable = [i for i, gpu in enumerate(driver.gpus) if gpu.capability >= _OLDEST_GPU]
+    too_old = f"Rune supports sm_{_OLDEST_GPU} (Turing) and later. " + (
+        "Programs use GPU 0, so hide this one with CUDA_VISIBLE_DEVICES."
+        if usable
+        else "Use another GPU."
+    )
     return [
         Item(
             "GPU",

@@ -1,14 +1,13 @@
 """What each kernel asks of a GPU, according to NVIDIA's own compiler. It needs no GPU."""
 
 import re
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rune_py import _files
 from rune_py._errors import RuneError
-from rune_py.audit.elf import read_elf
-from rune_py.audit.kernels import embedded_kernels, ptx_kernels
+from rune_py.binary import assemble, embedded_kernels, ptx_kernels, read_elf
 from rune_py.build import BuildOptions, build
 from rune_py.build.compile import require_source
 from rune_py.build.project import is_program
@@ -40,9 +39,8 @@ class KernelResources:
 def inspect_kernels(path: Path) -> list[KernelResources]:
     """Compile the PTX in a program or library as the driver would, and report what each needs."""
     read_elf(Path(path))
-    binary = Path(path).read_bytes()
-    kernels = dict(ptx_kernels(binary))
-    if not kernels and embedded_kernels(binary):
+    kernels = dict(ptx_kernels(Path(path)))
+    if not kernels and embedded_kernels(Path(path)):
         raise RuneError(f"{path} holds machine code and no PTX", "Build it with `rune-py build`.")
     found, seen = [], Counter[str]()
     for kernel, ptx in kernels.items():
@@ -56,11 +54,11 @@ def inspect_kernels(path: Path) -> list[KernelResources]:
 def inspect_source(source: Path, options: BuildOptions | None = None) -> list[KernelResources]:
     """Inspect the kernels that a program launches, or in a file with no `main`, its plain ones."""
     source, options = require_source(Path(source)), (options or BuildOptions()).resolved()
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-        output = Path(scratch, "built")
+    with _files.scratch_folder() as scratch:
+        output = scratch / "built"
         if is_program(source):
             return inspect_kernels(build(source, output, options).path)
-        module, found = Source(source, source.read_bytes(), options), []
+        module, found = Source.read(source, options), []
         for declared in module.declarations().values():
             if declared.is_ready:
                 module.build_kernel(declared, spell(declared, {}), str(options.arch), output)
@@ -69,7 +67,7 @@ def inspect_source(source: Path, options: BuildOptions | None = None) -> list[Ke
 
 
 def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:
-    log = _compile(ptx, target)
+    log = assemble(ptx, target)
     own = log.partition(f"Function properties for {symbol}")[2].partition("Compile time")[0]
 
     def number(unit: str) -> int:
@@ -86,32 +84,3 @@ def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:
     return KernelResources(
         name, symbol, target, number("registers"), shared, local, stores, loads, tuple(remarks), ptx
     )
-
-
-def _compile(ptx: str, target: str) -> str:
-    """Return ptxas's report, through nvJitLink."""
-    from cuda.bindings import nvjitlink
-
-    options = [f"-arch={target}", "-Xptxas=-v", "-no-cache"]
-    try:
-        linker = nvjitlink.create(len(options), options)
-    except nvjitlink.nvJitLinkError as error:
-        raise RuneError(f"NVIDIA's compiler does not support {target}: {error}") from error
-    except RuntimeError as error:
-        raise RuneError(
-            "libnvJitLink was not found", "Run `pip install nvidia-nvjitlink`."
-        ) from error
-    try:
-        text = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
-        nvjitlink.complete(linker)
-        log = bytearray(nvjitlink.get_info_log_size(linker))
-        nvjitlink.get_info_log(linker, log)
-        return log.decode(errors="replace")
-    except nvjitlink.nvJitLinkError as error:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        said = log.rstrip(b"\0").decode(errors="replace").strip()
-        raise RuneError(f"NVIDIA's compiler rejects the PTX: {said}") from error
-    finally:
-        nvjitlink.destroy(linker)

@@ -1,7 +1,10 @@
 """An artifact gives facts; facts and a policy give a report."""
 
+from rune_py.audit.bundles import audit_bundle as audit_bundle
+from rune_py.audit.paths import audit_paths
+from rune_py.audit.policy import DEFAULT_POLICY as DEFAULT_POLICY
 from rune_py.audit.policy import Policy, load_policy
-from rune_py.audit.report import FileFacts, Finding, Report, TraceFacts
+from rune_py.audit.report import FileFacts, Finding, Report, TraceFacts, read_report
 from rune_py.audit.static import audit_files
 from rune_py.audit.trace import audit_trace_file, trace_program
 
@@ -12,7 +15,9 @@ __all__ = [
     "Report",
     "TraceFacts",
     "audit_files",
+    "audit_paths",
     "audit_trace_file",
     "load_policy",
+    "read_report",
     "trace_program",
 ]

@@ -1,39 +1,59 @@
 """Auditing a bundle: its hashes, and every binary in it by the portable rules."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rune_py import _files
-from rune_py.audit import Finding, Policy, Report, audit_files
-from rune_py.audit.elf import is_elf
-from rune_py.bundle.manifest import Manifest, list_files, read_manifest
+from rune_py._errors import DamagedError
+from rune_py.audit.policy import Policy
+from rune_py.audit.report import FileFacts, Finding, Report
+from rune_py.audit.static import audit_files, audit_found
+from rune_py.binary import glibc_floor, is_elf, libstdcxx_floor, narrowest
+from rune_py.bundle_format import (
+    MANIFEST_NAME,
+    Manifest,
+    has_manifest,
+    is_bundle,
+    list_files,
+    read_manifest,
+    unpacked,
+)
 
 _RESTORE = "Copy the bundle again from its source, or make it again."
+# Launchers and Rune's own libraries obey every rule but these.
+_NOT_FOR_HELPERS = ("no-kernels", "launcher-only")
 
 
 def audit_bundle(bundle: Path, policy: Policy | None = None) -> Report:
-    """Audit a bundle's folder. Its binaries are judged only if its files are as they were made."""
-    bundle = Path(bundle)
-    manifest = read_manifest(bundle)
-    report = Report(findings=tuple(_integrity_findings(bundle, manifest)))
-    if report.verdict == "fail":
-        return report
-    users = [entry for entry in manifest.entries if not entry.name.startswith("librune_")]
-    builds = [build.path for entry in users for build in entry.builds]
-    # Launchers and Rune's own libraries must pass too, but are not expected to hold kernels.
-    helpers = [entry.path for entry in manifest.entries if entry.path not in builds]
-    report += audit_files([bundle / path for path in builds], policy, portable=True)
-    helped = audit_files([bundle / path for path in helpers], policy, portable=True)
-    errors = [finding for finding in helped.findings if finding.severity == "error"]
-    return report + Report(findings=(*errors, *_escapes(bundle, report)))
+    """Audit a bundle or its archive. Its binaries are judged only if its files are as made."""
+    try:
+        with unpacked(Path(bundle)) as folder:
+            if is_bundle(folder) and not has_manifest(folder):
+                raise DamagedError(f"it is part of a bundle, without its {MANIFEST_NAME}")
+            manifest = read_manifest(folder)
+            report = Report(findings=tuple(_integrity_findings(folder, manifest)))
+            if report.verdict != "fail":
+                report += _audit_binaries(folder, manifest, policy)
+            return report.renamed({str(folder): str(bundle)})
+    except DamagedError as error:
+        return damaged(bundle, error)
+
+
+def damaged(bundle: Path, error: DamagedError) -> Report:
+    finding = Finding("damaged-bundle", "error", str(bundle), error.message, _RESTORE)
+    return Report(findings=(finding,))
 
 
 def _integrity_findings(bundle: Path, manifest: Manifest) -> Iterator[Finding]:
     for name, digest in manifest.files.items():
         path = bundle / name
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a very long name)
             yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE)
+        elif not path.resolve().is_relative_to(bundle.resolve()):
+            message = f"it is a link to {path.resolve()}"
+            yield Finding("outside-bundle", "error", str(path), message, _RESTORE)
         elif _files.sha256(path) != digest:
             message = "its hash is not the one in the manifest"
             yield Finding("changed-file", "error", str(path), message, _RESTORE)
@@ -43,18 +63,56 @@ def _integrity_findings(bundle: Path, manifest: Manifest) -> Iterator[Finding]:
     for name in list_files(bundle):
         if name not in manifest.files:
             # An added document is harmless, but the loader or the launcher might pick a binary.
-            is_code = name.startswith("libexec/") or is_elf(bundle / name)
+            path = bundle / name
+            is_document = path.is_file() and not is_elf(path) and not name.startswith("libexec/")
             yield Finding(
                 "extra-file",
-                "error" if is_code else "warning",
-                str(bundle / name),
+                "warning" if is_document else "error",
+                str(path),
                 "it is not in the manifest",
                 "Remove it, unless it is a document that you added.",
             )
 
 
-def _escapes(bundle: Path, report: Report) -> Iterator[Finding]:
-    for facts in report.files:
+def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy | None) -> Report:
+    builds = [b for e in manifest.entries for b in e.builds if b.path not in manifest.helpers]
+    users = audit_files([bundle / build.path for build in builds], policy, portable=True)
+    helpers = audit_files([bundle / name for name in manifest.helpers], policy, portable=True)
+    judged = {
+        Path(path).resolve()
+        for facts in (*users.files, *helpers.files)
+        for path in (facts.path, *(lib.path for lib in facts.closure if lib.role != "system"))
+        if path
+    }
+    paths = (bundle / name for name in manifest.files)
+    rest = [path for path in paths if is_elf(path) and path.resolve() not in judged]
+    others = audit_found(rest, policy, portable=True)
+
+    findings = [*users.findings, *others.findings]
+    findings += [finding for finding in helpers.findings if finding.rule not in _NOT_FOR_HELPERS]
+    carried = tuple(f" {Path(name).name}" for name in manifest.files if name.startswith("lib/"))
+    findings = [f for f in findings if f.rule != "opens-library" or not f.message.endswith(carried)]
+    findings += _escapes(bundle, (*users.files, *helpers.files, *others.files))
+    for build, facts in zip(builds, users.files, strict=True):
+        if build.target != (str(target) if (target := narrowest(facts.kernels)) else None):
+            message = f"the manifest says {build.target}, and its kernels are for {target}"
+            findings.append(Finding("wrong-target", "error", facts.path, message, _RESTORE))
+    files = (_with_floors_of(helpers.files, facts) for facts in (*users.files, *others.files))
+    return Report(files=tuple(files), findings=tuple(findings))
+
+
+def _with_floors_of(helpers: Sequence[FileFacts], facts: FileFacts) -> FileFacts:
+    """A bundled file is reached through the helpers, so it needs what they need."""
+    files = (facts, *helpers)
+    return replace(
+        facts,
+        glibc_floor=glibc_floor([f"GLIBC_{file.glibc_floor}" for file in files]),
+        libstdcxx_floor=libstdcxx_floor([f"GLIBCXX_{file.libstdcxx_floor}" for file in files]),
+    )
+
+
+def _escapes(bundle: Path, files: Sequence[FileFacts]) -> Iterator[Finding]:
+    for facts in files:
         for library in facts.closure:
             inside = not library.path or Path(library.path).is_relative_to(bundle.resolve())
             if library.role != "system" and not inside:

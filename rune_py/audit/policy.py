@@ -2,11 +2,13 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
+from rune_py import _files
 from rune_py._errors import RuneError
 
 DEFAULT_POLICY = Path(__file__).with_name("policy.toml")
@@ -17,6 +19,8 @@ _SECTIONS: dict[str, dict[str, type]] = {
     "libraries": dict.fromkeys(_LISTED_ROLES, list),
     "run": {"allow_python": bool, "allow_network": bool, "forbidden_paths": list},
 }
+_ADDED_HASH = re.compile(r"-[0-9a-f]{8}(?=[-.])")
+_DRIVER = ("libcuda.so", "libcudadebugger.so", "libnvidia-*.so", "libnvcuvid.so", "libnvoptix.so")
 
 
 @dataclass(frozen=True)
@@ -33,23 +37,41 @@ class Policy:
     forbidden_paths: tuple[str, ...] = ()
 
     def role(self, library: str) -> Role:
-        """Classify a library by its file name. Being forbidden outweighs any other listing."""
+        """Classify a library by its file name. Being forbidden outweighs any other listing.
+
+        NVIDIA's driver counts as part of the system under every policy.
+        """
         name = library.rpartition("/")[2]
         for role in _LISTED_ROLES:
-            patterns = getattr(self, role)
-            if any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.[0-9]*") for p in patterns):
-                return role
-        return "unknown"
+            # No system has a renamed copy, but for the other roles it is the same library.
+            names = {name} if role == "system" else {name, original_name(name)}
+            if any(_matches(each, getattr(self, role)) for each in names):
+                return "system" if role != "forbidden" and is_driver(name) else role
+        return "system" if is_driver(name) else "unknown"
+
+
+def original_name(name: str) -> str:
+    """Undo auditwheel's renaming of libNAME.so to libNAME-0a1b2c3d.so."""
+    return _ADDED_HASH.sub("", name)
+
+
+def is_driver(library: str) -> bool:
+    name = library.rpartition("/")[2]
+    return name == original_name(name) and _matches(name, _DRIVER)
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.[0-9]*") for p in patterns)
 
 
 def load_policy(path: Path | None = None) -> Policy:
     """Read a policy file, by default Rune's own."""
     path = Path(path or DEFAULT_POLICY)
     try:
-        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return _parse(tomllib.loads(_files.read_document(path).decode("utf-8-sig")))
     except OSError as error:
         raise RuneError(f"cannot read the policy {path}: {error.strerror}") from error
-    except (ValueError, re.error) as error:
+    except (ValueError, OverflowError, RecursionError, re.error) as error:
         raise RuneError(
             f"the policy {path} is not valid: {error}",
             "Start from a copy of the default: `rune-py audit --print-policy`.",
@@ -57,7 +79,10 @@ def load_policy(path: Path | None = None) -> Policy:
 
 
 def _parse(document: dict[str, Any]) -> Policy:
-    if document.pop("schema", None) != 1:
+    schema = document.pop("schema", None)
+    if type(schema) is int and schema > 1:
+        raise ValueError(f"it has schema {schema}, and this release reads up to 1")
+    if type(schema) is not int or schema != 1:
         raise ValueError("it must start with `schema = 1`")
     fields: dict[str, Any] = {}
     for section, table in document.items():

@@ -1,16 +1,23 @@
 """The rules of `--portable`: nothing in a file may belong to the machine that built it."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
-from rune_py.audit.closure import ORIGIN
-from rune_py.audit.elf import Elf, read_code
-from rune_py.audit.instructions import Instruction, beyond_v3
-
-STANDARD_LOADER = "/lib64/ld-linux-x86-64.so.2"
-
-# A rule, a message and a remedy.
-Problem = tuple[str, str, str]
+from rune_py._errors import RuneError
+from rune_py.audit.policy import is_driver, original_name
+from rune_py.audit.report import Problem
+from rune_py.binary import (
+    ORIGIN,
+    AssemblyError,
+    Dependency,
+    Elf,
+    Instruction,
+    assemble,
+    beyond_v3,
+    ptx_kernels,
+    read_code,
+)
+from rune_py.target import HOST
 
 _REBUNDLE = "Ship the output of `rune-py bundle`, which has only $ORIGIN paths."
 
@@ -25,22 +32,52 @@ def path_problems(elf: Elf) -> Iterator[Problem]:
         else:
             described = f"the relative entry {entry!r}" if entry else "an empty entry"
             message = f"{name} has {described} in its RUNPATH, which follows the current folder"
-        yield "runpath", message, _REBUNDLE
+        yield "runpath", "error", message, _REBUNDLE
     for needed in elf.needed:
         if "/" in needed and not ORIGIN.match(needed):
-            yield "fixed-path", f"{name} links {needed} by its path", _REBUNDLE
-    if elf.interpreter not in (None, STANDARD_LOADER):
-        yield "fixed-path", f"{name} needs the loader {elf.interpreter}", _REBUNDLE
+            yield "fixed-path", "error", f"{name} links {needed} by its path", _REBUNDLE
+    if elf.interpreter not in (None, HOST.loader):
+        yield "fixed-path", "error", f"{name} needs the loader {elf.interpreter}", _REBUNDLE
+
+
+def driver_problems(shipped: Dependency) -> Iterator[Problem]:
+    if any(is_driver(original_name(alias)) for alias in shipped.aliases):
+        message = f"{shipped.name} is part of NVIDIA's driver, and works only with its own release"
+        yield "driver-copy", "error", message, "Leave it out. Each GPU machine has its own."
 
 
 def instruction_problems(elf: Elf) -> Iterator[Problem]:
-    by_extension: dict[str, list[Instruction]] = defaultdict(list)
+    first: dict[str | None, Instruction] = {}
+    counts = Counter[str | None]()
     for instruction in beyond_v3(read_code(elf.path)):
-        by_extension[instruction.extension].append(instruction)
-    for extension, found in by_extension.items():
-        yield (
-            "cpu-instructions",
-            f"{elf.path.name} uses {extension}, which is beyond x86-64-v3: "
-            f"`{found[0].text}` at {found[0].address:#x}, {len(found)} in all",
-            "Build with `rune-py build`, or give `mojo build` --target-cpu x86-64-v3.",
-        )
+        first.setdefault(instruction.extension, instruction)
+        counts[instruction.extension] += 1
+    for extension, found in first.items():
+        where = f"`{found.text}` at {found.address:#x}, {counts[extension]} in all"
+        remedy = f"Build with `rune-py build`, or give `mojo build` --target-cpu {HOST.cpu}."
+        if extension:
+            message = f"{elf.path.name} uses {extension}, which is beyond {HOST.cpu}: {where}"
+            yield "cpu-instructions", "error", message, remedy
+        else:
+            message = f"{elf.path.name} has code that Rune cannot decode: {where}"
+            remedy += " If these bytes are data, move them out of the code's section."
+            yield "unknown-instructions", "inconclusive", message, remedy
+
+
+def kernel_problems(elf: Elf) -> Iterator[Problem]:
+    """The driver assembles PTX when a kernel is first used, which is too late to learn this."""
+    previous = None
+    for kernel, ptx in ptx_kernels(elf.path):
+        # One module may hold several kernels.
+        if ptx is previous:
+            continue
+        previous = ptx
+        try:
+            assemble(ptx, kernel.target)
+        except AssemblyError as error:
+            message = f"no {kernel.target} GPU can load {kernel.name}\n{error.message}"
+            yield "bad-kernel", "error", message, "Correct the kernel, or drop that architecture."
+        except RuneError as error:
+            message = f"the kernels of {elf.path.name} were not assembled: {error.message}"
+            yield "unchecked-kernels", "inconclusive", message, error.hint
+            return

@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
-from rune_py.audit.kernels import Kernel
+from rune_py import _files
+from rune_py._errors import RuneError
+from rune_py._values import from_json
 from rune_py.audit.policy import Role
+from rune_py.binary import Kernel
 
 Severity = Literal["error", "inconclusive", "warning"]
 Verdict = Literal["pass", "fail", "inconclusive"]
+# A rule, its severity, a message and a remedy.
+Problem = tuple[str, Severity, str, str]
 
 _SCHEMA = 1
+_LARGEST_REPORT = 256_000_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,10 @@ class Library:
 
 @dataclass(frozen=True)
 class FileFacts:
-    """What reading a file shows. `closure_bytes` and the floors leave out system libraries."""
+    """What reading a file shows. `closure_bytes` and the floors leave out system libraries.
+
+    `opens` lists the libraries that its constants name, which it may load as it runs.
+    """
 
     path: str
     kind: Literal["program", "library"]
@@ -50,6 +60,7 @@ class FileFacts:
     libstdcxx_floor: str | None
     kernels: tuple[Kernel, ...]
     runs_on: tuple[str, ...]
+    opens: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,11 +106,26 @@ class Report:
             closure = (replace(lib, path=lib.path and rename(lib.path)) for lib in facts.closure)
             return replace(facts, path=rename(facts.path), closure=tuple(closure))
 
+        def rename_finding(finding: Finding) -> Finding:
+            message = finding.message.replace(finding.file, rename(finding.file))
+            for old, new in names.items():
+                message = message.replace(f"{old}/", f"{new}/")
+            return replace(finding, file=rename(finding.file), message=message)
+
         return Report(
             tuple(map(rename_file, self.files)),
             tuple(replace(trace, subject=rename(trace.subject)) for trace in self.traces),
-            tuple(replace(finding, file=rename(finding.file)) for finding in self.findings),
+            tuple(map(rename_finding, self.findings)),
         )
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": _SCHEMA, "verdict": self.verdict, **asdict(self)}
+
+
+def read_report(path: Path) -> Report:
+    """Read what `rune-py audit --json` printed, in this release or an earlier one."""
+    data = _files.read_versioned_json(Path(path), _SCHEMA, largest=_LARGEST_REPORT)
+    try:
+        return from_json(Report, {key: data.get(key) for key in ("files", "traces", "findings")})
+    except ValueError as error:
+        raise RuneError(f"{path} is not an audit's report: {error}") from error

@@ -1,8 +1,9 @@
 """Reading strace's output as a stream of events, in constant memory.
 
-It accepts logs written with or without -f, -y, -t, -r, -T, -i, -n and -x.
+It accepts logs written with or without -f, -y, -t, -r, -T, -i, -n, -x and -X.
 """
 
+import ipaddress
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,10 @@ from dataclasses import dataclass
 OPEN_CALLS = ("open", "openat", "openat2", "creat")
 EXEC_CALLS = ("execve", "execveat")
 NETWORK_CALLS = ("connect", "accept", "accept4", "sendto", "sendmsg", "sendmmsg")
-WATCHED_CALLS = (*OPEN_CALLS, *EXEC_CALLS, *NETWORK_CALLS, "chdir", "fchdir")
+FORK_CALLS = ("clone", "clone3", "fork", "vfork")
+# After one of these, files can be opened, or sockets used, with no name for strace to show.
+UNSEEN_CALLS = ("io_uring_setup", "open_by_handle_at")
+WATCHED_CALLS = (*OPEN_CALLS, *EXEC_CALLS, *NETWORK_CALLS, *UNSEEN_CALLS, "chdir", "fchdir")
 
 _MOST_UNFINISHED = 4096
 _MOST_DESCRIPTORS = 4096
@@ -29,11 +33,22 @@ _RESUMED = re.compile(r"<\.\.\. (\w+) resumed> ?")
 _UNFINISHED = re.compile(r" ?<(?:unfinished|detached|pid changed to \d+) \.\.\.>$")
 _END = re.compile(r"\+\+\+ (?:exited with (\d{1,3})|killed by \w+.*) \+\+\+", re.ASCII)
 _STRAY_CALL = re.compile(rf"\b(?:{'|'.join(WATCHED_CALLS)})\(")
-_DESCRIPTOR = re.compile(rf"(AT_FDCWD|-?\d+)(?:{_NOTE}>)?(?:, )?")
+_DESCRIPTOR = re.compile(rf"(AT_FDCWD|-?\d+)(?: /\* \w+ \*/)?(?:{_NOTE}>)?(?:, )?")
 _PATH = re.compile(_STRING)
 _RESULT_OR_TEXT = re.compile(rf"{_STRING}|{_NOTE}|\) += (-?\d{{1,9}}|\?)(?:{_NOTE})?", re.ASCII)
-_INTERNET = re.compile(r"sa_family=AF_INET6?\b")
-_PORT = re.compile(r"htons\((\d+)\)")
+# `-X raw` and `-X verbose` give the families' numbers, and the bytes of a port and an address.
+_INTERNET = re.compile(r"sa_family=(?:AF_INET6?|0x2|0xa|2|10)\b")
+_PORT = re.compile(r"htons\((\d{1,5})\)", re.ASCII)
+_RAW_ADDRESS = re.compile(rf"_port={_STRING}.*?_addr={_STRING}")
+# An address that strace was told not to decode, in each call's own place.
+_POINTER = {
+    "connect": re.compile(r"[^,]*, 0x"),
+    "accept": re.compile(r"[^,]*, 0x.*\) += (?!-1|\?)"),
+    "sendto": re.compile(r".*, 0x[\da-f]+, \w+\)"),
+    "sendmsg": re.compile(r"[^,]*, 0x|.*msg_name=0x"),
+}
+_POINTER |= {"accept4": _POINTER["accept"], "sendmmsg": _POINTER["sendmsg"]}
+_BAD_POINTER = re.compile(r"= -1 (?:EFAULT|\(errno 14\))")
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|([0-3][0-7]{2}|[0-7]{1,2})|(.))", re.DOTALL)
 _LETTERS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"f": b"\f", b"v": b"\v"}
 
@@ -71,7 +86,22 @@ class Unreadable:
     text: str
 
 
-Event = Access | Connection | Exit | Unreadable
+@dataclass(frozen=True)
+class Fork:
+    """The start of a thread or process."""
+
+    pid: int | None
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A call, one of `UNSEEN_CALLS`, that succeeded."""
+
+    pid: int | None
+    call: str
+
+
+Event = Access | Connection | Exit | Fork | Unreadable | Unseen
 
 
 def read_events(lines: Iterable[str]) -> Iterator[Event]:
@@ -97,6 +127,8 @@ def read_events(lines: Iterable[str]) -> Iterator[Event]:
         elif not (call := _CALL.match(text)):
             if not resumed and _STRAY_CALL.search(text):
                 yield Unreadable(pid, text)
+        elif call[1] in FORK_CALLS:
+            yield Fork(pid)
         elif call[1] not in WATCHED_CALLS:
             continue
         elif cut := _UNFINISHED.search(text):
@@ -120,6 +152,7 @@ class _Folders:
         self._paths = {"AT_FDCWD": ""}
 
     def lookup(self, descriptor: str, note: str | None) -> str:
+        descriptor = "AT_FDCWD" if descriptor == "-100" else descriptor
         return _unescape(note) if note else self._paths.get(descriptor, "")
 
     def remember(self, descriptor: str, path: str) -> None:
@@ -132,16 +165,22 @@ def _call_events(pid: int | None, text: str, folders: _Folders) -> Iterator[Even
     if name in NETWORK_CALLS:
         if address := _internet_address(arguments):
             yield Connection(pid, address)
+        elif _POINTER[name].match(_blanked(arguments)) and not _BAD_POINTER.search(arguments):
+            yield Unreadable(pid, text)
+        return
+    result, real_path = _result(arguments)
+    if name in UNSEEN_CALLS:
+        if result is None or result >= 0:
+            yield Unseen(pid, name)
         return
     descriptor = _DESCRIPTOR.match(arguments)
     base = folders.lookup(*descriptor.groups()) if descriptor else folders.lookup("AT_FDCWD", None)
-    result, real_path = _result(arguments)
     if name == "fchdir":
         path = base
     elif quoted := _PATH.match(arguments, descriptor.end() if descriptor else 0):
         path = posixpath.normpath(posixpath.join(base, _unescape(quoted[1])))
     else:
-        if not re.match(r"(?:[^,]*, )?(?:NULL|0x[\da-f]+)[,)]", arguments):
+        if not _BAD_POINTER.search(arguments):
             yield Unreadable(pid, text)
         return
     succeeded = result is not None and result >= 0
@@ -162,12 +201,20 @@ def _result(arguments: str) -> tuple[int | None, str | None]:
     return None, None
 
 
+def _blanked(arguments: str) -> str:
+    """Blank the strings, which keeps sent data from passing for an address."""
+    return _PATH.sub(lambda string: " " * len(string[0]), arguments)
+
+
 def _internet_address(arguments: str) -> str | None:
-    # Blanking the strings keeps sent data from passing for an address.
-    blanked = _PATH.sub(lambda string: " " * len(string[0]), arguments)
+    blanked = _blanked(arguments)
     family = _INTERNET.search(blanked)
     if family is None:
         return None
+    if raw := _RAW_ADDRESS.search(arguments[family.end() : family.end() + 400]):
+        number, address = map(_unescape_bytes, raw.groups())
+        if len(number) == 2 and len(address) in (4, 16):
+            return f"{ipaddress.ip_address(address)} port {int.from_bytes(number)}"
     host, port = _PATH.search(arguments, family.end()), _PORT.search(blanked, family.end())
     return f"{_unescape(host[1]) if host else 'an address'} port {port[1] if port else '?'}"
 
@@ -176,8 +223,11 @@ def _unescape(text: str) -> str:
     """Undo strace's C escapes. Bytes that are not UTF-8 stay visible as escapes."""
     if "\\" not in text:
         return text
-    raw = _ESCAPE.sub(_escaped_byte, text.encode(errors="replace"))
-    return raw.decode(errors="backslashreplace")
+    return _unescape_bytes(text).decode(errors="backslashreplace")
+
+
+def _unescape_bytes(text: str) -> bytes:
+    return _ESCAPE.sub(_escaped_byte, text.encode(errors="replace"))
 
 
 def _escaped_byte(escape: re.Match[bytes]) -> bytes:

@@ -1,27 +1,36 @@
 """The trace audit: judge what a run tried to open and connect to."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rune_py import _files, _process
+from rune_py import _files, _outputs, _process
 from rune_py._errors import RuneError
 from rune_py._log import log
+from rune_py._values import listed
 from rune_py.audit import strace
 from rune_py.audit.policy import Policy, load_policy
-from rune_py.audit.report import Finding, Report, Severity, TraceFacts
+from rune_py.audit.report import Finding, Problem, Report, TraceFacts
 from rune_py.toolchain.layout import program_environment
 
+STRACE_LOG = _outputs.Kind(
+    "a log of strace", _outputs.starts_with(rb"(?:\d+ +|\[pid +\d+\] +)?(?:[\d:.]+ +)?execve\(")
+)
+
+# A script's first line, or a link, hides Python's name. But it always reads its own `encodings`.
+_PYTHON_PROGRAM = re.compile(r"(?:^|/)(?:python|pypy)[0-9.]*[dmt]*$")
+_PYTHON_START = re.compile(r"/(?:python|pypy)[0-9.]+t?/encodings(?:/|$)")
 _LIBRARY = re.compile(r"[^/]+\.so(?:\.[0-9.]+)?$")
 _DRIVER = re.compile(r"libcuda\.so(?:\.[0-9.]+)?")
 _MOST_VIOLATIONS = 50
 _MOST_LIBRARIES = 1000
 _LONGEST_LINE = 1 << 20
+_LARGEST_LOG = 1_000_000_000
 _RECORD = "Record with `strace -f -y -o LOG PROGRAM`, on a machine with a GPU."
 
 _REMEDIES = {
     "forbidden-open": "Remove the code that loads it. Only the runtime and the driver are needed.",
+    "loads-python": "Remove the code that starts it, or set `allow_python` in a policy file.",
     "network": "Remove the code that connects, or set `allow_network` in a policy file.",
 }
 
@@ -39,26 +48,30 @@ def trace_program(
     `save` keeps the log. A run that proves nothing gives an inconclusive report, not an error.
     """
     subject = str(program)
+    if save:
+        _outputs.require_replaceable(Path(save), STRACE_LOG)
     tracer = _process.find_tool("strace")
     if tracer is None:
         remedy = "Install it: `apt install strace` or `pixi add strace`."
         return _no_trace(subject, "strace is not installed", remedy)
     log.info("Tracing %s", program)
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-        record = Path(scratch, "strace.log")
+    with _files.scratch_folder() as scratch:
+        record = scratch / "strace.log"
         record.touch()
         calls = ",".join(f"?{name}" for name in strace.WATCHED_CALLS)
         command: _process.Command = [tracer, "-f", "-y", "-e", f"trace={calls}", "-o", record, "--"]
         result = _process.run(
-            [*command, Path(program).absolute(), *arguments],
+            [*command, Path(program).absolute(), *listed(arguments)],
             env=program_environment(),
             timeout=timeout,
+            limit_bytes=_LARGEST_LOG,
+            log=record,
         )
         if record.stat().st_size == 0:
             reason = f"strace could not trace it: {_process.last_lines(result.output, 2)}"
             return _no_trace(subject, reason, "Allow ptrace; in Docker, --cap-add SYS_PTRACE.")
         if save:
-            _files.copy_file(record, Path(save))
+            _outputs.copy(record, Path(save), STRACE_LOG)
         return _judge(subject, _lines(record), policy or load_policy(), result)
 
 
@@ -88,6 +101,9 @@ class _Tally:
         self.first: strace.Event | None = None
         self.end: strace.Exit | None = None
         self.unreadable: str | None = None
+        self.unseen: str | None = None
+        self.saw_exec = False
+        self.forked = False
         self.follows_threads = False
         self.opened_driver = False
         self.libraries: set[str] = set()
@@ -102,10 +118,15 @@ class _Tally:
                 self.end = event
             case strace.Unreadable():
                 self.unreadable = self.unreadable or event.text[:200]
+            case strace.Unseen():
+                self.unseen = event.call
+            case strace.Fork():
+                self.forked = True
             case strace.Connection() if not self.policy.allow_network:
                 self._violation("network", event.address, f"it tried to talk to {event.address}")
             case strace.Access():
                 self._check(event)
+                self.saw_exec |= event.is_exec
                 if event.succeeded and event.is_exec and is_main:
                     # A bundle's launcher opens the driver too, before it becomes the program.
                     self.opened_driver = False
@@ -117,6 +138,9 @@ class _Tally:
     def _check(self, access: strace.Access) -> None:
         for path in filter(None, (access.path, access.real_path)):
             name = path.rpartition("/")[2]
+            sign = _PYTHON_PROGRAM if access.is_exec else _PYTHON_START
+            if not self.policy.allow_python and sign.search(path):
+                self._violation("loads-python", "", f"it tried to start Python: {path}")
             if self.policy.role(name) == "forbidden":
                 culprit = name
             elif found := next(filter(None, (rule.search(path) for rule in self.paths)), None):
@@ -160,9 +184,7 @@ def _judge(
     return Report(traces=(facts,), findings=tuple(findings))
 
 
-def _doubts(
-    tally: _Tally, run: _process.Finished | None
-) -> Iterator[tuple[str, Severity, str, str]]:
+def _doubts(tally: _Tally, run: _process.Finished | None) -> Iterator[Problem]:
     """Yield the reasons why a log with no violation would still prove nothing."""
     rerun = "Trace a run that succeeds, on a machine with a GPU."
     if run and not run.ok:
@@ -180,5 +202,13 @@ def _doubts(
         yield "no-driver", "inconclusive", "the program never opened the CUDA driver", rerun
     if tally.unreadable:
         yield "unreadable-line", "inconclusive", f"cannot read: {tally.unreadable}", _RECORD
-    if tally.first and not tally.follows_threads:
+    if tally.unseen:
+        message = f"it called {tally.unseen}, after which strace cannot see what it opens"
+        yield "unseen-calls", "inconclusive", message, "Trace a run that does without it."
+    if tally.first and not tally.saw_exec:
+        message = "the log lacks the program's start, so it was filtered or begun late"
+        yield "partial-log", "inconclusive", message, _RECORD
+    if tally.forked and not tally.follows_threads:
+        yield "no-threads", "inconclusive", "the log leaves out a thread or a child", _RECORD
+    elif tally.first and not tally.follows_threads:
         yield "no-threads", "warning", "the log does not seem to follow threads", _RECORD

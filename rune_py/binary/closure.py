@@ -1,37 +1,36 @@
 """The libraries that glibc's loader would bring in, found by its rules (see ld.so(8))."""
 
 import functools
+import itertools
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rune_py import _process
-from rune_py.audit.elf import Elf, ForeignElfError, read_elf
+from rune_py.binary.elf import Elf, ForeignElfError, read_elf
+from rune_py.target import HOST
 
 ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
-_DEFAULT_FOLDERS = (
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-)
 # Distributions disagree on $LIB, so each of its meanings is tried.
-_LIB_MEANINGS = ("lib/x86_64-linux-gnu", "lib64", "lib")
+_LIB_MEANINGS = (f"lib/{HOST.multiarch}", "lib64", "lib")
+_DEFAULT_FOLDERS = tuple(Path(top, lib) for lib in _LIB_MEANINGS for top in ("/", "/usr"))
 
 
 @dataclass(frozen=True)
 class Dependency:
-    """A file in the closure, under the name that `loader` asked for. `elf` is None if missing."""
+    """A file in the closure, under the name that `loader` asked for. `elf` is None if missing.
+
+    An `alternate` is loaded only on other machines than the one that Rune builds for.
+    """
 
     name: str
     elf: Elf | None
     loader: "Dependency | None"
+    alternate: bool = False
 
     @property
     def chain(self) -> tuple[str, ...]:
@@ -45,54 +44,100 @@ class Dependency:
         return (self.name, self.elf.path.resolve().name, self.elf.soname or self.name)
 
 
-def resolve_closure(root: Elf, library_path: Sequence[Path] = ()) -> list[Dependency]:
-    """List `root`'s libraries, breadth first. `library_path` stands for LD_LIBRARY_PATH."""
+def resolve_closure(
+    root: Elf,
+    library_path: Sequence[Path] = (),
+    is_leaf: Callable[[Dependency], bool] = lambda _: False,
+) -> list[Dependency]:
+    """List `root`'s libraries, breadth first. `library_path` stands for LD_LIBRARY_PATH.
+
+    The libraries of one for which `is_leaf` holds are left out.
+    """
     closure: list[Dependency] = []
     names = {root.soname}
     files = {root.path.resolve()}
-    queue = deque([Dependency(root.path.name, root, None)])
-    while queue:
-        loader = queue.popleft()
+    # Alternates come last, so that they do not claim a name that the others need.
+    queue, alternates = deque([Dependency(root.path.name, root, None)]), deque[Dependency]()
+    while queue or alternates:
+        loader = (queue or alternates).popleft()
         assert loader.elf
         for name in loader.elf.needed:
             if name in names:
                 continue
             names.add(name)
-            dependency = Dependency(name, _find(name, loader, library_path), loader)
-            closure.append(dependency)
-            if dependency.elf and dependency.elf.path.resolve() not in files:
-                files.add(dependency.elf.path.resolve())
-                names.add(dependency.elf.soname)
-                queue.append(dependency)
+            for found in _find(name, loader, library_path):
+                closure.append(found)
+                if found.elf and found.elf.path.resolve() not in files and not is_leaf(found):
+                    files.add(found.elf.path.resolve())
+                    names.add(found.elf.soname)
+                    (alternates if found.alternate else queue).append(found)
     return closure
 
 
-def _find(name: str, loader: Dependency, library_path: Sequence[Path]) -> Elf | None:
-    for path in _candidates(name, loader, library_path):
-        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an unreadable folder)
-            try:
-                return read_elf(path)
-            except ForeignElfError:
-                continue
-    return None
+def find_library(name: str, library_path: Sequence[Path] = ()) -> Path | None:
+    """Find a library as the loader would for a program with no search path of its own."""
+    program = Elf(Path(name), 0, True, None, None, (), (), None, True, frozenset(), (), range(0))
+    found = _find(name, Dependency(name, program, None), library_path)[0].elf
+    return found.path if found else None
 
 
-def _candidates(name: str, loader: Dependency, library_path: Sequence[Path]) -> Iterator[Path]:
+def _find(name: str, loader: Dependency, library_path: Sequence[Path]) -> list[Dependency]:
+    """Return the file that a processor of Rune's level gets, and then those that others get."""
+    chosen, others = None, []
+    for path, is_certain, is_chosen in _candidates(name, loader, library_path):
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an unreadable folder)
+            continue
+        try:
+            elf = read_elf(path)
+        except ForeignElfError:
+            continue
+        if is_chosen and chosen is None:
+            chosen = elf
+        else:
+            others.append(Dependency(name, elf, loader, alternate=True))
+        if is_certain:
+            break
+    return [Dependency(name, chosen, loader, loader.alternate), *others]
+
+
+def _candidates(
+    name: str, loader: Dependency, library_path: Sequence[Path]
+) -> Iterator[tuple[Path, bool, bool]]:
+    """Yield each path, whether every machine tries it, and whether one of Rune's level does."""
     assert loader.elf
     if "/" in name:
-        yield from _expand([name], loader)
+        yield from ((path, True, True) for path in _expand([name], loader))
         return
+    for folder in _named_folders(loader, library_path):
+        yield from _variants(folder, name)
+    if loader.elf.uses_default_folders:
+        if name in _loader_cache():
+            yield _loader_cache()[name], True, True
+        for folder in _DEFAULT_FOLDERS:
+            yield from _variants(folder, name)
+
+
+def _named_folders(loader: Dependency, library_path: Sequence[Path]) -> Iterator[Path]:
+    assert loader.elf
     # RPATH is inherited down the chain, but a RUNPATH turns it off and is not inherited.
     ancestor = loader if loader.elf.runpath is None else None
     while ancestor and ancestor.elf:
         if ancestor.elf.runpath is None:
-            yield from (folder / name for folder in _expand(ancestor.elf.rpath, ancestor))
+            yield from _expand(ancestor.elf.rpath, ancestor)
         ancestor = ancestor.loader
-    yield from (Path(folder).absolute() / name for folder in library_path)
-    yield from (folder / name for folder in _expand(loader.elf.runpath or (), loader))
-    if name in _loader_cache():
-        yield _loader_cache()[name]
-    yield from (Path(folder, name) for folder in _DEFAULT_FOLDERS)
+    yield from (Path(folder).absolute() for folder in library_path)
+    yield from _expand(loader.elf.runpath or (), loader)
+
+
+def _variants(folder: Path, name: str) -> Iterator[tuple[Path, bool, bool]]:
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return
+    yield from ((folder / sub / name, False, True) for sub in HOST.hwcaps)
+    yield from ((folder / sub / name, False, False) for sub in HOST.other_hwcaps)
+    for count in range(len(HOST.legacy_hwcaps)):
+        for parts in itertools.combinations(HOST.legacy_hwcaps, count + 1):
+            yield Path(folder, *parts, name), False, False
+    yield folder / name, True, True
 
 
 def _expand(entries: Sequence[str], owner: Dependency) -> Iterator[Path]:
@@ -100,7 +145,7 @@ def _expand(entries: Sequence[str], owner: Dependency) -> Iterator[Path]:
     # The kernel resolves a program's symlinks. A library's origin is where it was found.
     path = owner.elf.path.resolve() if owner.elf.is_program else owner.elf.path.absolute()
     for entry in entries:
-        entry = re.sub(r"\$PLATFORM\b|\$\{PLATFORM\}", "x86_64", entry)
+        entry = re.sub(r"\$PLATFORM\b|\$\{PLATFORM\}", HOST.machine, entry)
         meanings = (re.sub(r"\$LIB\b|\$\{LIB\}", lib, entry) for lib in _LIB_MEANINGS)
         for meaning in dict.fromkeys(meanings):
             yield Path(str(path.parent).join(ORIGIN.split(meaning))).absolute()
@@ -110,5 +155,5 @@ def _expand(entries: Sequence[str], owner: Dependency) -> Iterator[Path]:
 def _loader_cache() -> dict[str, Path]:
     ldconfig = Path("/sbin/ldconfig")
     listing = _process.run([ldconfig, "-p"], timeout=60).output if ldconfig.exists() else ""
-    entries = re.findall(r"^\t(\S+) \(libc6,x86-64[^)]*\) => (.+)$", listing, re.MULTILINE)
+    entries = re.findall(rf"^\t(\S+) \({HOST.ldconfig_tag}[^)]*\) => (.+)$", listing, re.MULTILINE)
     return {name: Path(path) for name, path in reversed(entries)}

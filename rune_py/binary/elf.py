@@ -1,21 +1,35 @@
-"""Reading ELF files. Nothing here runs them."""
+"""Reading ELF files as the loader does: through their segments, which a file cannot do without."""
 
+import mmap
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from rune_py._errors import RuneError
+from rune_py._errors import DamagedError, RuneError
+from rune_py.target import HOST
+
+Buffer = bytes | mmap.mmap
 
 _MAGIC = b"\x7fELF"
 _EXECUTABLE_SECTION = 0x4
 _EXECUTABLE_SEGMENT = 0x1
+_WEAK_VERSION = 0x2
+_NO_DEFAULT_FOLDERS = 0x800
+_IS_PIE = 0x8000000
+# Each of these makes the loader bring in a library. The last two hold lists.
+_LOADING_TAGS = ("DT_NEEDED", "DT_FILTER", "DT_AUXILIARY", "DT_AUDIT", "DT_DEPAUDIT")
+# Far above any real file's. They keep a corrupt count from costing time or memory.
+_MOST_ENTRIES = 4096
+_LONGEST_STRING = 1 << 15
 # pyelftools lets all of these out when offsets and counts are corrupt.
 _DAMAGE = (
     ELFError,
@@ -24,7 +38,6 @@ _DAMAGE = (
     AssertionError,
     AttributeError,
     LookupError,
-    MemoryError,
     OSError,
     RecursionError,
     StopIteration,
@@ -38,9 +51,17 @@ class ForeignElfError(RuneError):
     """An ELF file for another processor, which the loader passes over."""
 
 
+class NotLinkedError(RuneError):
+    """An object file or a core dump, which nothing can load."""
+
+
 @dataclass(frozen=True)
 class Elf:
-    """What the loader reads. `runpath` is None when the file has no such entry."""
+    """What the loader reads. `runpath` is None when the file has no such entry.
+
+    `symbol_versions` leaves out weak needs, which the loader does without. `loaded` has the
+    ranges of the file that reach memory, and `names` the range of the loader's own strings.
+    """
 
     path: Path
     size: int
@@ -50,7 +71,10 @@ class Elf:
     needed: tuple[str, ...]
     rpath: tuple[str, ...]
     runpath: tuple[str, ...] | None
+    uses_default_folders: bool
     symbol_versions: frozenset[str]
+    loaded: tuple[range, ...]
+    names: range
 
     @property
     def search_path(self) -> tuple[str, ...]:
@@ -72,79 +96,184 @@ def is_elf(path: Path) -> bool:
         return file.read(4) == _MAGIC
 
 
+@contextmanager
+def mapped(path: Path) -> Iterator[Buffer]:
+    """Yield a file's bytes, without copying them."""
+    with path.open("rb") as file:
+        # It is not closed here, since a match object may still refer to it.
+        yield mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b""
+
+
 def read_elf(path: Path) -> Elf:
-    with _opened(path) as elf:
-        segments = {segment["p_type"]: segment for segment in elf.iter_segments()}
-        dynamic: Any = segments.get("PT_DYNAMIC")
-        tags = list(dynamic.iter_tags()) if dynamic is not None else []
-        interpreter: Any = segments.get("PT_INTERP")
-
-        def strings(name: str) -> list[str]:
-            return [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
-
-        is_static_pie = any(t["d_tag"] == "DT_FLAGS_1" and t["d_val"] & 0x8000000 for t in tags)
+    with _opened(path) as file:
+        interpreter = next((s["p_offset"] for s in file.segments("PT_INTERP")), None)
+        flags = file.tags["DT_FLAGS_1"][-1] if file.tags["DT_FLAGS_1"] else 0
+        needed = [name for tag in _LOADING_TAGS[:3] for name in file.strings(tag)]
+        needed += [n for tag in _LOADING_TAGS[3:] for s in file.strings(tag) for n in s.split(":")]
+        rpath, runpath = (file.strings(tag)[-1:] for tag in ("DT_RPATH", "DT_RUNPATH"))
         return Elf(
             path=path,
-            size=elf.stream_len,
-            is_program=interpreter is not None or is_static_pie or elf["e_type"] == "ET_EXEC",
-            interpreter=interpreter.get_interp_name() if interpreter is not None else None,
-            soname=next(iter(strings("soname")), None),
-            needed=tuple(strings("needed")),
-            rpath=tuple(entry for text in strings("rpath") for entry in text.split(":")),
-            runpath=tuple(strings("runpath")[-1].split(":")) if strings("runpath") else None,
-            symbol_versions=frozenset(_symbol_versions(elf)),
+            size=file.size,
+            is_program=bool(interpreter or flags & _IS_PIE or file.elf["e_type"] == "ET_EXEC"),
+            interpreter=None if interpreter is None else file.string_at(interpreter),
+            soname=next(iter(file.strings("DT_SONAME")), None),
+            needed=tuple(needed),
+            rpath=tuple(rpath[0].split(":")) if rpath else (),
+            runpath=tuple(runpath[0].split(":")) if runpath else None,
+            uses_default_folders=not flags & _NO_DEFAULT_FOLDERS,
+            symbol_versions=frozenset(_needed_versions(file)),
+            loaded=tuple(_extent(s["p_offset"], s["p_filesz"]) for s in file.segments("PT_LOAD")),
+            names=file.names,
         )
 
 
-def read_code(path: Path) -> list[Code]:
-    with _opened(path) as elf:
-        sections = [s for s in elf.iter_sections() if s["sh_flags"] & _EXECUTABLE_SECTION]
-        if sections:
-            return [Code(section["sh_addr"], section.data()) for section in sections]
-        loaded = elf.iter_segments("PT_LOAD")
-        return [Code(s["p_vaddr"], s.data()) for s in loaded if s["p_flags"] & _EXECUTABLE_SEGMENT]
+def read_code(path: Path) -> Iterator[Code]:
+    with _opened(path) as file:
+        header = file.elf.header
+        sections = file.table("Shdr", header["e_shoff"], header["e_shnum"])
+        runs = [
+            (section["sh_addr"], section["sh_offset"], section["sh_size"])
+            for section in sections
+            if section["sh_flags"] & _EXECUTABLE_SECTION and section["sh_type"] != "SHT_NOBITS"
+        ] or [
+            (segment["p_vaddr"], segment["p_offset"], segment["p_filesz"])
+            for segment in file.segments("PT_LOAD")
+            if segment["p_flags"] & _EXECUTABLE_SEGMENT
+        ]
+        if sum(size for *_, size in runs) > file.size:
+            raise ELFError("it describes more code than it has room for")
+        for address, offset, size in runs:
+            yield Code(address, file.read(offset, size))
 
 
 def exported_symbols(path: Path) -> set[str]:
-    with _opened(path) as elf:
-        tables: Any = elf.iter_sections("SHT_DYNSYM")
+    with _opened(path) as file:
+        tables: Any = file.elf.iter_sections("SHT_DYNSYM")
         symbols = (symbol for table in tables for symbol in table.iter_symbols())
         return {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
 
 
-def _symbol_versions(elf: ELFFile) -> Iterator[str]:
-    sections: Any = elf.iter_sections("SHT_GNU_verneed")
-    for section in sections:
-        for _, versions in section.iter_versions():
-            yield from (version.name for version in versions)
+def defined_versions(path: Path) -> set[str]:
+    """The symbol versions that a library offers, such as GLIBCXX_3.4.30."""
+    with _opened(path) as file:
+        return {
+            file.name(file.parse("Verdaux", place + entry["vd_aux"])["vda_name"])
+            for address in file.tags["DT_VERDEF"]
+            for place, entry in file.chain("Verdef", file.offset_of(address), "vd_next")
+        }
+
+
+def _needed_versions(file: "_File") -> Iterator[str]:
+    for address in file.tags["DT_VERNEED"][-1:]:
+        for place, library in file.chain("Verneed", file.offset_of(address), "vn_next"):
+            for _, version in file.chain("Vernaux", place + library["vn_aux"], "vna_next"):
+                if not version["vna_flags"] & _WEAK_VERSION:
+                    yield file.name(version["vna_name"])
+
+
+class _File:
+    """An open ELF file, whose segments and dynamic tags are known to lie inside it."""
+
+    def __init__(self, stream: IO[bytes], path: Path) -> None:
+        self.elf = elf = ELFFile(stream)
+        self.size: int = elf.stream_len
+        self._stream, self._links = stream, 0
+        if elf["e_machine"] != HOST.elf_machine or elf.elfclass != 64:
+            machine = elf.get_machine_arch()
+            raise ForeignElfError(f"{path} is for {machine}, and Rune audits {HOST.name}")
+        if elf["e_type"] not in ("ET_EXEC", "ET_DYN"):
+            raise NotLinkedError(
+                f"{path} is neither a program nor a shared library", "Link it first."
+            )
+        self._require(elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"])
+        self._segments = self.table("Phdr", elf["e_phoff"], elf["e_phnum"])
+        if not self.segments("PT_LOAD") or len(self._segments) > _MOST_ENTRIES:
+            raise ELFError(f"it has {len(self._segments)} segments, and nothing would load it")
+        self._require(max(s["p_offset"] + s["p_filesz"] for s in self._segments))
+        if sum(segment["p_filesz"] for segment in self.segments("PT_LOAD")) > 2 * self.size:
+            raise ELFError("its segments overlap")
+        self.tags = self._read_tags()
+        start, size = (self.tags[tag][-1:] for tag in ("DT_STRTAB", "DT_STRSZ"))
+        self.names = _extent(self.offset_of(start[0]), size[0]) if start and size else range(0)
+
+    def segments(self, kind: str) -> list[Any]:
+        return [segment for segment in self._segments if segment["p_type"] == kind]
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._require(offset + size)
+        self._stream.seek(offset)
+        return self._stream.read(size)
+
+    def parse(self, record: str, offset: int) -> Any:
+        return struct_parse(getattr(self.elf.structs, f"Elf_{record}"), self._stream, offset)
+
+    def table(self, record: str, offset: int, count: int) -> list[Any]:
+        size = getattr(self.elf.structs, f"Elf_{record}").sizeof()
+        return [self.parse(record, offset + i * size) for i in range(count)]
+
+    def chain(self, record: str, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+        """Follow a list whose entries each give the distance to the next."""
+        while self._links < _MOST_ENTRIES:
+            self._links += 1
+            yield offset, (entry := self.parse(record, offset))
+            if not entry[link]:
+                return
+            offset += entry[link]
+        raise ELFError("its list of symbol versions does not end")
+
+    def offset_of(self, address: int) -> int:
+        for segment in self.segments("PT_LOAD"):
+            if 0 <= address - segment["p_vaddr"] < segment["p_filesz"]:
+                return int(address - segment["p_vaddr"] + segment["p_offset"])
+        raise ELFError(f"the address {address:#x} is in none of its segments")
+
+    def strings(self, tag: str) -> list[str]:
+        return [self.name(index) for index in self.tags[tag]]
+
+    def name(self, index: int) -> str:
+        return self.string_at(self.names[index])
+
+    def string_at(self, offset: int) -> str:
+        text, end, _ = self.read(offset, min(_LONGEST_STRING, self.size - offset)).partition(b"\0")
+        if not end:
+            raise ELFError("one of its names does not end")
+        return text.decode(errors="surrogateescape")
+
+    def _read_tags(self) -> dict[str, list[int]]:
+        tags: dict[str, list[int]] = defaultdict(list)
+        for segment in self.segments("PT_DYNAMIC")[-1:]:
+            start = self.offset_of(segment["p_vaddr"])
+            for index in range(_MOST_ENTRIES):
+                tag = self.parse("Dyn", start + 16 * index)
+                if tag["d_tag"] == "DT_NULL":
+                    return tags
+                tags[tag["d_tag"]].append(tag["d_val"])
+            raise ELFError("its dynamic section does not end")
+        if self.segments("PT_INTERP"):
+            raise ELFError("it names a loader, and has no dynamic section")
+        return tags
+
+    def _require(self, size: int) -> None:
+        if size > self.size:
+            raise ELFError(f"its headers describe {size} bytes, and it has {self.size}")
+
+
+def _extent(start: int, size: int) -> range:
+    return range(start, start + size)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ELFFile]:
+def _opened(path: Path) -> Iterator[_File]:
     if not path.exists():
         raise RuneError(f"{path} does not exist")
     if not is_elf(path):
         raise RuneError(
             f"{path} is not an ELF file", "Give a program, a shared library or a .mojo source."
         )
-    with path.open("rb") as file:
+    with path.open("rb") as stream:
         try:
-            elf = ELFFile(file)
-            _require_whole(elf, path)
-            yield elf
+            yield _File(stream, path)
         except _DAMAGE as error:
-            raise RuneError(
+            raise DamagedError(
                 f"{path} is truncated or damaged: {error}", "Copy or build it again."
             ) from error
-
-
-def _require_whole(elf: ELFFile, path: Path) -> None:
-    if elf["e_machine"] != "EM_X86_64" or elf.elfclass != 64:
-        raise ForeignElfError(f"{path} is for {elf.get_machine_arch()}, and Rune audits x86-64")
-    if elf["e_type"] not in ("ET_EXEC", "ET_DYN"):
-        raise RuneError(f"{path} is neither a program nor a shared library", "Link it first.")
-    end = elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"]
-    if end <= elf.stream_len:
-        end = max((s["p_offset"] + s["p_filesz"] for s in elf.iter_segments()), default=0)
-    if end > elf.stream_len:
-        raise ELFError(f"its headers describe {end} bytes, and it has {elf.stream_len}")

@@ -1,17 +1,20 @@
 """Finding host instructions that an x86-64-v3 processor may lack.
 
 Register names do not tell: AVX-512 has forms on xmm registers. So this decodes every
-instruction, and judges it by its encoding and its mnemonic.
+instruction, and judges it by its encoding and its mnemonic. Capstone 5 knows all of x86-64-v3,
+and `_EXTENSIONS` lists what else it knows that a program may run. What it cannot decode is newer
+still, or is not code.
 """
 
+import functools
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rune_py.audit.elf import Code
+from rune_py.binary.elf import Code
 
 _EVEX, _VEX3, _VEX2 = 0x62, 0xC4, 0xC5
 _PREFIXES = bytes([0x26, 0x2E, 0x36, 0x3E, 0x64, 0x65, 0x66, 0x67, 0xF0, 0xF2, 0xF3])
@@ -33,20 +36,43 @@ _EXTENSIONS = {
     "TBM": r"blc\w+|blsfill|blsic|t1mskc|tzmsk",
     "CLWB or MOVDIRI": r"clwb|clflushopt|clzero|movdiri|movdir64b",
     "WAITPKG": r"umonitor|umwait|tpause|monitorx|mwaitx",
+    "TSX": r"xbegin|xend|xabort|xtest",
+    "RDPID": r"rdpid",
+    "FSGSBASE": r"(rd|wr)[fg]sbase",
+    "PKU": r"(rd|wr)pkru",
+    "PTWRITE": r"ptwrite",
+    "XSAVEC or XSAVEOPT": r"(xsave(c|s|opt)|xrstors)(64)?",
+    # The shadow stack's other instructions do nothing, or are reached only where it is on.
+    "CET": r"wru?ss[dq]|rstorssp|saveprevssp",
+    "SGX": r"encl[suv]",
+    "LWP": r"[ls]lwpcb|lwp(ins|val)",
+    "PREFETCHWT1": r"prefetchwt1",
+    "3DNow!": r"femms|pf\w+|pi2f[dw]|pavgusb|pmulhrw|pswapd",
+    "PadLock": r"xcrypt\w+|xsha\d+|xstore|montmul",
 }
 _BEYOND_V3 = re.compile("|".join(f"(?P<e{i}>{p})" for i, p in enumerate(_EXTENSIONS.values())))
-# Capstone 5 knows all of x86-64-v3, so a VEX instruction that it cannot decode is newer.
+# Capstone refuses these, or drops the prefix and takes them for older instructions.
+_BY_ENCODING = {
+    "SERIALIZE": rb"\x0f\x01\xe8",
+    "TSX": rb"\xf2\x0f\x01[\xe8\xe9]",
+    "RDPID": rb"\xf3[\x40-\x4f]?\x0f\xc7[\xf8-\xff]",
+    "UINTR": rb"\xf3\x0f\x01[\xec-\xef]|\xf3[\x40-\x4f]?\x0f\xc7[\xf0-\xf7]",
+    "RDPRU": rb"\x0f\x01\xfd",
+}
+_ENCODED = re.compile(b"|".join(b"(?P<e%d>%b)" % pair for pair in enumerate(_BY_ENCODING.values())))
 _NEWER_VEX = "AMX, AVX-VNNI or another extension after AVX2"
 
 
 @dataclass(frozen=True)
 class Instruction:
-    extension: str
+    """`extension` is None for bytes that Rune cannot decode."""
+
+    extension: str | None
     address: int
     text: str
 
 
-def beyond_v3(code: Sequence[Code]) -> Iterator[Instruction]:
+def beyond_v3(code: Iterable[Code]) -> Iterator[Instruction]:
     decoder = _decoder()
     for run in code:
         position = 0
@@ -62,8 +88,8 @@ def beyond_v3(code: Sequence[Code]) -> Iterator[Instruction]:
             if position == start:
                 encoded = run.data[start : start + _LONGEST_INSTRUCTION]
                 extension, size = _undecodable(encoded)
-                if extension:
-                    yield Instruction(extension, run.address + start, encoded[:size].hex(" "))
+                shown = encoded[: size if extension else 6].hex(" ")
+                yield Instruction(extension, run.address + start, shown)
                 position += size
 
 
@@ -84,13 +110,26 @@ def _decoder() -> Any:
 def _extension(encoded: bytes, mnemonic: str) -> str | None:
     if encoded.lstrip(_PREFIXES)[:1] == bytes([_EVEX]):
         return "AVX-512"
-    found = _BEYOND_V3.fullmatch(mnemonic)
-    return list(_EXTENSIONS)[int(str(found.lastgroup)[1:])] if found else None
+    found = _ENCODED.match(encoded)
+    return _name(_BY_ENCODING, found) if found else _extension_of_mnemonic(mnemonic)
+
+
+@functools.cache
+def _extension_of_mnemonic(mnemonic: str) -> str | None:
+    # A prefix, such as `rep`, comes first.
+    found = _BEYOND_V3.fullmatch(mnemonic.rpartition(" ")[2])
+    return _name(_EXTENSIONS, found) if found else None
+
+
+def _name(extensions: Iterable[str], found: re.Match[Any]) -> str:
+    return list(extensions)[int(str(found.lastgroup)[1:])]
 
 
 def _undecodable(encoded: bytes) -> tuple[str | None, int]:
     """Classify and measure what Capstone refused, so that decoding goes on in step after it."""
     encoded = encoded.ljust(_LONGEST_INSTRUCTION, b"\0")
+    if found := _ENCODED.match(encoded):
+        return _name(_BY_ENCODING, found), found.end()
     if encoded[0] == _EVEX:
         extension, opcode_at, opcode_map = "AVX-512", 4, encoded[1] & 0x07
     elif encoded[0] == _VEX3:

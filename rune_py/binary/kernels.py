@@ -1,58 +1,54 @@
-"""The GPU kernels embedded in a host binary.
+"""The GPU kernels embedded in a host binary, and the cards that run them.
 
 With an explicit target, Mojo embeds PTX text. With none, on a machine with a GPU, it embeds
 that card's machine code (a cubin).
 """
 
-import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
+from rune_py.binary.elf import Buffer, mapped
+from rune_py.binary.gpu_code import Kernel, Unread
+from rune_py.binary.machine_code import compressed_code, machine_code
+from rune_py.target import GENERATIONS, Architecture
 
-from rune_py.build.target import GENERATIONS, Architecture
-
-_PTX_MODULE = re.compile(
-    rb"\.version[ \t]+(\d+\.\d+)\s+\.target[ \t]+(sm_[1-9]\d{1,2}[af]?)\b[^\0]*"
-)
-_PTX_ENTRY = re.compile(r"^[ \t]*(?:\.\w+[ \t]+)*\.entry\s+([\w$%]+)", re.MULTILINE)
-# A little-endian 64-bit ELF header whose machine is EM_CUDA.
-_CUBIN_HEADER = re.compile(rb"\x7fELF\x02\x01.{12}\xbe\x00", re.DOTALL)
+_GAP = rb"(?:\s|//[^\n\0]{0,500}+|/\*[^*\0]{0,500}+\*/){1,200}+"
+_PTX_MODULE = re.compile(rb"\.version[ \t]+(\d+\.\d+)%b\.target[ \t]+(\w{1,40})[^\0]*" % _GAP)
+_PTX_ENTRY = re.compile(rb"//[^\n]*|\.entry\s+([\w$%]+)")
+_PTX_TARGET = re.compile(r"sm_[1-9][0-9]{1,2}[af]?")
 
 
-@dataclass(frozen=True)
-class Kernel:
-    name: str
-    format: Literal["ptx", "cubin"]
-    target: str
-    ptx_version: str | None
-
-    @property
-    def architecture(self) -> Architecture:
-        """The cards that run it. Machine code, unlike PTX, never outlives its family."""
-        target = Architecture.parse(self.target)
-        if self.format == "cubin" and not target.suffix:
-            return Architecture(target.capability, "f")
-        return target
+def read_gpu_code(path: Path) -> tuple[tuple[Kernel, ...], tuple[Unread, ...]]:
+    with mapped(path) as data:
+        packed = list(compressed_code(data))
+        plain = _between(packed, len(data))
+        ptx = (item for item, _ in _ptx(data, plain))
+        machine = (item for extent in plain for item in machine_code(data, extent))
+        found = dict.fromkeys([*ptx, *machine, *packed])
+    kernels = tuple(item for item in found if isinstance(item, Kernel))
+    return kernels, tuple(item for item in found if isinstance(item, Unread))
 
 
-def embedded_kernels(binary: bytes) -> tuple[Kernel, ...]:
-    return tuple(dict.fromkeys([*(kernel for kernel, _ in ptx_kernels(binary)), *_cubins(binary)]))
+def embedded_kernels(path: Path) -> tuple[Kernel, ...]:
+    return read_gpu_code(path)[0]
 
 
-def ptx_kernels(binary: bytes) -> Iterator[tuple[Kernel, str]]:
+def ptx_kernels(path: Path) -> Iterator[tuple[Kernel, str]]:
     """Yield each PTX kernel with the text of its module."""
-    for module in _PTX_MODULE.finditer(binary):
-        text = module[0].decode(errors="replace")
-        for name in _PTX_ENTRY.findall(text):
-            yield Kernel(name, "ptx", module[2].decode(), module[1].decode()), text
+    with mapped(path) as data:
+        last, text = None, ""
+        for found, module in _ptx(data, _between(list(compressed_code(data)), len(data))):
+            if module is not last:
+                last, text = module, module[0].decode(errors="replace")
+            if isinstance(found, Kernel):
+                yield found, text
 
 
 def narrowest(kernels: Sequence[Kernel]) -> Architecture | None:
-    """Describe the cards that run all of `kernels`, or return None if no card does."""
+    """Describe the NVIDIA cards that run all of `kernels`, or return None if none does."""
+    if any(kernel.format == "amdgpu" for kernel in kernels):
+        return None
     targets = {kernel.architecture for kernel in kernels}
     for capability in sorted({target.capability for target in targets}):
         if all(target.runs_on(capability) for target in targets):
@@ -63,29 +59,25 @@ def narrowest(kernels: Sequence[Kernel]) -> Architecture | None:
 
 def runs_on(kernels: Sequence[Kernel]) -> tuple[str, ...]:
     """List the known cards that run all of `kernels`."""
+    if len({kernel.target for kernel in kernels}) == 1 and kernels[0].format == "amdgpu":
+        return (kernels[0].target,)
     target = narrowest(kernels)
     return tuple(f"sm_{card}" for card in GENERATIONS if target and target.runs_on(card))
 
 
-def _cubins(binary: bytes) -> Iterator[Kernel]:
-    for header in _CUBIN_HEADER.finditer(binary):
-        try:
-            yield from _cubin_kernels(ELFFile(io.BytesIO(binary[header.start() :])))
-        except (ELFError, OverflowError):
-            continue
+def _between(packed: Sequence[Unread], size: int) -> list[range]:
+    """The rest of a file. Compressed code keeps scraps of its text, which would pass for damage."""
+    edges = [edge for code in packed if code.extent for edge in (code.extent[0], code.extent.stop)]
+    return list(map(range, [0, *edges[1::2]], [*edges[::2], size]))
 
 
-def _cubin_kernels(cubin: ELFFile) -> list[Kernel]:
-    flags = cubin["e_flags"]
-    if cubin["e_ident"]["EI_ABIVERSION"] < 8:
-        capability, one_chip = flags & 0xFF, bool(flags & 0x800)
-    else:
-        compat = cubin.get_section_by_name(".nv.compat")
-        capability = flags >> 8 & 0xFF
-        one_chip = compat is not None and compat.data().startswith(b"\x02\x09\x01")
-    target = str(Architecture(capability, "a" if one_chip else ""))
-    return [
-        Kernel(section.name.removeprefix(".text."), "cubin", target, None)
-        for section in cubin.iter_sections()
-        if section.name.startswith(".text.")
-    ]
+def _ptx(
+    data: Buffer, extents: Sequence[range]
+) -> Iterator[tuple[Kernel | Unread, re.Match[bytes]]]:
+    for module in (m for e in extents for m in _PTX_MODULE.finditer(data, e.start, e.stop)):
+        version, target = module[1].decode(), module[2].decode()
+        for entry in _PTX_ENTRY.finditer(data, *module.span()):
+            if entry[1] and _PTX_TARGET.fullmatch(target):
+                yield Kernel(entry[1].decode(), "ptx", target, version), module
+            elif entry[1]:
+                yield Unread(f"PTX for the unknown target {target}", damaged=True), module

@@ -1,20 +1,23 @@
 """The build cache: one file an entry, named by its key.
 
 An entry appears by a rename and is read through an open file, so builds, evictions and
-`clear_cache` need no lock between them.
+`clear_cache` need no lock between them. The cache is only a help: no build fails because of it.
 """
 
 import contextlib
+import functools
+import hashlib
 import json
 import os
 import re
-import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
-from rune_py._paths import cache_dir
+from rune_py._log import log
+from rune_py._paths import cache_dir, megabytes_setting
 
 _DEFAULT_LIMIT_MB = 1024
 _ENTRY_NAME = re.compile(rf"[0-9a-f]{{64}}|\.[0-9a-f]{{64}}\.\w+{_files.PARTIAL_SUFFIX}")
@@ -26,6 +29,12 @@ class CacheUsage:
     entries: int
     size_bytes: int
     limit_bytes: int
+
+
+@dataclass(frozen=True)
+class Built:
+    content: bytes
+    warnings: str
 
 
 def cache_usage() -> CacheUsage:
@@ -40,34 +49,58 @@ def clear_cache() -> CacheUsage:
     return usage
 
 
-def fetch(key: str, output: Path) -> str | None:
-    """Copy an entry to `output` and return its compiler warnings, or None if there is none."""
+def stamp(path: Path) -> list[int]:
+    """What stands for the content of a file that is too large to hash on each build."""
     try:
-        entry = (_folder() / key).open("rb")
-    except FileNotFoundError:
+        stat = path.stat()
+    except OSError:
+        return []
+    return [stat.st_size, stat.st_mtime_ns]
+
+
+def fetch(key: str) -> Built | None:
+    """Return an entry, unless it is missing, damaged, or older than a file that was linked."""
+    path = _folder() / key
+    try:
+        if not path.is_file():
+            return None
+        digest, line, content = path.read_bytes().split(b"\n", 2)
+        if digest != _digest(line, content):
+            return None
+    except (OSError, ValueError):
         return None
-    with entry:
-        try:
-            header = json.loads(entry.readline())
-        except ValueError:
-            return None
-        if os.fstat(entry.fileno()).st_size != entry.tell() + header["size"]:
-            return None
-        with _files.replacing_file(output, executable=True) as file:
-            shutil.copyfileobj(entry, file)
-        with contextlib.suppress(OSError):
-            os.utime(entry.fileno())
-    return str(header["warnings"])
+    header = json.loads(line)
+    if any(stamp(Path(name)) != recorded for name, recorded in header["linked"].items()):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return Built(content, header["warnings"])
 
 
-def store(key: str, built: Path, warnings: str) -> None:
+def store(key: str, built: Built, linked: Iterable[Path] = ()) -> None:
     """Add an entry, then drop the least recently used ones that exceed the limit."""
-    limit = _limit()
-    header = json.dumps({"size": built.stat().st_size, "warnings": warnings}) + "\n"
-    # Another process may clear the cache while this entry is still being written.
-    with contextlib.suppress(FileNotFoundError), _files.replacing_file(_folder() / key) as entry:
-        entry.write(header.encode() + built.read_bytes())
-    _shrink(limit)
+    header = {"warnings": built.warnings, "linked": {str(path): stamp(path) for path in linked}}
+    line = json.dumps(header).encode()
+    try:
+        limit = _limit()
+        with _files.replacing_file(_folder() / key) as entry:
+            entry.write(b"\n".join([_digest(line, built.content), line, built.content]))
+        _shrink(limit)
+    except RuneError as error:
+        _warn(error.message)
+    except OSError as error:
+        # Another process may clear the cache while this entry is still being written.
+        if not (isinstance(error, FileNotFoundError) and _folder().is_dir()):
+            _warn(f"{_folder()}: {error.strerror}")
+
+
+@functools.cache
+def _warn(reason: str) -> None:
+    log.warning("builds are not being cached (%s). RUNE_CACHE_DIR names another folder.", reason)
+
+
+def _digest(header: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(header + content).hexdigest().encode()
 
 
 def _folder() -> Path:
@@ -75,16 +108,13 @@ def _folder() -> Path:
 
 
 def _limit() -> int:
-    text = os.environ.get("RUNE_CACHE_LIMIT_MB") or str(_DEFAULT_LIMIT_MB)
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        raise RuneError(f"RUNE_CACHE_LIMIT_MB must be a number of megabytes, not {text!r}")
-    return int(float(text) * 1e6)
+    return megabytes_setting("RUNE_CACHE_LIMIT_MB", _DEFAULT_LIMIT_MB)
 
 
 def _entries() -> dict[Path, os.stat_result]:
     entries = {}
     for path in _folder().glob("*"):
-        if _ENTRY_NAME.fullmatch(path.name):
+        if _ENTRY_NAME.fullmatch(path.name) and path.is_file():
             with contextlib.suppress(FileNotFoundError):
                 entries[path] = path.stat()
     return entries

@@ -2,39 +2,61 @@
 
 The answer may hold too many files, which costs a rebuild, but never too few. So it takes each
 imported name from every search folder, and takes packages whole, without deciding which of
-them the compiler would pick.
+them the compiler would pick. A precompiled package does not show what it imports, so with one
+of those it takes every module in the search folders.
 """
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from rune_py.build.project import is_environment
+
+MODULE_SUFFIXES = (".mojo", ".mojoc", ".mojopkg")
 
 _NAME = r"`[^`\n]+`|\w+"
 _FROM = re.compile(rf"\bfrom[\s.]+({_NAME})[^\n]*?\bimport\b")
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*import\b[ \t]*(\([^)]*\)|[^\n;]*)", re.MULTILINE)
 _FROM_DOTS = re.compile(r"\bfrom[ \t.]+import\b[ \t]*(\([^)]*\)|[^\n;]*)")
-_MODULE_SUFFIXES = (".mojo", ".mojoc", ".mojopkg")
 
 
-def read_sources(source: Path, include: Sequence[Path]) -> dict[Path, bytes]:
-    """Return the content of `source` and of all that it may import, directly or not."""
-    folders = [*implicit_folders(source), *include]
-    contents: dict[Path, bytes] = {}
-    names: set[str] = set()
-    pending = [source]
-    while pending:
-        path = pending.pop()
-        if path in contents:
-            continue
-        contents[path] = path.read_bytes()
-        if path.suffix != ".mojo":
-            continue
-        for name in _imported_names(contents[path].decode(errors="replace")) - names:
-            names.add(name)
-            for folder in folders:
-                pending.extend(_module_files(folder / name))
-    return contents
+@dataclass
+class Sources:
+    """`files` holds what was found by looking for `names` in `folders`.
+
+    `packages` are the folders that have one of those names. Even an empty one can hide a module.
+    """
+
+    folders: list[Path]
+    names: set[str] = field(default_factory=set)
+    files: dict[Path, bytes] = field(default_factory=dict)
+    packages: set[Path] = field(default_factory=set)
+
+
+def read_sources(source: Path, include: Sequence[Path]) -> Sources:
+    """Read `source` and all that it may import, directly or not."""
+    found = Sources(list(dict.fromkeys([*implicit_folders(source), *include])))
+    found.files[source] = source.read_bytes()
+    wanted = imported_names(found.files[source])
+    has_all = False
+    while wanted := wanted - found.names:
+        name = wanted.pop()
+        found.names.add(name)
+        stems = [folder / name for folder in found.folders]
+        found.packages.update(filter(os.path.isdir, stems))
+        for path in (file for stem in stems for file in _module_files(stem)):
+            # The compiler cannot read such a file either, and says so if it needs it.
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                found.files.setdefault(path, path.read_bytes())
+                if path.suffix == ".mojo":
+                    wanted |= imported_names(found.files[path])
+                elif not has_all:
+                    has_all = True
+                    wanted |= {name for folder in found.folders for name in _module_names(folder)}
+    return found
 
 
 def implicit_folders(source: Path) -> Iterator[Path]:
@@ -45,25 +67,36 @@ def implicit_folders(source: Path) -> Iterator[Path]:
             return
 
 
-def _imported_names(text: str) -> set[str]:
-    text = re.sub(r"\\\n", " ", text.removeprefix("\ufeff").replace("\r\n", "\n"))
+def imported_names(content: bytes) -> set[str]:
+    text = content.decode("utf-8-sig", errors="replace")
+    text = re.sub(r"\\\n", " ", re.sub(r"\r\n?", "\n", text))
     names = _FROM.findall(text)
     for listed in _IMPORT.findall(text) + _FROM_DOTS.findall(text):
         names += re.findall(_NAME, listed)
-    return {name.strip("`") for name in names if len(name) < 200 and "/" not in name}
+    plain = (name.strip("`") for name in names)
+    return {n for n in plain if len(n.encode()) < 240 and n.strip(".") and not {"/", "\0"} & set(n)}
+
+
+def module_name(file_name: str) -> str:
+    return file_name.rpartition(".")[0] if file_name.endswith(MODULE_SUFFIXES) else file_name
+
+
+def _module_names(folder: Path) -> Iterator[str]:
+    for path in folder.glob("[!.]*"):
+        if next(_module_files(path.with_name(module_name(path.name))), None):
+            yield module_name(path.name)
 
 
 def _module_files(stem: Path) -> Iterator[Path]:
-    for suffix in _MODULE_SUFFIXES:
-        if (module := stem.with_name(stem.name + suffix)).is_file():
-            yield module
-    visited = set()
+    for suffix in MODULE_SUFFIXES:
+        if os.path.isfile(module := f"{stem}{suffix}"):  # noqa: PTH113 (it never raises)
+            yield Path(module)
     for folder, subfolders, files in os.walk(stem, followlinks=True):
-        visited.add(os.path.realpath(folder))
-        subfolders[:] = [
-            name
-            for name in sorted(subfolders)
-            if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in visited
-        ]
-        modules = (Path(folder, name) for name in files if name.endswith(_MODULE_SUFFIXES))
-        yield from filter(Path.is_file, modules)
+        # A link may lead to a folder above itself.
+        above = {os.path.realpath(parent) for parent in Path(folder).parents}
+        if os.path.realpath(folder) in above or is_environment(Path(folder)):
+            subfolders.clear()
+            continue
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        modules = (Path(folder, name) for name in files if name.endswith(MODULE_SUFFIXES))
+        yield from filter(os.path.isfile, modules)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py._paths import mojo_include_dir
-from rune_py.build.target import DEFAULT_CPU, Architecture, default_arch
+from rune_py._values import as_paths, listed
+from rune_py.target import HOST, Architecture, default_arch
 from rune_py.toolchain import Toolchain, ensure_toolchain, host
 
 
@@ -20,7 +21,7 @@ class BuildOptions:
     """
 
     arch: str | None = None
-    cpu: str = DEFAULT_CPU
+    cpu: str = HOST.cpu
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
     shared: bool = False
@@ -30,14 +31,22 @@ class BuildOptions:
     verbose: bool = False
     toolchain: Toolchain | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "include", as_paths(self.include))
+        object.__setattr__(self, "defines", listed(self.defines))
+
     def resolved(self) -> "BuildOptions":
         """Check the options and fill in the defaults, once for many builds."""
         arch = str(Architecture.parse(self.arch or default_arch()))
-        for folder in self.include:
-            if not Path(folder).is_dir():
-                raise RuneError(f"the include folder {folder} does not exist")
+        require_folders(self)
         host.require_c_compiler()
         return replace(self, arch=arch, toolchain=self.toolchain or ensure_toolchain())
+
+
+def require_folders(options: BuildOptions) -> None:
+    for folder in options.include:
+        if not folder.is_dir():
+            raise RuneError(f"the include folder {folder} does not exist")
 
 
 def include_folders(options: BuildOptions) -> list[Path]:

@@ -1,27 +1,41 @@
 """The programs of a project: the Mojo files under a folder that define `main`."""
 
+import codecs
 import os
 import re
 from pathlib import Path
 
-_MAIN = re.compile(rb"^(?:\xef\xbb\xbf)?(?:def|fn)[ \t]+main[ \t]*\(", re.MULTILINE)
+_MAIN = re.compile(r"^(?:def|fn)[ \t]+main[ \t]*\(", re.MULTILINE)
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
-def find_programs(folder: Path) -> list[Path]:
-    """List the programs under `folder`, leaving out hidden folders and Python environments."""
-    programs: list[Path] = []
+def find_sources(folder: Path) -> list[Path]:
+    """List the Mojo files under `folder`, leaving out hidden folders and Python environments."""
+    sources: list[Path] = []
     for parent, subfolders, files in os.walk(folder):
         subfolders[:] = [name for name in subfolders if _belongs(Path(parent, name))]
-        sources = (Path(parent, name) for name in files if re.fullmatch(r"[^.].*\.mojo", name))
-        programs += filter(is_program, sources)
-    return sorted(programs)
+        sources += (Path(parent, name) for name in files if re.fullmatch(r"[^.].*\.mojo", name))
+    return sorted(filter(Path.is_file, sources))
+
+
+def find_programs(folder: Path) -> list[Path]:
+    return list(filter(is_program, find_sources(folder)))
 
 
 def is_program(source: Path) -> bool:
-    return source.is_file() and bool(_MAIN.search(source.read_bytes()))
+    return source.is_file() and bool(_MAIN.search(source_text(source)))
+
+
+def source_text(source: Path) -> str:
+    """Read a source in whatever encoding, so that one which Mojo refuses is not overlooked."""
+    content = source.read_bytes()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
 
 
 def _belongs(folder: Path) -> bool:
-    is_environment = any(os.path.lexists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
-    return not folder.name.startswith(".") and not is_environment
+    return not folder.name.startswith(".") and not is_environment(folder)

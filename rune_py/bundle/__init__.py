@@ -1,8 +1,9 @@
 """An artifact that passes gives a bundle: a folder that runs with no toolchain."""
 
+from rune_py.audit import audit_bundle
 from rune_py.bundle.create import Bundle, BundleRejectedError, create_bundle
-from rune_py.bundle.manifest import Manifest, read_manifest
-from rune_py.bundle.verify import audit_bundle
+from rune_py.bundle.notices import TERMS_URL as TERMS_URL
+from rune_py.bundle_format import Manifest, read_manifest
 
 __all__ = [
     "Bundle",

@@ -13,11 +13,13 @@ from pathlib import Path
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py.audit import FileFacts
-from rune_py.audit.kernels import narrowest
-from rune_py.build.target import Architecture
-from rune_py.bundle.launcher import write_launcher
-from rune_py.bundle.manifest import Build, Entry
+from rune_py.binary import narrowest
 from rune_py.bundle.relocate import relocate
+from rune_py.bundle_format import Build, Entry
+from rune_py.target import Architecture
+from rune_py.toolchain import compile_helper
+
+_LAUNCHER = Path(__file__).with_name("launcher.c")
 
 
 def assemble(bundle: Path, binaries: Sequence[FileFacts]) -> tuple[Entry, ...]:
@@ -66,6 +68,8 @@ def _add_entry(copies: _Copies, name: str, binaries: list[FileFacts]) -> Entry:
     builds: dict[Architecture, Build] = {}
     for facts in binaries:
         target = narrowest(facts.kernels)
+        if any(kernel.format == "amdgpu" for kernel in facts.kernels):
+            raise RuneError(f"{facts.path} is for AMD's GPUs, and Rune bundles only for NVIDIA's")
         if launched and target is None:
             raise RuneError(
                 f"cannot tell which GPU runs {facts.path}: it has no kernel, or no GPU runs all",
@@ -77,5 +81,6 @@ def _add_entry(copies: _Copies, name: str, binaries: list[FileFacts]) -> Entry:
             place, str(target) if target else None, len(facts.kernels)
         )
     if launched:
-        write_launcher(copies.bundle / path)
+        compile_helper(_LAUNCHER, copies.bundle / path, "-Os", "-ldl")
+        relocate(copies.bundle / path, None)
     return Entry(name, kind, path, tuple(builds[target] for target in sorted(builds)))

@@ -1,22 +1,20 @@
 """Making a bundle: build, audit, assemble, audit again, and only then put it in place."""
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rune_py import __version__, _files
 from rune_py._errors import CheckError, RuneError
 from rune_py._parallel import in_parallel
-from rune_py.audit import FileFacts, Policy, Report, audit_files, load_policy
-from rune_py.audit.kernels import embedded_kernels, narrowest
-from rune_py.build import Artifact, BuildOptions, build
-from rune_py.build.compile import output_name
-from rune_py.bundle import archive, notices
+from rune_py._values import Paths, as_paths, listed
+from rune_py.audit import FileFacts, Policy, Report, audit_bundle, audit_files, load_policy
+from rune_py.binary import embedded_kernels, narrowest
+from rune_py.build import Artifact, BuildOptions, build, output_name
+from rune_py.bundle import notices
 from rune_py.bundle.assemble import assemble
-from rune_py.bundle.manifest import MANIFEST_NAME, Manifest, is_bundle, list_files, read_manifest
-from rune_py.bundle.verify import audit_bundle
+from rune_py.bundle.output import require_replaceable, staged
+from rune_py.bundle_format import MANIFEST_NAME, Manifest, list_files, with_helpers
 from rune_py.toolchain.layout import read_toolchain
 
 
@@ -40,14 +38,14 @@ class Bundle:
 
 
 def create_bundle(
-    inputs: Sequence[Path],
+    inputs: Paths,
     output: Path,
     options: BuildOptions | None = None,
     *,
     archs: Sequence[str] = (),
     policy: Policy | None = None,
     license_file: Path | None = None,
-    library_path: Sequence[Path] = (),
+    library_path: Paths = (),
     extra_files: Mapping[str, bytes] | None = None,
     jobs: int | None = None,
 ) -> Bundle:
@@ -55,23 +53,26 @@ def create_bundle(
 
     Each source is built for each of `archs`. `license_file` is a copy of Modular's terms.
     `extra_files` maps paths in the bundle to contents that it should hold too.
-    An earlier bundle at `output` is replaced; anything else there is refused.
+    An unchanged earlier bundle at `output` is replaced; anything else there is refused.
     """
     output, policy = Path(output), policy or load_policy()
-    _require_replaceable(output)
+    require_replaceable(output)
     terms = notices.read_terms(Path(license_file)) if license_file else None
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-        binaries = _binaries(inputs, Path(scratch), options or BuildOptions(), archs, jobs)
+    with _files.scratch_folder() as scratch:
+        binaries = _binaries(
+            as_paths(inputs), scratch, options or BuildOptions(), listed(archs), jobs
+        )
         given = audit_files(list(binaries), policy, library_path=library_path)
         _require_pass(given.renamed({str(path): label for path, label in binaries.items()}))
         modular = _modular_libraries(given.files)
-        with _staged(output) as folder:
+        with staged(output) as folder:
             entries = assemble(folder, given.files)
             notices.write_notices(folder, sorted(modular), terms, Path(license_file or "").suffix)
             for name, content in (extra_files or {}).items():
                 _add_extra_file(folder, name, content)
             hashes = {name: _files.sha256(folder / name) for name in list_files(folder)}
             manifest = Manifest(__version__, _toolchain_versions(modular), entries, hashes)
+            manifest = with_helpers(manifest)
             (folder / MANIFEST_NAME).write_text(_files.to_json(manifest.to_dict()))
             report = audit_bundle(folder, policy).renamed({str(folder): str(output)})
             _require_pass(report)
@@ -87,7 +88,7 @@ def _binaries(
     jobs: int | None,
 ) -> dict[Path, str]:
     """Build the sources among `inputs`. Map each binary to the name that the user knows it by."""
-    paths = list(dict.fromkeys(map(Path, inputs)))
+    paths = list(dict.fromkeys(inputs))
     if not paths:
         raise RuneError("there is nothing to bundle")
     sources = [path for path in paths if path.suffix == ".mojo"]
@@ -113,7 +114,7 @@ def _binaries(
     seen = set()
     for artifact in in_parallel(build_one, range(len(work)), jobs):
         # sm_90 and sm_90a are one target, and a program with no kernel has none at all.
-        identity = (artifact.source, narrowest(embedded_kernels(artifact.path.read_bytes())))
+        identity = (artifact.source, narrowest(embedded_kernels(artifact.path)))
         if identity not in seen:
             seen.add(identity)
             binaries[artifact.path] = f"{artifact.source.name} for {artifact.arch}"
@@ -149,34 +150,3 @@ def _toolchain_versions(modular: dict[str, Path]) -> dict[str, str | None]:
     if toolchain is None:
         return {"mojo": None, "max_core": None}
     return {"mojo": toolchain.mojo_version, "max_core": toolchain.max_version}
-
-
-@contextmanager
-def _staged(output: Path) -> Iterator[Path]:
-    if archive.is_archive(output):
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            yield Path(scratch)
-            archive.write_archive(Path(scratch), output)
-    else:
-        with _files.replacing_folder(output.resolve()) as folder:
-            yield folder
-            # The builds took a while, and someone may have saved a file there since.
-            _require_replaceable(output)
-
-
-def _require_replaceable(output: Path) -> None:
-    elsewhere = "Choose another output path."
-    if archive.is_archive(output) and output.is_dir():
-        raise RuneError(f"{output} is a folder, where an archive was to be written", elsewhere)
-    if output.resolve() == Path.cwd():
-        raise RuneError("a bundle cannot replace the current folder", elsewhere)
-    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
-        return
-    with archive.unpacked(output) as folder:
-        if not is_bundle(folder):
-            raise RuneError(f"{output} exists and is not a bundle", elsewhere)
-        if added := set(list_files(folder)) - set(read_manifest(folder).files):
-            raise RuneError(
-                f"{output} holds files that Rune did not put there: {', '.join(sorted(added)[:5])}",
-                "Move them out, or choose another output path.",
-            )

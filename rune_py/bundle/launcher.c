@@ -47,9 +47,12 @@ static char *join(const char *first, const char *separator, const char *second) 
 
 static int parse_target(const char *text, struct target *target) {
   if (strncmp(text, "sm_", 3) != 0) return 0;
-  char *rest;
-  long capability = strtol(text + 3, &rest, 10);
-  *target = (struct target){(int)capability, *rest};
+  /* Not strtol: newer headers turn it into a function that only glibc 2.38 and later have. */
+  const char *rest = text + 3;
+  int capability = 0;
+  while (*rest >= '0' && *rest <= '9' && capability < 1000)
+    capability = 10 * capability + *rest++ - '0';
+  *target = (struct target){capability, *rest};
   return capability >= 10 && capability < 1000 &&
          (!*rest || !strcmp(rest, "a") || !strcmp(rest, "f"));
 }
@@ -120,6 +123,7 @@ static char *choose_build(const char *builds, int card, const char *card_name) {
     offered = join(offered, *offered ? ", " : "", entries[i]->d_name);
     if (runs_on(build, card) && rank(build) > best_rank) best = path, best_rank = rank(build);
   }
+  /* An audit knows a launcher by the second line of this message. */
   if (!*offered)
     fail("its builds are missing from %s.\nCopy the whole bundle, or link to this file.", builds);
   if (!best)

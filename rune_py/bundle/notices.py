@@ -5,14 +5,15 @@ from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py._paths import license_file
+from rune_py.bundle_format import LICENSE_NAME, NOTICE_START
 
 TERMS_URL = "https://www.modular.com/legal/max-license"
 TERMS_NAME = "licenses/MAX-LICENSE"
 
-_NOTICE = """\
-This bundle was made with Rune. Rune's launcher, and any of Rune's code compiled
+_NOTICE = f"""\
+{NOTICE_START} Rune's launcher, and any of Rune's code compiled
 into these programs, are under the Apache License 2.0 with LLVM Exceptions: see
-licenses/RUNE-LICENSE.
+{LICENSE_NAME}.
 """
 _MODULAR_NOTICE = """
 These libraries in lib/ are copyright Modular Inc.:
@@ -40,7 +41,7 @@ def write_notices(
         listing = "\n".join(f"    {name}" for name in modular_libraries)
         text += _MODULAR_NOTICE.format(libraries=listing, url=TERMS_URL)
     (bundle / "licenses").mkdir()
-    (bundle / "licenses/RUNE-LICENSE").write_bytes(license_file().read_bytes())
+    (bundle / LICENSE_NAME).write_bytes(license_file().read_bytes())
     if terms:
         (bundle / f"{TERMS_NAME}{suffix}").write_bytes(terms)
         text += f"A copy is in {TERMS_NAME}{suffix}.\n"

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from rune_py import _process
-from rune_py.audit.closure import ORIGIN
-from rune_py.audit.elf import read_elf
-from rune_py.audit.portable import STANDARD_LOADER
+from rune_py.binary import ORIGIN, read_elf
+from rune_py.target import HOST
 
 
 def relocate(path: Path, search: str | None) -> None:
@@ -15,8 +14,8 @@ def relocate(path: Path, search: str | None) -> None:
     """
     elf = read_elf(path)
     edits = [["--replace-needed", name, Path(name).name] for name in elf.needed if "/" in name]
-    if elf.interpreter not in (None, STANDARD_LOADER):
-        edits.append(["--set-interpreter", STANDARD_LOADER])
+    if elf.interpreter not in (None, HOST.loader):
+        edits.append(["--set-interpreter", HOST.loader])
     entries = elf.search_path
     if search is None:
         edits += [["--remove-rpath"]] if entries else []

@@ -1,13 +1,20 @@
 """manifest.json: what a bundle holds, and the hash of every file in it."""
 
-from dataclasses import asdict, dataclass
+import os
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from rune_py import _files
 from rune_py._errors import RuneError
+from rune_py._values import from_json
+from rune_py.binary import holds
 
 MANIFEST_NAME = "manifest.json"
+CATALOG_NAME = "python/kernels.json"
+SUPPORT_NAME = "librune_support.so"
+FASTCALL_NAME = "librune_fastcall.so"
+
 _FORMAT = "rune-bundle"
 _SCHEMA = 1
 
@@ -30,55 +37,70 @@ class Entry:
     path: str
     builds: tuple[Build, ...]
 
+    @property
+    def has_launcher(self) -> bool:
+        return all(build.path != self.path for build in self.builds)
+
 
 @dataclass(frozen=True)
 class Manifest:
-    """Paths are relative to the bundle. `toolchain` maps `mojo` and `max_core` to versions."""
+    """Paths are relative to the bundle. `toolchain` maps `mojo` and `max_core` to versions.
+
+    `helpers` are the binaries that are Rune's own: launchers, and the bridge to Python.
+    """
 
     rune_version: str
     toolchain: dict[str, str | None]
     entries: tuple[Entry, ...]
     files: dict[str, str]
+    helpers: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": _SCHEMA, "format": _FORMAT, **asdict(self)}
 
 
-def is_bundle(folder: Path) -> bool:
+def has_manifest(folder: Path) -> bool:
     path = folder / MANIFEST_NAME
-    return path.is_file() and f'"{_FORMAT}"'.encode() in path.read_bytes()
-
-
-def bundled_program(path: Path) -> Path | None:
-    """Recognise a bundle's bin/NAME, or a link to it. It may be only a launcher."""
-    real = path.resolve()
-    is_entry = real.is_file() and real.parent.name == "bin" and is_bundle(real.parents[1])
-    return real if is_entry else None
+    return path.is_file() and holds(path, f'"{_FORMAT}"'.encode())
 
 
 def read_manifest(bundle: Path) -> Manifest:
     path = Path(bundle, MANIFEST_NAME)
-    if not is_bundle(Path(bundle)):
+    if not has_manifest(Path(bundle)):
         raise RuneError(f"{bundle} is not a bundle: it has no {MANIFEST_NAME} that Rune wrote")
     data = _files.read_versioned_json(path, _SCHEMA)
     try:
-        entries = tuple(_entry(entry) for entry in data["entries"])
-        manifest = Manifest(data["rune_version"], data["toolchain"], entries, dict(data["files"]))
-        for name in manifest.files:
-            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-                raise ValueError(f"{name} is outside the bundle")
-        for entry in entries:
-            for name in (entry.path, *(build.path for build in entry.builds)):
-                if name not in manifest.files:
-                    raise ValueError(f"{name} has no hash")
-    except (KeyError, TypeError, ValueError) as error:
+        manifest = from_json(Manifest, data)
+        if "helpers" not in data:
+            manifest = with_helpers(manifest)
+        _check(manifest)
+    except ValueError as error:
         raise RuneError(f"{path} is damaged: {error}", "Copy or make the bundle again.") from error
     return manifest
 
 
-def _entry(data: dict[str, Any]) -> Entry:
-    builds = tuple(Build(b["path"], b["target"], b["kernels"]) for b in data["builds"])
-    return Entry(data["name"], data["kind"], data["path"], builds)
+def with_helpers(manifest: Manifest) -> Manifest:
+    """Fill in `helpers`: the launchers, and in a bundle for Python the bridge's libraries."""
+    bridge = (SUPPORT_NAME, FASTCALL_NAME) if CATALOG_NAME in manifest.files else ()
+    helpers = (e.path for e in manifest.entries if e.has_launcher or e.name in bridge)
+    return replace(manifest, helpers=tuple(helpers))
+
+
+def _check(manifest: Manifest) -> None:
+    for name in manifest.files:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise ValueError(f"{name} is outside the bundle")
+        if b"\0" in os.fsencode(name):
+            raise ValueError(f"{name!r} is not a file's name")
+    for entry in manifest.entries:
+        for name in (entry.path, *(build.path for build in entry.builds), *manifest.helpers):
+            if name not in manifest.files:
+                raise ValueError(f"{name} has no hash")
+        places = [f"libexec/{build.target}/{entry.name}" for build in entry.builds]
+        if not places or (entry.has_launcher and places != [b.path for b in entry.builds]):
+            raise ValueError(f"the builds of {entry.name} are not where its launcher looks")
+    if all(build.path in manifest.helpers for entry in manifest.entries for build in entry.builds):
+        raise ValueError("it lists no program or library")
 
 
 def list_files(folder: Path) -> list[str]:

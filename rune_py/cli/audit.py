@@ -1,17 +1,15 @@
 """Judge programs, shared libraries, Mojo sources, folders or bundles against the policy.
 
-With no PATH, audit every program under the current folder.
+With no PATH, audit the current folder.
 """
 
 import argparse
 from pathlib import Path
 
 from rune_py import RuneError
-from rune_py.audit import Report, audit_trace_file, load_policy, trace_program
-from rune_py.audit.policy import DEFAULT_POLICY
+from rune_py.audit import DEFAULT_POLICY, Report, audit_paths, audit_trace_file, load_policy
 from rune_py.cli import options
 from rune_py.cli.findings import show_report
-from rune_py.cli.subjects import audited_subjects
 from rune_py.cli.terminal import say, say_json
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 2}
@@ -41,21 +39,19 @@ def run(args: argparse.Namespace) -> int:
         raise RuneError("--save-trace, and arguments after --, need --trace")
     policy = load_policy(args.policy)
     report = audit_trace_file(args.trace_file, policy) if args.trace_file else Report()
-    paths = args.paths or ([] if args.trace_file else options.project_programs())
-    with audited_subjects(paths, policy, args) as subjects:
-        report += subjects.report
-        if args.trace and not subjects.programs and report.verdict != "fail":
-            raise RuneError(
-                "--trace needs a program to run",
-                "For a shared library, trace a program that loads it.",
-            )
-        if args.save_trace and len(subjects.programs) > 1:
-            raise RuneError("--save-trace keeps one log", "Name one program.")
-        for program in subjects.programs if args.trace else ():
-            report += trace_program(
-                program, args.program_arguments, policy, timeout=args.timeout, save=args.save_trace
-            )
-    report = report.renamed(subjects.names)
+    if args.paths or args.trace or not args.trace_file:
+        report += audit_paths(
+            args.paths or Path(),
+            policy,
+            options=options.build_options(args),
+            portable=args.portable,
+            library_path=args.library_path,
+            trace=args.trace,
+            arguments=args.program_arguments,
+            timeout=args.timeout,
+            save_trace=args.save_trace,
+            jobs=args.jobs,
+        )
     if args.json:
         say_json(report.to_dict())
     else:

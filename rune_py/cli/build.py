@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rune_py import RuneError
+from rune_py._outputs import is_stdout
 from rune_py._parallel import in_parallel
 from rune_py.build import build
 from rune_py.build.compile import output_name, require_source
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         artifacts.append(asdict(built))
         if built.warnings:
             note(built.warnings)
-        if not args.json:
+        if not args.json and not is_stdout(built.path):
             say(f"{built.path} ({built.arch}{', cached' if built.cached else ''})")
     if args.json:
         say_json({"artifacts": artifacts})

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from rune_py import RuneError
+from rune_py._outputs import is_stdout
 from rune_py.audit import load_policy
-from rune_py.bundle import Bundle, BundleRejectedError, create_bundle
-from rune_py.bundle.notices import TERMS_URL
+from rune_py.bundle import TERMS_URL, Bundle, BundleRejectedError, create_bundle
 from rune_py.cli import options
 from rune_py.cli.findings import show_findings
 from rune_py.cli.terminal import megabytes, note, say, say_json, say_table
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         summary = {"size_bytes": bundle.size_bytes, "needs_terms": bundle.needs_terms}
         documents = {"manifest": bundle.manifest.to_dict(), "audit": bundle.report.to_dict()}
         say_json({"path": bundle.path, **summary, **documents})
-    else:
+    elif not is_stdout(bundle.path):
         say(f"{bundle.path}: {megabytes(bundle.size_bytes)}, audit passed")
         rows = [
             (entry.path, ", ".join(build.target or "no kernels" for build in entry.builds))

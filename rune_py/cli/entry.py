@@ -1,6 +1,7 @@
 """Parse, dispatch, and turn expected errors into a message and an exit status."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import signal
@@ -29,8 +30,10 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
-    # SIGTERM then unwinds as Ctrl-C does, which removes partial files and stops children.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # `nohup` has SIGHUP ignored, and it must stay so.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -44,12 +47,34 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         status = _complain(RuneError(f"{place}{error.strerror or error}"), 2)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         from rune_py._process import kill_running
 
         kill_running()
-        status = 128 + signal.SIGINT
+        status = 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except MemoryError:
+        status = _complain(RuneError("Rune ran out of memory", "Give it fewer files at once."), 2)
+    except Exception as error:
+        status = _complain(_internal(error), 2)
     sys.exit(status)
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    """Unwind as for Ctrl-C, which removes partial files and stops children."""
+    raise KeyboardInterrupt(number)
+
+
+def _internal(error: Exception) -> RuneError:
+    """Status 1 would claim that a check was made, so this too exits with 2."""
+    import traceback
+
+    if os.environ.get("RUNE_TRACEBACK"):
+        traceback.print_exception(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return RuneError(
+        f"internal error: {type(error).__name__}: {error} ({place.filename}:{place.lineno})",
+        "This is a bug in Rune. To report it, run the command again with RUNE_TRACEBACK=1.",
+    )
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -95,5 +120,6 @@ def _top_parser() -> argparse.ArgumentParser:
 def _complain(error: RuneError, status: int) -> int:
     from rune_py.cli.terminal import note
 
-    note(f"error: {error}")
+    with contextlib.suppress(OSError):
+        note(f"error: {error}")
     return status

@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 
 from rune_py.audit import FileFacts, Finding, Report, TraceFacts
-from rune_py.audit.kernels import narrowest
+from rune_py.binary import narrowest
 from rune_py.cli.terminal import counted, megabytes, say, say_table
 
 
@@ -42,7 +42,7 @@ def _row(facts: FileFacts) -> tuple[str, ...]:
     return (
         facts.path,
         f"{len(facts.kernels)} ({code})" if facts.kernels else "0",
-        target.describe() if target else "-",
+        target.describe() if target else ", ".join(facts.runs_on) or "-",
         megabytes(facts.closure_bytes),
         facts.glibc_floor or "-",
         facts.libstdcxx_floor or "-",
@@ -56,7 +56,7 @@ def _format(ptx_version: str | None) -> str:
 def _show_details(facts: FileFacts) -> None:
     say(f"\n{facts.path}")
     libraries = [(lib.role, lib.name, lib.path or "not found") for lib in facts.closure]
-    say_table(libraries, "  ")
+    say_table([*libraries, *(("may open", name, "") for name in facts.opens)], "  ")
     say_table([("kernel", k.target, _format(k.ptx_version), k.name) for k in facts.kernels], "  ")
 
 

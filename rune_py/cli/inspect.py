@@ -5,8 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from rune_py import RuneError
-from rune_py.bundle import archive, read_manifest
-from rune_py.bundle.manifest import bundled_program
+from rune_py.bundle_format import bundled_program, is_archive, read_manifest, unpacked
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json, say_table
 from rune_py.resources import KernelResources, inspect_kernels, inspect_source
@@ -50,9 +49,9 @@ def _inspect(args: argparse.Namespace) -> list[KernelResources]:
     if args.archs:
         raise RuneError("--arch applies to Mojo sources, and this file is already built")
     program = bundled_program(path)
-    if not (program or path.is_dir() or archive.is_archive(path)):
+    if not (program or path.is_dir() or is_archive(path)):
         return inspect_kernels(path)
-    with archive.unpacked(program.parents[1] if program else path) as folder:
+    with unpacked(program.parents[1] if program else path) as folder:
         entries = [
             e for e in read_manifest(folder).entries if not program or e.name == program.name
         ]

@@ -1,9 +1,9 @@
 """Build a program and run it. Arguments after -- go to it, and its exit status is returned."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
+from rune_py import _files
 from rune_py._process import run_attached
 from rune_py.build import build
 from rune_py.cli import options
@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-        built = build(args.file, Path(scratch, args.file.stem), options.build_options(args))
+    with _files.scratch_folder() as scratch:
+        built = build(args.file, scratch / args.file.stem, options.build_options(args))
         if built.warnings and not built.cached:
             note(built.warnings)
         return run_attached([built.path, *args.program_arguments], env=program_environment())

@@ -1,13 +1,15 @@
-"""Build and run test programs. A test passes if it exits 0 after printing a PASS line."""
+"""Build and run test programs. A test passes if it exits 0 after a PASS line, with no FAIL line."""
 
 import argparse
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
+from rune_py._outputs import require_replaceable
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json
 from rune_py.testing import Outcome, find_tests, run_tests, write_junit
+from rune_py.testing.junit import JUNIT
 from rune_py.testing.sanitizer import SANITIZERS
 
 
@@ -23,6 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.junit:
+        require_replaceable(args.junit, JUNIT)
     outcomes = []
     for outcome in run_tests(
         find_tests(Path(), args.tests),

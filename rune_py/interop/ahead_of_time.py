@@ -1,24 +1,26 @@
 """Bundling a file's kernels, so that `load` needs no toolchain."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._files import to_json
 from rune_py._log import log
 from rune_py._parallel import in_parallel
+from rune_py._values import listed
 from rune_py.audit import Policy
 from rune_py.build import BuildOptions
 from rune_py.build.compile import require_source
 from rune_py.bundle import Bundle, create_bundle
+from rune_py.bundle.output import require_replaceable
+from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME
 from rune_py.interop.binding import bind, parse_binding, spell
-from rune_py.interop.catalog import CATALOG_NAME, CATALOG_SCHEMA, Catalog, source_catalog
+from rune_py.interop.catalog import CATALOG_SCHEMA, Catalog, Listing, source_catalog
 from rune_py.interop.declarations import Declaration
 from rune_py.interop.glue import Source
 from rune_py.interop.kernel import Kernel
-from rune_py.interop.native import FASTCALL_NAME, SUPPORT_NAME
 
 
 def create_python_bundle(
@@ -34,10 +36,9 @@ def create_python_bundle(
 ) -> Bundle:
     """Build each kernel that needs no parameter, and those in `kernels`: "scale[int8, 4]"."""
     source, options = require_source(Path(source)), (options or BuildOptions()).resolved()
-    catalog = source_catalog(
-        Source(source, source.read_bytes(), options), archs or [str(options.arch)]
-    )
-    wanted = _wanted(catalog, kernels)
+    require_replaceable(Path(output))
+    catalog = source_catalog(Source.read(source, options), listed(archs) or [str(options.arch)])
+    wanted = _wanted(catalog, listed(kernels))
     list(in_parallel(lambda text: catalog.compiled(wanted[text], text), list(wanted), jobs))
 
     files = {name: catalog.runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
@@ -54,21 +55,19 @@ def create_python_bundle(
             builds.setdefault(expression, {})[target] = f"lib/{name}"
     if not builds:
         raise RuneError(f"{source} has no kernel to bundle", "Name a parametric one with --kernel.")
-    listing = {
-        "schema": CATALOG_SCHEMA,
-        "declarations": [asdict(declaration) for declaration in catalog.declarations.values()],
-        "runtime": [f"lib/{name}" for name in catalog.runtime.files],
-        "builds": builds,
-    }
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    runtime = tuple(f"lib/{name}" for name in catalog.runtime.files)
+    listing = Listing(tuple(catalog.declarations.values()), runtime, builds)
+    with _files.scratch_folder() as scratch:
         for name, code in files.items():
-            Path(scratch, name).write_bytes(code)
+            (scratch / name).write_bytes(code)
         return create_bundle(
-            [Path(scratch, name) for name in files],
+            [scratch / name for name in files],
             output,
             policy=policy,
             license_file=license_file,
-            extra_files={CATALOG_NAME: to_json(listing).encode()},
+            extra_files={
+                CATALOG_NAME: to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()
+            },
         )
 
 

@@ -2,8 +2,10 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import BuiltinFunctionType
 from typing import Any
 
 from rune_py.interop import streams
@@ -12,13 +14,18 @@ from rune_py.interop.dtypes import BY_DLPACK, BY_TYPESTR
 # DLPack's device types for CUDA memory and CUDA managed memory.
 _GPU_MEMORY = (2, 13)
 
+# The array types that have passed the full checks, and so may take the quick path. Each has a
+# function that tells whether one of its arrays is negated lazily, or None.
+PLAIN_TYPES: dict[type, Callable[[Any], bool] | None] = {}
+
 
 @dataclass(slots=True)
 class Array:
     """A view of someone else's array.
 
     `strides` are in elements. `device` is None if only the driver can tell, and `stream` is the one
-    that its library is using, or 0. `exporter` is set if its library wants to be told ours.
+    that its library is using, or 0. `exporter` is set if its library must be told ours instead.
+    `host` is the NumPy array, if it is one.
     """
 
     address: int
@@ -26,7 +33,7 @@ class Array:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     read_only: bool
-    on_host: bool = False
+    host: Any = None
     device: int | None = None
     stream: int = 0
     exporter: Any = None
@@ -45,15 +52,25 @@ def read_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
     """Raise TypeError or ValueError, with a message that follows the argument's name."""
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
+        if (masked := sys.modules.get("numpy.ma")) and masked.is_masked(value):
+            raise ValueError("has a mask, which a kernel would not see")
         dtype = value.dtype.name if value.dtype.isnative else str(value.dtype)
         address, read_only = value.ctypes.data, not value.flags.writeable
         strides = _in_elements(value.shape, value.strides, value.itemsize)
-        return Array(address, dtype, value.shape, strides, read_only, on_host=True)
-    try:
-        described = read_dlpack(value)
-    except (BufferError, RuntimeError) as error:
-        raise ValueError(f"cannot be shared: {str(error).splitlines()[0]}") from error
-    if described:
+        return Array(address, dtype, value.shape, strides, read_only, host=value)
+    _require_values_in_memory(value)
+    with _sharing():
+        array = _read_gpu_array(value, read_dlpack)
+    if array.span and not array.address:
+        raise ValueError("has no memory of its own; pass a plain array with its values")
+    if not array.stream and hasattr(value, "__dlpack__"):
+        array.exporter = value
+    return array
+
+
+def _read_gpu_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
+    if described := read_dlpack(value):
+        PLAIN_TYPES[type(value)] = getattr(type(value), "is_neg", None)
         return _from_dlpack(described, None)
     device = (
         _gpu_number(*value.__dlpack_device__()) if hasattr(value, "__dlpack_device__") else None
@@ -63,21 +80,52 @@ def read_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
         return _from_interface(value, interface, device)
     if device is None:
         raise TypeError(f"must be a NumPy array or a GPU array, not {type(value).__name__}")
-    capsule = export(value, streams.NO_STREAM)
-    array = _from_dlpack(read_dlpack(capsule), capsule)
-    array.exporter, array.stream = value, streams.library_stream(value, interface)
+    stream = streams.library_stream(value, interface)
+    capsule = export(value, stream or streams.DEFAULT_STREAM)
+    if not (described := read_dlpack(capsule)):
+        raise ValueError("gives a version of DLPack that Rune does not know")
+    array = _from_dlpack(described, capsule)
+    array.stream = stream
     return array
+
+
+def _require_values_in_memory(value: Any) -> None:
+    """PyTorch hands out a tensor's memory even where that does not hold the tensor's values."""
+    kind = type(value)
+    if not isinstance(getattr(kind, "__torch_dispatch__", len), BuiltinFunctionType):
+        local = ", such as its `to_local()`" if hasattr(kind, "to_local") else ""
+        raise TypeError(
+            f"is a {kind.__name__}, whose values are not simply its memory; "
+            f"pass a plain tensor{local}"
+        )
+    if hasattr(kind, "is_neg") and value.is_neg():
+        raise ValueError("is negated lazily, so its memory has the wrong sign; use resolve_neg()")
+
+
+def is_plain(value: object) -> bool:
+    """Do as fastcall.c's function of this name, and pass whatever has no exchange API."""
+    kind = type(value)
+    if kind not in PLAIN_TYPES:
+        return not hasattr(kind, "__dlpack_c_exchange_api__")
+    return not ((is_negated := PLAIN_TYPES[kind]) and is_negated(value))
 
 
 def export(value: Any, stream: int) -> object:
     """Ask for a DLPack capsule. The library makes `stream` wait for the array's contents."""
-    try:
+    with _sharing():
         try:
             return value.__dlpack__(stream=stream, max_version=(1, 3))
         except TypeError:
             return value.__dlpack__(stream=stream)
+
+
+@contextmanager
+def _sharing() -> Iterator[None]:
+    try:
+        yield
     except (BufferError, RuntimeError) as error:
-        raise ValueError(f"cannot be shared: {error}") from error
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"cannot be shared: {reason}") from error
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -102,7 +150,7 @@ def _from_dlpack(described: tuple[Any, ...], capsule: object) -> Array:
     dtype = BY_DLPACK.get(code, f"DLPack type {code & 0xFF} of {code >> 8 & 0xFF} bits")
     strides = dense_strides(shape) if strides is None else strides
     device = _gpu_number(device_type, device)
-    return Array(address, dtype, shape, strides, read_only, False, device, stream, None, capsule)
+    return Array(address, dtype, shape, strides, read_only, None, device, stream, None, capsule)
 
 
 def _from_interface(value: object, interface: dict[str, Any], device: int | None) -> Array:
@@ -112,7 +160,7 @@ def _from_interface(value: object, interface: dict[str, Any], device: int | None
     strides = _in_elements(shape, interface.get("strides"), int(typestr[2:].partition("[")[0]))
     stream = streams.library_stream(value, interface)
     dtype = BY_TYPESTR.get(typestr, typestr)
-    return Array(address, dtype, tuple(shape), strides, read_only, False, device, stream)
+    return Array(address, dtype, tuple(shape), strides, read_only, None, device, stream)
 
 
 def _in_elements(shape: Sequence[int], strides: Sequence[int] | None, size: int) -> tuple[int, ...]:
@@ -133,9 +181,8 @@ def cupy_capsules(values: tuple[Any, ...]) -> tuple[tuple[object, ...], int] | N
     if first is None:
         return None
     try:
-        swapped = [
-            v.__dlpack__(stream=streams.NO_STREAM) if type(v) is ndarray else v for v in values
-        ]
+        stream = streams.library_stream(first, None)
+        swapped = [v.__dlpack__(stream=stream) if type(v) is ndarray else v for v in values]
     except (BufferError, RuntimeError, TypeError):
         return None
-    return tuple(swapped), streams.library_stream(first, None)
+    return tuple(swapped), stream

@@ -8,7 +8,7 @@ from typing import Any
 from rune_py.device import device_of_address, query_driver
 from rune_py.interop import native, streams
 from rune_py.interop.arrays import Array, export
-from rune_py.interop.host_arrays import DeviceCopies, Range
+from rune_py.interop.host_arrays import DeviceCopies
 from rune_py.interop.signature import Argument, check_argument, naming, whole_number
 
 
@@ -32,12 +32,8 @@ class Call:
             for wanted, value in zip(arguments, values, strict=True)
         ]
         arrays = [(wanted, got) for wanted, got in self._checked if isinstance(got, Array)]
-        self._on_gpu = {wanted.name: array for wanted, array in arrays if not array.on_host}
-        self._on_host = {
-            wanted: Range(array.address, array.address + array.span * wanted.dtype.size)
-            for wanted, array in arrays
-            if array.on_host
-        }
+        self._on_gpu = {wanted.name: array for wanted, array in arrays if array.host is None}
+        self._on_host = {wanted: array for wanted, array in arrays if array.host is not None}
         self.device = self._find_device(device)
         self.context = support.context(self.device)
 
@@ -54,9 +50,18 @@ class Call:
 
     def tell_exporters(self, stream: int) -> None:
         """Libraries that name no stream of their own order their work when told ours."""
-        for array in self._on_gpu.values():
-            if array.exporter is not None and not array.stream:
-                array.keep_alive = export(array.exporter, stream)
+        for name, array in self._on_gpu.items():
+            if array.exporter is not None:
+                array.keep_alive = naming(self._kernel, name, export, array.exporter, stream)
+
+    def order_before_consumers(self, stream: int) -> None:
+        """Keep the arrays' libraries from reading or reusing them until `stream` has caught up."""
+        library, arrays = self._support.library, self._on_gpu.values()
+        for later in {array.stream for array in arrays} - {0, stream}:
+            native.call(library.rune_order_after, self.context, later, stream)
+        # A library that names no stream cannot be made to wait, so the caller does.
+        if any(array.exporter is not None for array in arrays):
+            native.call(library.rune_synchronize, self.context, stream)
 
     @contextmanager
     def words(self, geometry: list[int], stream: int, *, copy_back: bool) -> Iterator[Any]:
@@ -68,16 +73,14 @@ class Call:
                 if isinstance(got, int):
                     words.append(got)
                     continue
-                words.append(copies.address(self._on_host[wanted]) if got.on_host else got.address)
+                words.append(got.address if got.host is None else copies.address(got))
                 words += (*got.shape, *got.strides) if wanted.kind == "tensor" else ()
             yield (ctypes.c_int64 * len(words))(*words)
             # With no GPU array, the caller has no stream to wait on, or to get an error from.
             if self._on_host or stream == streams.OWN_STREAM:
                 native.call(self._support.library.rune_synchronize, self.context, stream)
             if copy_back:
-                copies.copy_back(
-                    [piece for wanted, piece in self._on_host.items() if wanted.writable]
-                )
+                copies.copy_back([got for wanted, got in self._on_host.items() if wanted.writable])
 
     def _find_device(self, named: object) -> int:
         places = (

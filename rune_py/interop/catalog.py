@@ -1,6 +1,5 @@
 """Where a module's compiled kernels come from: a source file, or a bundle."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -9,16 +8,24 @@ from pathlib import Path
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._parallel import in_parallel
+from rune_py._values import from_json
 from rune_py.audit import FileFacts, audit_files
-from rune_py.audit.elf import read_elf
-from rune_py.audit.kernels import embedded_kernels, narrowest
-from rune_py.bundle import archive, read_manifest
+from rune_py.binary import embedded_kernels, narrowest, read_elf
+from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME, read_manifest, unpacked
 from rune_py.interop.declarations import Declaration
 from rune_py.interop.glue import Source, build_runtime
 from rune_py.interop.native import Runtime
 
-CATALOG_NAME = "python/kernels.json"
 CATALOG_SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Listing:
+    """python/kernels.json. `runtime` and `builds` hold paths in the bundle."""
+
+    declarations: tuple[Declaration, ...]
+    runtime: tuple[str, ...]
+    builds: dict[str, dict[str, str]]
 
 
 @dataclass
@@ -45,14 +52,14 @@ class Catalog:
 
 
 def source_catalog(source: Source, archs: Sequence[str]) -> Catalog:
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    with _files.scratch_folder() as scratch:
         declarations = source.declarations()
-        runtime = read_runtime(audit_files(build_runtime(Path(scratch), source.options)).files)
+        runtime = read_runtime(audit_files(build_runtime(scratch, source.options)).files)
     return Catalog(str(source.path), declarations, runtime, source=source, archs=archs)
 
 
 def bundle_catalog(path: Path) -> Catalog:
-    with archive.unpacked(path) as folder:
+    with unpacked(path) as folder:
         hashes = read_manifest(folder).files
         if CATALOG_NAME not in hashes:
             raise RuneError(
@@ -60,21 +67,34 @@ def bundle_catalog(path: Path) -> Catalog:
             )
 
         def verified(name: str) -> bytes:
-            if not (folder / name).is_file() or _files.sha256(folder / name) != hashes.get(name):
+            file = folder / name
+            if name not in hashes or not file.is_file() or _files.sha256(file) != hashes[name]:
                 raise RuneError(f"{name} in {path} is missing or has changed", "Copy it again.")
-            return (folder / name).read_bytes()
+            return file.read_bytes()
 
         verified(CATALOG_NAME)
-        listing = _files.read_versioned_json(folder / CATALOG_NAME, CATALOG_SCHEMA)
+        listing = _read_listing(folder / CATALOG_NAME)
         return Catalog(
             str(path),
-            {data["name"]: Declaration.from_dict(data) for data in listing["declarations"]},
-            Runtime({Path(name).name: verified(name) for name in listing["runtime"]}),
+            {declaration.name: declaration for declaration in listing.declarations},
+            Runtime({Path(name).name: verified(name) for name in listing.runtime}),
             {
                 expression: {target: verified(name) for target, name in builds.items()}
-                for expression, builds in listing["builds"].items()
+                for expression, builds in listing.builds.items()
             },
         )
+
+
+def _read_listing(path: Path) -> Listing:
+    try:
+        listing = from_json(Listing, _files.read_versioned_json(path, CATALOG_SCHEMA))
+        if not {SUPPORT_NAME, FASTCALL_NAME} <= {Path(name).name for name in listing.runtime}:
+            raise ValueError("its runtime is incomplete")
+        if not all(listing.builds.values()):
+            raise ValueError("a kernel has no build")
+    except ValueError as error:
+        raise RuneError(f"{path} is damaged: {error}", "Make the bundle again.") from error
+    return listing
 
 
 def read_runtime(built: Sequence[FileFacts]) -> Runtime:
@@ -92,9 +112,8 @@ def _build(
     source: Source, declaration: Declaration, expression: str, archs: Sequence[str]
 ) -> dict[str, bytes]:
     def build_for(arch: str) -> tuple[str, bytes]:
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            source.build_kernel(declaration, expression, arch, Path(scratch, "kernel.so"))
-            code = Path(scratch, "kernel.so").read_bytes()
-        return str(narrowest(embedded_kernels(code)) or arch), code
+        with _files.scratch_folder() as scratch:
+            source.build_kernel(declaration, expression, arch, built := scratch / "kernel.so")
+            return str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
 
     return dict(in_parallel(build_for, archs, None))

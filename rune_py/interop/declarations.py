@@ -27,13 +27,6 @@ class Declaration:
     summary: str
     obstacle: str
 
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Declaration":
-        parameters, arguments = (
-            tuple(Slot(**slot) for slot in data[key]) for key in ("parameters", "arguments")
-        )
-        return cls(data["name"], parameters, arguments, data["summary"], data["obstacle"])
-
     @property
     def is_ready(self) -> bool:
         """Whether it can be built as a kernel with no parameter given."""

@@ -24,7 +24,8 @@ enum { METH_FASTCALL = 0x80 };
 Object PyBool_FromLong(long), PyCFunction_NewEx(Method *, Object, Object), PyErr_Occurred(void);
 Object PyLong_FromLongLong(long long), PyObject_GetAttrString(Object, const char *);
 Object PyObject_Type(Object), PyTuple_GetItem(Object, ptrdiff_t), PyTuple_New(ptrdiff_t);
-Object Py_BuildValue(const char *, ...);
+Object Py_BuildValue(const char *, ...), PyDict_GetItem(Object, Object);
+Object PyObject_CallFunctionObjArgs(Object, ...);
 void *PyCapsule_GetPointer(Object, const char *), *PyEval_SaveThread(void);
 void PyErr_Clear(void), PyEval_RestoreThread(void *), Py_DecRef(Object);
 int PyCapsule_IsValid(Object, const char *), PyTuple_SetItem(Object, ptrdiff_t, Object);
@@ -32,7 +33,7 @@ char *PyBytes_AsString(Object);
 double PyFloat_AsDouble(Object);
 long long PyLong_AsLongLong(Object);
 ptrdiff_t PyTuple_Size(Object);
-extern char PyFloat_Type, PyLong_Type, PyTuple_Type;
+extern char PyFloat_Type, PyLong_Type, PyTuple_Type, _Py_FalseStruct, _Py_NoneStruct;
 
 /* The layouts of DLPack 1.3. */
 typedef struct {
@@ -85,16 +86,29 @@ static Object type_of(Object object) {
 }
 
 static const Exchange *exchange_of(Object array) {
-  static _Thread_local Object known_type;
-  static _Thread_local const Exchange *known;
+  static Object known_type;
+  static const Exchange *known;
   if (type_of(array) == known_type) return known;
-  Py_DecRef(known_type);
-  known_type = PyObject_Type(array);
-  Object capsule = PyObject_GetAttrString(known_type, "__dlpack_c_exchange_api__");
-  known = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+  Object type = PyObject_Type(array);
+  Object capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+  const Exchange *found = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_DecRef(capsule);
   PyErr_Clear();
-  return known = known && known->major == 1 ? known : NULL;
+  if (found && found->major != 1) found = NULL;
+  /* The calls above may let another thread in, so the pair changes only here, in one step. */
+  Object earlier = known_type;
+  known_type = type, known = found;
+  Py_DecRef(earlier);
+  return found;
+}
+
+/* Whether the array's memory holds its values. `types` is PLAIN_TYPES of arrays.py. */
+static int is_plain(Object types, Object array) {
+  Object is_negated = types ? PyDict_GetItem(types, type_of(array)) : NULL;
+  if (!is_negated || is_negated == &_Py_NoneStruct) return is_negated != NULL;
+  Object answer = PyObject_CallFunctionObjArgs(is_negated, array, NULL);
+  Py_DecRef(answer);
+  return answer == &_Py_FalseStruct;
 }
 
 static void release(Managed *managed) {
@@ -173,7 +187,7 @@ static int take_tensor(const Tensor *tensor, const Rule *rule, int64_t *words) {
   words[0] = (int64_t)(tensor->data + tensor->byte_offset);
   int element_bytes = (rule->dtype >> 8 & 0xff) / 8;
   if (tensor->device_type != CUDA_DEVICE || tensor->dtype != rule->dtype || !tensor->strides ||
-      words[0] & (element_bytes - 1))
+      !tensor->data || words[0] & (element_bytes - 1))
     return 0;
   if (rule->kind == POINTER) {
     int64_t dense = 1;
@@ -209,7 +223,8 @@ static int take_array(Object array, const Exchange *library, const Rule *rule, i
 }
 
 /* Fills `words`. Returns the arrays' one device and writes their one library, or returns -1. */
-static int take_arguments(const Plan *plan, Object given, int64_t *words, const Exchange **library) {
+static int take_arguments(const Plan *plan, Object types, Object given, int64_t *words,
+                          const Exchange **library) {
   const Rule *rule = (const Rule *)(plan + 1);
   const int64_t *end = words + MOST_WORDS - GEOMETRY_WORDS;
   int device = -1;
@@ -223,8 +238,9 @@ static int take_arguments(const Plan *plan, Object given, int64_t *words, const 
     } else if (rule->kind == REAL) {
       taken = take_real(argument, rule, words);
     } else {
-      const Exchange *exchange =
-          PyCapsule_IsValid(argument, "dltensor") ? &CAPSULES : exchange_of(argument);
+      const Exchange *exchange = PyCapsule_IsValid(argument, "dltensor") ? &CAPSULES
+                                 : is_plain(types, argument)             ? exchange_of(argument)
+                                                                         : NULL;
       int found = exchange ? take_array(argument, exchange, rule, words) : -1;
       taken = found >= 0 && (!*library || (exchange == *library && found == device));
       device = found;
@@ -239,11 +255,12 @@ static int take_arguments(const Plan *plan, Object given, int64_t *words, const 
 
 /* launch(plan, arguments, grid, block, shared_mem_bytes, stream), where a stream of 0 is the
  * library's current one. */
-static Object launch(Object self, Object const *arguments, ptrdiff_t count) {
+static Object launch(Object types, Object const *arguments, ptrdiff_t count) {
   const Plan *plan = (const Plan *)PyBytes_AsString(arguments[0]);
   const Exchange *library = NULL;
   int64_t words[MOST_WORDS], stream;
-  int launched = 0, device = take_arguments(plan, arguments[1], words + GEOMETRY_WORDS, &library);
+  int launched = 0;
+  int device = take_arguments(plan, types, arguments[1], words + GEOMETRY_WORDS, &library);
   if (device >= 0 && device < MOST_DEVICES && plan->on[device].opened &&
       take_sizes(arguments[2], words) && take_sizes(arguments[3], words + 3) &&
       take_integer(arguments[4], 0, INT32_MAX, words + 6) &&
@@ -259,8 +276,12 @@ static Object launch(Object self, Object const *arguments, ptrdiff_t count) {
   return PyBool_FromLong(launched);
 }
 
+static Method methods[] = {{"read", read_array, METH_FASTCALL}, {"launch", launch, METH_FASTCALL}};
+
+Object rune_checked_launch(Object types) { return PyCFunction_NewEx(methods + 1, types, NULL); }
+
+/* Returns `read`, and a `launch` that knows no types, and so takes only capsules. */
 Object rune_functions(void) {
-  static Method methods[] = {{"read", read_array, METH_FASTCALL}, {"launch", launch, METH_FASTCALL}};
   return Py_BuildValue("NN", PyCFunction_NewEx(methods, NULL, NULL),
                        PyCFunction_NewEx(methods + 1, NULL, NULL));
 }

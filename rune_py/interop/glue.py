@@ -2,20 +2,21 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rune_py import _process
+from rune_py import _files
+from rune_py._paths import mojo_include_dir
 from rune_py.build import BuildError, BuildOptions, build
 from rune_py.build.compile import document
-from rune_py.build.imports import implicit_folders
-from rune_py.build.target import DEFAULT_ARCH
+from rune_py.build.imports import implicit_folders, read_sources
+from rune_py.build.options import require_folders
+from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
 from rune_py.interop.declarations import Declaration, read_declarations
-from rune_py.interop.native import FASTCALL_NAME, SUPPORT_NAME
-from rune_py.toolchain.host import require_c_compiler
+from rune_py.target import DEFAULT_ARCH
+from rune_py.toolchain import compile_helper
 
 _HERE = Path(__file__).parent
 _MODULE = """\
@@ -63,16 +64,32 @@ def _rune_launch(
 
 @dataclass(frozen=True)
 class Source:
-    """A Mojo file as it was when it was loaded, although its kernels are built later."""
+    """A Mojo file and its imports as they were when it was loaded. Its kernels are built later.
+
+    `imports` maps each search folder to its files, and to None for each package's folder. It is
+    None in the pickles of Rune 0.1.0, whose imports are read from the disk.
+    """
 
     path: Path
     text: bytes
     options: BuildOptions
+    imports: dict[Path, dict[Path, bytes | None]] | None = None
+
+    @classmethod
+    def read(cls, path: Path, options: BuildOptions) -> "Source":
+        require_folders(options)
+        found = read_sources(path, [folder.absolute() for folder in options.include])
+        held = {**dict.fromkeys(found.packages), **found.files}
+        theirs = [p for p in held if not p.is_relative_to(mojo_include_dir() / "rune")]
+        imports = {
+            folder: {p.relative_to(folder): held[p] for p in theirs if p.is_relative_to(folder)}
+            for folder in found.folders
+        }
+        return cls(path, found.files[path], options, imports)
 
     def declarations(self) -> dict[str, Declaration]:
         with self._copied() as (copy, options):
-            document(copy, copy.with_suffix(".json"), options)
-            return read_declarations(json.loads(copy.with_suffix(".json").read_bytes()))
+            return read_declarations(json.loads(document(copy, options)))
 
     def build_kernel(
         self, declaration: Declaration, expression: str, arch: str, output: Path
@@ -85,21 +102,37 @@ class Source:
     @contextmanager
     def _copied(self) -> Iterator[tuple[Path, BuildOptions]]:
         """The copy has a name that can be imported, whatever the original is called."""
-        beside = [folder for folder in implicit_folders(self.path) if folder.is_dir()]
-        options = _library_options(self.options, *beside)
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            copy = Path(scratch, f"py_{re.sub(r'[^A-Za-z0-9_]', '_', self.path.stem)}.mojo")
+        with _files.scratch_folder() as scratch:
+            copy = scratch / f"py_{re.sub(r'[^A-Za-z0-9_]', '_', self.path.stem)}.mojo"
             copy.write_bytes(self.text)
+            folders = self._write_imports(scratch)
             try:
-                yield copy, options
+                yield copy, _library_options(replace(self.options, include=tuple(folders)))
             except BuildError as error:
-                glue = rf"{re.escape(scratch)}/kernel_\w+\.mojo(?= does not compile)"
+                place = re.escape(str(scratch))
                 message = re.sub(
-                    rf"^{glue}|(?:{re.escape(scratch)}/)?{copy.name}",
+                    rf"^{place}/kernel_\w+\.mojo(?= does not compile)|(?:{place}/)?{copy.name}",
                     lambda _: str(self.path),
                     error.message,
                 )
+                for written, original in folders.items():
+                    message = message.replace(f"{written}/", f"{original}/")
                 raise BuildError(message, error.hint) from None
+
+    def _write_imports(self, scratch: Path) -> dict[Path, Path]:
+        """Map each folder to import from to the user's folder that it stands for."""
+        if self.imports is None:
+            beside = filter(Path.is_dir, implicit_folders(self.path))
+            return {folder: folder for folder in (*beside, *self.options.include)}
+        folders = {scratch / f".{i}": folder for i, folder in enumerate(self.imports)}
+        for written, folder in folders.items():
+            written.mkdir()
+            for name, content in self.imports[folder].items():
+                path = written / name
+                (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
+                if content is not None:
+                    path.write_bytes(content)
+        return folders
 
 
 def build_runtime(folder: Path, options: BuildOptions) -> list[Path]:
@@ -107,20 +140,12 @@ def build_runtime(folder: Path, options: BuildOptions) -> list[Path]:
     # It holds no kernel, so one build serves every GPU.
     plain = BuildOptions(arch=DEFAULT_ARCH, cpu=options.cpu, toolchain=options.toolchain)
     build(_HERE / "mojo/support.mojo", folder / SUPPORT_NAME, _library_options(plain))
-    flags = ["-O2", "-march=x86-64", "-shared", "-fPIC", "-s", "-Wl,--build-id=none"]
-    command: _process.Command = [
-        require_c_compiler(),
-        *flags,
-        _HERE / "fastcall.c",
-        "-o",
-        folder / FASTCALL_NAME,
-    ]
-    _process.run(command, timeout=120).require("cannot compile Rune's bridge to Python")
+    compile_helper(_HERE / "fastcall.c", folder / FASTCALL_NAME, "-O2", "-shared", "-fPIC")
     return [folder / SUPPORT_NAME, folder / FASTCALL_NAME]
 
 
-def _library_options(options: BuildOptions, *first: Path) -> BuildOptions:
-    include = (_HERE / "mojo", *first, *options.include)
+def _library_options(options: BuildOptions) -> BuildOptions:
+    include = (_HERE / "mojo", *options.include)
     return replace(options, shared=True, strip=not options.debug, include=include)
 
 

@@ -1,10 +1,12 @@
 """Lending NumPy arrays to the GPU for one call."""
 
 import ctypes
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from rune_py.interop.arrays import Array
 from rune_py.interop.native import Support, call
 
 
@@ -33,15 +35,14 @@ class DeviceCopies:
         self._support, self._context = support, context
         self._shifts: dict[Range, int] = {}
 
-    def address(self, piece: Range) -> int:
-        holders = (whole for whole in self._shifts if whole.start <= piece.start < whole.end)
-        return next((piece.start + self._shifts[whole] for whole in holders), 0)
+    def address(self, array: Array) -> int:
+        return self._address(_extent(array))
 
     @contextmanager
-    def holding(self, ranges: Sequence[Range]) -> Iterator[None]:
+    def holding(self, arrays: Sequence[Array]) -> Iterator[None]:
         library = self._support.library
         with ExitStack() as buffers:
-            for whole in merge_overlaps(ranges):
+            for whole in merge_overlaps(list(map(_extent, arrays))):
                 handle, address = ctypes.c_int64(), ctypes.c_int64()
                 # Keep the host's offset from a 16-byte boundary, and with it each view's alignment.
                 lead = whole.start % 16
@@ -54,13 +55,39 @@ class DeviceCopies:
                 )
                 buffers.callback(library.rune_free, handle)
                 self._shifts[whole] = address.value + lead - whole.start
-                self._copy(whole, to_device=True)
+                self._copy(whole, whole.start, to_device=True)
             yield
 
-    def copy_back(self, ranges: Sequence[Range]) -> None:
-        for piece in merge_overlaps(ranges):
-            self._copy(piece, to_device=False)
+    def copy_back(self, arrays: Sequence[Array]) -> None:
+        """Write the arrays' own elements, and none of the memory between them."""
+        dense = [array for array in arrays if _is_dense(array)]
+        for piece in merge_overlaps(list(map(_extent, dense))):
+            self._copy(piece, piece.start, to_device=False)
+        for array in (array for array in arrays if not _is_dense(array)):
+            numpy, piece = sys.modules["numpy"], _extent(array)
+            whole = numpy.empty(piece.end - piece.start, numpy.uint8)
+            self._copy(piece, whole.ctypes.data, to_device=False)
+            view = array.host
+            numpy.copyto(view, numpy.ndarray(view.shape, view.dtype, whole, 0, view.strides))
 
-    def _copy(self, piece: Range, *, to_device: bool) -> None:
-        places = (self.address(piece), piece.start, piece.end - piece.start)
+    def _address(self, piece: Range) -> int:
+        holders = (whole for whole in self._shifts if whole.start <= piece.start < whole.end)
+        return next((piece.start + self._shifts[whole] for whole in holders), 0)
+
+    def _copy(self, piece: Range, host: int, *, to_device: bool) -> None:
+        places = (self._address(piece), host, piece.end - piece.start)
         call(self._support.library.rune_copy, self._context, int(to_device), *places)
+
+
+def _extent(array: Array) -> Range:
+    return Range(array.address, array.address + array.span * array.host.itemsize)
+
+
+def _is_dense(array: Array) -> bool:
+    """Whether its elements, in some order of the axes, fill their extent."""
+    covered = 1
+    for stride, size in sorted(zip(array.strides, array.shape, strict=True)):
+        if size > 1 and stride != covered:
+            return not array.span
+        covered *= size
+    return True

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rune_py.build.target import Architecture
 from rune_py.device import query_driver
 from rune_py.interop import native, streams
 from rune_py.interop.arrays import cupy_capsules
 from rune_py.interop.call import Call
 from rune_py.interop.declarations import Declaration
 from rune_py.interop.signature import geometry_words, order_arguments, read_arguments, whole_number
+from rune_py.target import Architecture
 
 Sizes = int | tuple[int, ...]
 
@@ -93,12 +93,14 @@ class Kernel:
         geometry = geometry_words(grid, block, shared_mem_bytes)
         call = self._check(args, named, device)
         launch, opened = self._load(call)
+        chosen = handle or call.choose_stream()
         if not handle:
-            handle = call.choose_stream()
-            call.order_after_producers(handle)
-        call.tell_exporters(handle)
-        with call.words(geometry, handle, copy_back=True) as words:
-            native.call(launch, opened, handle, words)
+            call.order_after_producers(chosen)
+        call.tell_exporters(chosen)
+        with call.words(geometry, chosen, copy_back=True) as words:
+            native.call(launch, opened, chosen, words)
+        if not handle:
+            call.order_before_consumers(chosen)
 
     def bench(
         self,

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rune_py._values import Paths, as_paths
 from rune_py.build import BuildOptions
 from rune_py.build.compile import require_source
-from rune_py.build.target import Architecture, default_arch
-from rune_py.bundle.archive import is_archive
+from rune_py.bundle_format import is_archive
 from rune_py.interop.arrays import read_array
 from rune_py.interop.binding import bind, spell
 from rune_py.interop.catalog import Catalog, bundle_catalog, source_catalog
@@ -16,6 +16,7 @@ from rune_py.interop.declarations import Declaration
 from rune_py.interop.glue import Source
 from rune_py.interop.kernel import Kernel, Measurement
 from rune_py.interop.signature import naming, order_arguments
+from rune_py.target import Architecture, default_arch
 
 _INFERRED_TYPES = ("DType", "TensorLayout")
 
@@ -24,13 +25,14 @@ def load(
     path: str | os.PathLike[str],
     *,
     arch: str | Sequence[str] | None = None,
-    include: Sequence[str | os.PathLike[str]] = (),
+    include: Paths = (),
     defines: Mapping[str, object] | None = None,
 ) -> "KernelModule":
     """Load the kernels of a Mojo file, or of a bundle made with `--python`. It needs no GPU.
 
     For a Mojo file, `arch` lists the GPUs to build for (default: the local one, else sm_80), and
-    `include` and `defines` are the compiler's -I and -D. Each kernel is built when first named.
+    `include` and `defines` are the compiler's -I and -D. Each kernel is built when first named,
+    from the file and its imports as they were at this call.
     """
     path = Path(path)
     if path.is_dir() or is_archive(path):
@@ -43,10 +45,10 @@ def load(
     archs = [str(Architecture.parse(name)) for name in names]
     options = BuildOptions(
         arch=archs[0],
-        include=tuple(Path(folder).absolute() for folder in include),
+        include=tuple(folder.absolute() for folder in as_paths(include)),
         defines=tuple(f"{name}={value}" for name, value in (defines or {}).items()),
     )
-    return KernelModule(source_catalog(Source(path, path.read_bytes(), options), archs))
+    return KernelModule(source_catalog(Source.read(path, options), archs))
 
 
 class KernelModule:

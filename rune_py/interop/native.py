@@ -11,10 +11,9 @@ from functools import cached_property
 from typing import Any
 
 from rune_py._errors import RuneError
+from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
 from rune_py.device import query_driver
-
-SUPPORT_NAME = "librune_support.so"
-FASTCALL_NAME = "librune_fastcall.so"
+from rune_py.interop.arrays import PLAIN_TYPES, is_plain
 
 _MESSAGE_BYTES = 1024
 _CLOSE_ON_EXEC = 1
@@ -66,7 +65,15 @@ class Support:
     def __init__(self, library: ctypes.CDLL, fastcall: ctypes.CDLL) -> None:
         self.library = library
         entry = ctypes.PYFUNCTYPE(ctypes.py_object)(("rune_functions", fastcall))
-        self.read_dlpack, self.launch = entry()
+        self.read_dlpack, unchecked = entry()
+        if hasattr(fastcall, "rune_checked_launch"):
+            prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+            self.launch = prototype(("rune_checked_launch", fastcall))(PLAIN_TYPES)
+        else:
+            # The bridge that Rune 0.1.0 stored takes any tensor's memory for its values.
+            self.launch = lambda plan, args, *rest: (
+                all(map(is_plain, args)) and unchecked(plan, args, *rest)
+            )
         self._contexts: dict[int, int] = {}
 
     def context(self, device: int) -> int:
@@ -100,16 +107,27 @@ def load_library(content: bytes) -> ctypes.CDLL:
     """Load a library from memory, once. Its file may be gone, or on another machine."""
     with _lock:
         if (digest := _digest(content)) not in _libraries:
-            # It stays open, since the loader would mistake a reused number for this library.
             # conda-forge's Python is built without os.memfd_create.
-            descriptor = ctypes.CDLL(None).memfd_create(b"rune", _CLOSE_ON_EXEC)
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(content)
+            descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"rune", _CLOSE_ON_EXEC)
             try:
-                _libraries[digest] = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+                if descriptor < 0:
+                    raise OSError(os.strerror(ctypes.get_errno()))
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    _libraries[digest] = ctypes.CDLL(_unique_path(descriptor, digest))
             except OSError as error:
                 raise RuneError(f"cannot load a compiled kernel: {error}") from error
         return _libraries[digest]
+
+
+def _unique_path(descriptor: int, digest: bytes) -> str:
+    """The loader knows a library by its path, and a descriptor's number will be used again.
+
+    So the path spells the digest's first bits, in steps that lead nowhere.
+    """
+    steps = f"{int.from_bytes(digest[:8]):064b}".replace("0", "/").replace("1", "./")
+    return f"/proc/self/fd/{steps}{descriptor}"
 
 
 def _load_once(name: str, content: bytes) -> None:

@@ -16,6 +16,8 @@ _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
 _MOST_BLOCK_THREADS = 1024
 _NESTED_AXIS = -2
+# No memory is this large. CuPy's DLPack gives a negative stride as an even larger positive one.
+_LARGEST_AXIS = 2**48
 _SUPPORTED = (
     "Pointer[Scalar[...]], TileTensor with a flat layout, and fixed-width scalars such as Int32"
 )
@@ -51,7 +53,10 @@ def read_arguments(declaration: Declaration, described: list[Any]) -> tuple[Argu
                 f"passed from Python. These can: {_SUPPORTED}."
             )
         # The module gives a run-time axis as minus the bits of its integer.
-        shape, strides = (tuple(n if n >= 0 else 1 - 2 ** (-n - 1) for n in ns) for ns in axes)
+        shape, strides = (
+            tuple(n if n >= 0 else -min(2 ** (-n - 1) - 1, _LARGEST_AXIS) for n in ns)
+            for ns in axes
+        )
         dtype, writable = DTYPES[facts["dtype"]], bool(facts.get("writable"))
         arguments.append(Argument(slot.name, facts["kind"], dtype, writable, shape, strides))
     return tuple(arguments)
@@ -148,9 +153,11 @@ def _scalar_word(dtype: DType, value: Any) -> int:
     if not dtype.lowest <= number <= dtype.highest and (
         isinstance(number, int) or math.isfinite(number)
     ):
-        raise OverflowError(
-            f"is {number}, and {dtype.name} holds {dtype.lowest} to {dtype.highest}"
-        )
+        if dtype.is_integer or not abs(number) < dtype.rounding_limit:
+            raise OverflowError(
+                f"is {number}, and {dtype.name} holds {dtype.lowest} to {dtype.highest}"
+            )
+        number = math.copysign(dtype.highest, number)
     code = "d" if not dtype.is_integer else "Q" if number > 0 else "q"
     return int.from_bytes(struct.pack(code, number), "little", signed=True)
 

@@ -6,8 +6,6 @@ from typing import Any
 # streams.mojo reads 0 as MAX's own stream, so CUDA's default stream goes by its other handle.
 OWN_STREAM = 0
 DEFAULT_STREAM = 1
-# What `__dlpack__` takes to mean "do not synchronise".
-NO_STREAM = -1
 
 
 def stream_handle(stream: Any) -> int:

@@ -1,11 +1,11 @@
 """Comparing a candidate toolchain with the pinned one, before the pin moves."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from rune_py import _files
 from rune_py.audit import Report
 from rune_py.release.candidate import fetch_candidate, write_pins
 from rune_py.release.checkout import PINS, find_checkout
@@ -56,9 +56,9 @@ def bump_toolchain(
     """
     checkout = find_checkout(checkout)
     old_pins = read_pins(checkout / PINS)
-    with tempfile.TemporaryDirectory(prefix="rune-") as downloads:
-        new_pins = fetch_candidate(old_pins, mojo, max_core, Path(downloads))
-        candidate = install_pinned(new_pins, new_pins.wheels, Path(downloads))
+    with _files.scratch_folder() as downloads:
+        new_pins = fetch_candidate(old_pins, mojo, max_core, downloads)
+        candidate = install_pinned(new_pins, new_pins.wheels, downloads)
     current = _pinned_toolchain(old_pins)
     checks = compare(survey(checkout, current, jobs), survey(checkout, candidate, jobs))
     passed = not any(check.failures for check in checks)

@@ -10,8 +10,9 @@ from rune_py._errors import RuneError
 from rune_py._log import log
 from rune_py.release.checkout import PINS
 from rune_py.toolchain.host import version_key
+from rune_py.toolchain.index import pip_environment
 from rune_py.toolchain.pins import Pins, Release, Wheel
-from rune_py.toolchain.wheels import pip_download_command, pip_environment
+from rune_py.toolchain.wheels import pip_download_command
 
 
 def fetch_candidate(current: Pins, mojo: str, max_core: str, downloads: Path) -> Pins:

@@ -2,13 +2,12 @@
 
 import json
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from rune_py import _files, _process
 from rune_py._errors import CheckError, RuneError
-from rune_py.audit.elf import is_elf
+from rune_py.binary import is_elf
 
 NAME = "rune-gpu"
 TOOLS_HINT = "Run this through `./pixiw run`, or install conda-build, conda-index and pixi."
@@ -52,10 +51,10 @@ def read_package(path: Path) -> Contents:
     if path.suffix != ".conda":
         raise RuneError(f"{path} is not a .conda package", "Make one with `rune-py package`.")
     cph = _process.require_tool("cph", TOOLS_HINT)
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    with _files.scratch_folder() as scratch:
         if not _process.run([cph, "extract", path.absolute(), "--dest", scratch]).ok:
             raise RuneError(f"{path} is truncated or damaged", "Make it again.")
-        return read_unpacked(Path(scratch))
+        return read_unpacked(scratch)
 
 
 def read_unpacked(folder: Path) -> Contents:

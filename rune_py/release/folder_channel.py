@@ -2,20 +2,23 @@
 
 import json
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rune_py import _files, _process
-from rune_py._errors import RuneError
+from rune_py._errors import CheckError, RuneError
 from rune_py.release.contents import TOOLS_HINT, Contents, read_package, require_same
 
 _INDEX = "repodata.json"
+_PATCHES = "patch_instructions.json"
+_PAGE = "index.html"
 # Clients prefer these forms of the index where they exist, so none may be left out of date.
 _OTHER_FORMS = {
     "repodata.json.zst": "--zst",
     "repodata.json.bz2": "--bz2",
     "repodata_shards.msgpack.zst": "--write-shards",
+    "run_exports.json": "--run-exports",
     "current_repodata.json": "--current-repodata",
 }
 
@@ -35,8 +38,9 @@ class FolderChannel:
         """Say whether this version is published already. Raise if it is, with other content."""
         if self.folder.exists() and not self.folder.is_dir():
             raise RuneError(f"{self.folder} is a file, and a channel is a folder")
+        self._require_not_withdrawn(package.name)
         stored = self._stored(contents)
-        return stored is not None and stored.name in self._indexed()
+        return stored is not None and self._is_indexed(stored.name)
 
     def add(self, package: Path, contents: Contents) -> bool:
         """Publish it, and return False if another publisher had just done so."""
@@ -44,7 +48,7 @@ class FolderChannel:
             for abandoned in self._noarch.glob(f".*{_files.PARTIAL_SUFFIX}"):
                 abandoned.unlink()
             stored = self._stored(contents)
-            if stored and stored.name in self._indexed():
+            if stored and self._is_indexed(stored.name):
                 return False
             # The package comes first, so the index never names a file that is not there.
             if stored is None:
@@ -59,22 +63,49 @@ class FolderChannel:
                 return path
         return None
 
-    def _indexed(self) -> set[str]:
+    def _index(self) -> dict[str, Any]:
         try:
-            return set(json.loads((self._noarch / _INDEX).read_bytes())["packages.conda"])
-        except (FileNotFoundError, KeyError, ValueError):
-            return set()
+            index = json.loads((self._noarch / _INDEX).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return index if isinstance(index, dict) else {}
+
+    def _is_indexed(self, name: str) -> bool:
+        return name in self._index().get("packages.conda", ())
+
+    def _instructions(self) -> dict[str, Any]:
+        """The owner's patches and withdrawals, with those that show only in the present index."""
+        path = self._noarch / _PATCHES
+        try:
+            instructions = dict(json.loads(path.read_bytes())) if path.exists() else {}
+            removed = {*instructions.get("remove", ()), *self._index().get("removed", ())}
+            return {**instructions, "remove": sorted(removed)}
+        except (ValueError, TypeError) as error:
+            raise RuneError(f"{path} is not valid, so nothing was published: {error}") from error
+
+    def _require_not_withdrawn(self, name: str) -> None:
+        instructions = self._instructions()
+        if name in (*instructions["remove"], *instructions.get("revoke", ())):
+            raise CheckError(
+                f"{name} was withdrawn from {self}",
+                "A published version is never replaced. Raise __version__ in rune_py/__init__.py.",
+            )
 
     def _reindex(self) -> None:
         """Index links to the packages elsewhere, then bring the index in by renames."""
         flags = [flag for name, flag in _OTHER_FORMS.items() if (self._noarch / name).exists()]
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            staged = Path(scratch, "noarch")
+        with _files.scratch_folder() as scratch:
+            staged = scratch / "noarch"
             staged.mkdir()
             for package in (*self._noarch.glob("*.conda"), *self._noarch.glob("*.tar.bz2")):
                 (staged / package.name).symlink_to(package.absolute())
-            command = [sys.executable, "-m", "conda_index", scratch, "--threads=1", *flags]
+            (staged / _PATCHES).write_text(json.dumps(self._instructions()))
+            command = [sys.executable, "-m", "conda_index", str(scratch), "--threads=1", *flags]
             _process.run(command).require(f"cannot index {self.folder}", TOOLS_HINT)
+            (staged / _PATCHES).unlink()
+            page = self._noarch / _PAGE
+            if page.is_file() and b"repodata.json" not in page.read_bytes():
+                (staged / _PAGE).unlink(missing_ok=True)  # The owner wrote this one.
             made = [path for path in staged.iterdir() if path.is_file() and not path.is_symlink()]
             # Shards precede their own index, and the file that `has` trusts comes last.
             for path in sorted(made, key=lambda p: (p.name == _INDEX, p.name in _OTHER_FORMS)):

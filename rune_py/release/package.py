@@ -1,18 +1,18 @@
 """Building the conda package with conda-build."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
-from rune_py import _files, _process
+from rune_py import _files, _outputs, _process
 from rune_py._errors import CheckError
 from rune_py._log import log
 from rune_py.release.checkout import find_checkout
-from rune_py.release.contents import TOOLS_HINT, require_publishable
+from rune_py.release.contents import NAME, TOOLS_HINT, require_publishable
 
 _SOURCE_FOLDERS = ("recipe", "rune", "rune_py")
 _SOURCE_FILES = ("pyproject.toml", "README.md", "LICENSE", "NOTICE")
 _OPTIONS = ("--override-channels", "--channel=conda-forge", "--no-anaconda-upload", "--quiet")
+_PACKAGE = _outputs.Kind("a conda package", _outputs.starts_with(rb"PK\x03\x04"))
 
 
 def build_package(folder: Path, checkout: Path | None = None) -> Path:
@@ -22,11 +22,11 @@ def build_package(folder: Path, checkout: Path | None = None) -> Path:
     """
     checkout = find_checkout(checkout)
     conda_build = _process.require_tool("conda-build", TOOLS_HINT)
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    _outputs.require_parent(Path(folder, NAME))
     log.info("Building and testing the package with conda-build")
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    with _files.scratch_folder() as scratch:
         # conda-build copies its whole source folder, and a checkout has gigabytes under .pixi.
-        source, work = Path(scratch, "source"), Path(scratch, "work")
+        source, work = scratch / "source", scratch / "work"
         for name in _SOURCE_FOLDERS:
             ignore = shutil.ignore_patterns("__pycache__", ".*")
             shutil.copytree(checkout / name, source / name, ignore=ignore)
@@ -37,5 +37,5 @@ def build_package(folder: Path, checkout: Path | None = None) -> Path:
         ).require("conda-build failed", error=CheckError)
         built = next(work.glob("noarch/*.conda"))
         require_publishable(built)
-        _files.copy_file(built, Path(folder, built.name))
+        _outputs.copy(built, Path(folder, built.name), _PACKAGE)
     return Path(folder, built.name)

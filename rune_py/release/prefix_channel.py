@@ -3,7 +3,6 @@
 import ipaddress
 import json
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -50,8 +49,7 @@ class PrefixChannel:
 
         A channel that cannot be read counts as empty: the server still refuses a second upload.
         """
-        with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-            project = Path(scratch)
+        with _files.scratch_folder() as project:
             search = ["search", "--json", "--platform=noarch", f"--channel={self}"]
             found = run_pixi([*search, f"{NAME}=={contents.version}"], project)
             if not found.ok:

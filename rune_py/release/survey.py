@@ -1,15 +1,14 @@
 """What Rune depends on in a toolchain: the GPU path, and not pipelines, serve, graph or nn."""
 
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from rune_py import _files
 from rune_py._log import log
 from rune_py._parallel import in_parallel
 from rune_py.audit import Report, audit_files, load_policy
-from rune_py.audit.elf import exported_symbols
-from rune_py.audit.kernels import ptx_kernels
+from rune_py.binary import exported_symbols, ptx_kernels
 from rune_py.build import BuildError, BuildOptions, build
 from rune_py.testing import find_tests
 from rune_py.toolchain import Toolchain
@@ -43,7 +42,7 @@ def survey(checkout: Path, toolchain: Toolchain, jobs: int | None) -> Survey:
     log.info("Surveying %s", toolchain)
     libraries = [toolchain.root / "lib" / name for name in load_policy().runtime]
     symbols = {symbol for library in libraries for symbol in exported_symbols(library)}
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    with _files.scratch_folder() as scratch:
 
         def examine(job: tuple[Path, str]) -> tuple[str, Program]:
             source, arch = job
@@ -51,11 +50,11 @@ def survey(checkout: Path, toolchain: Toolchain, jobs: int | None) -> Survey:
             options = BuildOptions(
                 arch=arch, include=(checkout,), verbose=True, toolchain=toolchain
             )
-            return name, _program(source, Path(scratch, name), options)
+            return name, _program(source, scratch / name, options)
 
         work = [(source, arch) for source in find_tests(checkout) for arch in _ARCHS]
         return Survey(
-            _lost_names(checkout, toolchain, Path(scratch)),
+            _lost_names(checkout, toolchain, scratch),
             {symbol for symbol in symbols if symbol.startswith(_EXPORTS)},
             audit_files(libraries),
             dict(in_parallel(examine, work, jobs)),
@@ -92,7 +91,7 @@ def _program(source: Path, output: Path, options: BuildOptions) -> Program:
         binary = build(source, output, options).path
     except BuildError as error:
         return Program(error=_first_error(error))
-    ptx = sorted(_instructions(text) for _, text in ptx_kernels(binary.read_bytes()))
+    ptx = sorted(_instructions(text) for _, text in ptx_kernels(binary))
     return Program(ptx=tuple(ptx), audit=audit_files([binary]))
 
 

@@ -2,9 +2,9 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 
+from rune_py import _files
 from rune_py._errors import CheckError
 from rune_py._log import log
 from rune_py.release.contents import Contents
@@ -18,8 +18,8 @@ _RUNE = ("run", "--quiet", "rune-py")
 def try_package(package: Path, contents: Contents) -> None:
     """Install it in a clean environment, then build and audit a kernel from there."""
     log.info("Installing %s in a clean environment", package.name)
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
-        channel, project = FolderChannel(Path(scratch, "channel")), Path(scratch, "project")
+    with _files.scratch_folder() as scratch:
+        channel, project = FolderChannel(scratch / "channel"), scratch / "project"
         channel.add(package, contents)
         project.mkdir()
         install_from(channel.folder.as_uri(), contents.version, project).require(

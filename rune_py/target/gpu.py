@@ -7,7 +7,8 @@ from rune_py._errors import RuneError
 from rune_py.device import first_capability
 
 DEFAULT_ARCH = "sm_80"
-DEFAULT_CPU = "x86-64-v3"
+
+_OTHER_VENDORS = re.compile(r"(?P<AMD>gfx|mi[0-9]{3}|amdgpu)|(?P<Apple>apple|metal)")
 
 GENERATIONS = {
     75: "Turing",
@@ -34,6 +35,11 @@ class Architecture:
     @classmethod
     def parse(cls, name: str) -> "Architecture":
         found = re.fullmatch(r"sm_([1-9][0-9]{1,2})([af]?)", name)
+        if not found and (vendor := _OTHER_VENDORS.match(name)):
+            raise RuneError(
+                f"{name} is {vendor.lastgroup}'s, and Rune builds only for NVIDIA's GPUs",
+                "Use `mojo build --target-accelerator`. `rune-py audit` reads the result.",
+            )
         if not found:
             raise RuneError(
                 f"{name!r} is not a GPU architecture",

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rune_py import _files
+from rune_py import _outputs
 from rune_py.testing.runner import Outcome
+
+JUNIT = _outputs.Kind(
+    "a JUnit report",
+    _outputs.starts_with(rb"(?:\xef\xbb\xbf)?(?:\s|<\?[^>]*>|<!--.*?-->)*+<testsuites?[\s/>]"),
+)
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -35,8 +40,11 @@ def write_junit(outcomes: Sequence[Outcome], path: Path) -> None:
         )
         if outcome.status != "pass":
             tag = "failure" if outcome.status == "fail" else "skipped"
-            ElementTree.SubElement(case, tag, message=outcome.reason)
+            # Some viewers show only this element's text.
+            said = f"{outcome.reason}\n{outcome.output}".rstrip()
+            ElementTree.SubElement(case, tag, message=outcome.reason).text = said
         ElementTree.SubElement(case, "system-out").text = outcome.output
     ElementTree.indent(suites)
     text = _NOT_XML.sub("\ufffd", ElementTree.tostring(suites, encoding="unicode"))
-    _files.write_text(Path(path), f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
+    with _outputs.writing(Path(path), JUNIT) as file:
+        file.write(f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode())

@@ -1,23 +1,31 @@
 """Building tests in parallel, and running them one at a time so that each has the GPU."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from rune_py import _process
+from rune_py import _files, _process
 from rune_py._parallel import in_parallel
-from rune_py.audit.kernels import embedded_kernels
+from rune_py._values import Paths, as_paths
+from rune_py.binary import embedded_kernels
 from rune_py.build import Artifact, BuildError, BuildOptions, build
+from rune_py.build.project import is_program
 from rune_py.device import query_driver
 from rune_py.testing import sanitizer
+from rune_py.testing.verdicts import Verdicts
 from rune_py.toolchain.layout import program_environment
 
-_PASS_LINE = re.compile(r"^[ \t]*PASS(?:\s|$)", re.MULTILINE)
 _NO_GPU_MARK = re.compile(rb"^#[ \t]*rune:[ \t]*no-gpu\s*$", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_MOST_OUTPUT_BYTES = 100_000_000
+_KEPT_OUTPUT_BYTES = 1_000_000
+_NO_MAIN = """\
+Add this, after `from std.testing import TestSuite`:
+
+def main() raises:
+    TestSuite.discover_tests[__functions_in_module()]().run()
+"""
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Outcome:
 
 
 def run_tests(
-    sources: Sequence[Path],
+    sources: Paths,
     options: BuildOptions | None = None,
     *,
     require_gpu: bool = False,
@@ -43,26 +51,30 @@ def run_tests(
     """Yield each test's outcome, in order.
 
     A test passes if it exits 0 within `timeout` seconds and has printed a line that starts with
-    PASS. One that needs a GPU and has none is built, then skipped, or failed if `require_gpu`.
-    `sanitize` names a tool of compute-sanitizer, which must then find nothing either.
+    PASS, and none that starts with FAIL. It is stopped after 100 MB of output, and the outcome
+    keeps 1 MB. One that needs a GPU and has none is built, then skipped, or failed if
+    `require_gpu`. `sanitize` names a tool of compute-sanitizer, which must find nothing either.
     """
+    paths = as_paths(sources)
     resolved = (options or BuildOptions()).resolved()
     wrapper = sanitizer.command(sanitize) if sanitize and query_driver().gpus else []
     if sanitize:
         resolved = replace(resolved, debug=True)
-    with tempfile.TemporaryDirectory(prefix="rune-") as scratch:
+    with _files.scratch_folder() as scratch:
 
-        def try_build(index: int) -> Artifact | BuildError:
-            source = Path(sources[index])
+        def try_build(index: int) -> Artifact | Outcome:
+            source = paths[index]
+            if source.is_file() and not is_program(source):
+                return Outcome(source, "fail", "it has no `main`, so nothing in it ran", _NO_MAIN)
             try:
                 return build(source, Path(scratch, str(index), source.stem), resolved)
             except BuildError as error:
-                return error
+                return Outcome(source, "fail", "it does not build", str(error))
 
-        builds = in_parallel(try_build, range(len(sources)), jobs)
-        for source, built in zip(map(Path, sources), builds, strict=True):
-            if isinstance(built, BuildError):
-                yield Outcome(source, "fail", "it does not build", str(built))
+        builds = in_parallel(try_build, range(len(paths)), jobs)
+        for source, built in zip(paths, builds, strict=True):
+            if isinstance(built, Outcome):
+                yield built
             elif _NO_GPU_MARK.search(source.read_bytes()):
                 yield _run(source, built, [], timeout)
             elif obstacle := _obstacle(built):
@@ -78,20 +90,30 @@ def _obstacle(built: Artifact) -> str:
     if not driver.gpus:
         return driver.problem
     gpu = driver.gpus[0]
-    for kernel in embedded_kernels(built.path.read_bytes()):
+    for kernel in embedded_kernels(built.path):
         if not kernel.architecture.runs_on(gpu.capability):
             return f"{gpu} cannot run {kernel.target} code"
     return ""
 
 
 def _run(source: Path, built: Artifact, wrapper: list[str], timeout: float) -> Outcome:
-    env = program_environment() | (sanitizer.SETTINGS if wrapper else {})
-    result = _process.run([*wrapper, built.path], env=env, timeout=timeout)
+    verdicts = Verdicts()
+    result = _process.run(
+        [*wrapper, built.path],
+        env=program_environment() | (sanitizer.SETTINGS if wrapper else {}),
+        timeout=timeout,
+        on_output=verdicts.read,
+        kept_bytes=_KEPT_OUTPUT_BYTES,
+        limit_bytes=_MOST_OUTPUT_BYTES,
+    )
+    verdicts.read(b"\n")
     if wrapper and (complaint := sanitizer.complaint(result.output)):
         reason = complaint
     elif not result.ok:
         reason = f"it {result.ending}"
-    elif not _PASS_LINE.search(_COLOUR.sub("", result.output)):
+    elif verdicts.failure:
+        reason = f"it exited with status 0 but printed: {verdicts.failure}"
+    elif not verdicts.passed:
         reason = "it exited with status 0 but printed no PASS line"
     else:
         reason = ""

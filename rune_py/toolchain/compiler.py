@@ -20,12 +20,17 @@ class BuildError(CheckError):
 
 
 def run_compiler(
-    toolchain: Toolchain, source: Path, command: Sequence[str], timeout: float, verbose: bool
+    toolchain: Toolchain,
+    source: Path,
+    command: Sequence[str],
+    scratch: Path,
+    timeout: float,
+    verbose: bool,
 ) -> str:
-    """Run `mojo COMMAND...` on a source, and return its warnings."""
+    """Run `mojo COMMAND...` on a source, and return its warnings. `scratch` is its TMPDIR."""
     result = _process.run(
         [toolchain.compiler, *command, *_DIAGNOSTICS, source],
-        env=toolchain.environment(),
+        env=toolchain.environment() | {"TMPDIR": str(scratch)},
         timeout=timeout,
     )
     diagnostics = read_diagnostics(result.output)

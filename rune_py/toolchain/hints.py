@@ -77,6 +77,12 @@ HINTS = (
         "`fn` is gone from Mojo",
         "Write `def`. It cannot raise unless it says `raises`.",
     ),
+    Hint(
+        r"unexpected character",
+        "this file starts with a byte order mark (BOM), which Mojo does not accept",
+        "Save it as plain UTF-8: not as UTF-8 with BOM, and not as UTF-16.",
+        line="^(\ufeff|\ufffd\ufffd)",
+    ),
     Hint(r"", "`alias` is gone from Mojo", "Write `comptime`.", line=r"^\s*alias\s+\w"),
 )
 

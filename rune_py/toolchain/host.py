@@ -5,7 +5,12 @@ import platform
 import shutil
 from pathlib import Path
 
+from rune_py import _files, _process
 from rune_py._errors import RuneError
+from rune_py.target import HOST
+
+# Some distributions turn the last two on, and each makes a file need a newer glibc.
+_HELPER_FLAGS = ("-s", "-Wl,--build-id=none", "-Wl,-z,nopack-relative-relocs", "-Wl,-z,nomark-plt")
 
 
 def glibc_version() -> str | None:
@@ -21,10 +26,17 @@ def version_key(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split("."))
 
 
-def require_platform(glibc_needed: str) -> None:
+def require_system() -> None:
     system = f"{platform.system()} {platform.machine()}"
-    if system != "Linux x86_64":
-        raise RuneError(f"Rune needs Linux on x86-64, and this is {system}")
+    if system != f"Linux {HOST.machine}":
+        raise RuneError(
+            f"Rune needs Linux on {HOST.name}, and this is {system}",
+            f"Use a Linux machine with an {HOST.name} processor, for building and for running.",
+        )
+
+
+def require_platform(glibc_needed: str) -> None:
+    require_system()
     found = glibc_version()
     if found is None or version_key(found)[:2] < version_key(glibc_needed):
         raise RuneError(
@@ -41,3 +53,15 @@ def require_c_compiler() -> Path:
             "Install gcc: `apt install gcc`, `dnf install gcc` or `pixi add gcc`.",
         )
     return Path(found)
+
+
+def compile_helper(source: Path, output: Path, *flags: str) -> None:
+    """Compile one of Rune's C files, for any processor and glibc that the runtime accepts."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    settings = [f"-march={HOST.oldest_cpu}", *_HELPER_FLAGS]
+    with _files.scratch_folder() as scratch:
+        _process.run(
+            [require_c_compiler(), *settings, "-o", output, source, *flags],
+            env=dict(os.environ, TMPDIR=str(scratch)),
+            timeout=120,
+        ).require(f"cannot compile Rune's {source.name}")

@@ -58,6 +58,14 @@ class Toolchain:
         """The environment that `compiler` must run in."""
         return _compiler_environment(self.root)
 
+    def configuration_files(self) -> list[Path]:
+        """The places where the compiler looks for settings."""
+        home = Path(os.environ.get("HOME", "/"))
+        user = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+        system = ("/opt/modular", "/etc/modular")
+        folders = (self.root / "share/max", home / ".modular", user / "modular", *system)
+        return [Path(folder, "modular.cfg") for folder in folders]
+
 
 def read_toolchain(place: Path, origin: Origin) -> Toolchain | None:
     """Describe the toolchain at an environment's prefix, a folder of wheels or `bin/mojo`."""

@@ -1,6 +1,5 @@
 """Fetching wheels with pip, which knows the user's index, proxy and certificates."""
 
-import os
 import re
 import shutil
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from rune_py import _process
 from rune_py._errors import RuneError
 from rune_py._log import advance, log
+from rune_py.toolchain.index import pip_environment
 from rune_py.toolchain.pins import Wheel
 
 _DATA_FOLDER = re.compile(r"^[^/]+\.data/(?:platlib|purelib)/")
@@ -23,8 +23,8 @@ def download(wheel: Wheel, folder: Path) -> Path:
     requirement = folder / "requirement.txt"
     requirement.write_text(f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n")
 
-    def show_progress(output: str) -> None:
-        if counts := re.findall(r"Progress (\d+) of (\d+)\n", output):
+    def show_progress(output: bytes) -> None:
+        if counts := re.findall(rb"Progress (\d+) of (\d+)\n", output):
             advance(label, int(counts[-1][0]), int(counts[-1][1]))
 
     options = ["--no-deps", "--require-hashes", "--progress-bar=raw", "-r", str(requirement)]
@@ -46,13 +46,6 @@ def download(wheel: Wheel, folder: Path) -> Path:
 def pip_download_command(folder: Path, options: list[str]) -> list[str]:
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
     return [*pip, "download", "--only-binary=:all:", "--dest", str(folder), *options]
-
-
-def pip_environment() -> dict[str, str]:
-    env = dict(os.environ, PIP_REQUIRE_VIRTUALENV="false")
-    if index := env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
-        env.setdefault("PIP_INDEX_URL", index)
-    return env
 
 
 def unpack(wheel: Path, folder: Path) -> None:

@@ -1,0 +1,96 @@
+"""Auditing any path: a binary, a source, a folder, a bundle or an archive."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from rune_py import _files, _outputs
+from rune_py._errors import RuneError
+from rune_py._parallel import in_parallel
+from rune_py._values import Paths, as_paths
+from rune_py.audit.bundles import audit_bundle
+from rune_py.audit.policy import Policy, load_policy
+from rune_py.audit.report import Report
+from rune_py.audit.static import audit_files, audit_found
+from rune_py.audit.subjects import Subjects
+from rune_py.audit.trace import STRACE_LOG, trace_program
+from rune_py.build import BuildOptions, build
+from rune_py.bundle_format import read_manifest
+
+
+def audit_paths(
+    paths: Paths,
+    policy: Policy | None = None,
+    *,
+    options: BuildOptions | None = None,
+    portable: bool = False,
+    library_path: Paths = (),
+    trace: bool = False,
+    arguments: Sequence[str] = (),
+    timeout: float = 300,
+    save_trace: Path | None = None,
+    jobs: int | None = None,
+) -> Report:
+    """Audit one path or several, as `rune-py audit` does.
+
+    A source is built with `options`. A folder's programs, binaries, bundles and archives are all
+    judged. With `trace`, each program then runs under strace with `arguments`, for at most
+    `timeout` seconds. A named file that cannot be read raises RuneError, and one in a folder makes
+    the report inconclusive.
+    """
+    policy, given = policy or load_policy(), as_paths(paths)
+    if not given:
+        raise RuneError("there is nothing to audit")
+    if trace and save_trace:
+        _outputs.require_replaceable(Path(save_trace), STRACE_LOG)
+    with ExitStack() as temporary:
+        subjects = Subjects(temporary)
+        for path in given:
+            subjects.add(path)
+        report, programs = _audit_bundles(subjects.bundles, policy)
+
+        scratch = temporary.enter_context(_files.scratch_folder())
+        built = _build([f for f in subjects.files if f.suffix == ".mojo"], scratch, options, jobs)
+        for file, is_named in subjects.files.items():
+            audit = audit_files if is_named else audit_found
+            one = audit(
+                [built.get(file, file)], policy, portable=portable, library_path=library_path
+            )
+            programs += [Path(facts.path) for facts in one.files if facts.kind == "program"]
+            report += one
+        report += subjects.report
+
+        if trace and not programs and report.verdict == "pass":
+            raise RuneError(
+                "--trace needs a program to run",
+                "For a shared library, trace a program that loads it.",
+            )
+        if trace and save_trace and len(programs) > 1:
+            raise RuneError("--save-trace keeps one log", "Name one program.")
+        for program in programs if trace else ():
+            report += trace_program(program, arguments, policy, timeout=timeout, save=save_trace)
+    return report.renamed(subjects.names | {str(made): str(file) for file, made in built.items()})
+
+
+def _audit_bundles(
+    bundles: dict[Path, list[Path] | None], policy: Policy
+) -> tuple[Report, list[Path]]:
+    total, programs = Report(), []
+    for folder, named in bundles.items():
+        total += (report := audit_bundle(folder, policy))
+        # With no facts, the hashes did not match, and such files are not run.
+        if report.files:
+            entries = read_manifest(folder).entries
+            programs += named or [folder / e.path for e in entries if e.kind == "program"]
+    return total, programs
+
+
+def _build(
+    sources: list[Path], scratch: Path, options: BuildOptions | None, jobs: int | None
+) -> dict[Path, Path]:
+    if not sources:
+        return {}
+    settings = (options or BuildOptions()).resolved()
+    outputs = {source: scratch / str(i) / source.stem for i, source in enumerate(sources)}
+    list(in_parallel(lambda source: build(source, outputs[source], settings), sources, jobs))
+    return outputs

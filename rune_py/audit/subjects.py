@@ -1,0 +1,116 @@
+"""Finding all that there is to judge under the paths given to an audit."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from rune_py._errors import DamagedError, RuneError
+from rune_py.audit.bundles import damaged
+from rune_py.audit.report import Finding, Report, Severity
+from rune_py.binary import is_elf
+from rune_py.build import find_programs, is_environment
+from rune_py.bundle_format import bundled_program, is_archive, is_bundle, unpacked
+
+_OTHER_ARCHIVES = re.compile(r".*\.(whl|conda|zip|deb|rpm|7z|txz|tbz2?|tar|tar\.(xz|bz2|zst))")
+_LIBRARY_NAME = re.compile(r".*\.so(\.[0-9]+)*")
+
+
+class Subjects:
+    """The bundles, binaries and sources under some paths, and what could not be read there.
+
+    `bundles` maps each to the programs that were named in it, or to None for all. `files` maps
+    each binary or source to whether it was named itself. `names` maps each temporary folder to
+    the archive that it came from. Those folders last until `temporary` closes.
+    """
+
+    def __init__(self, temporary: ExitStack) -> None:
+        self.bundles: dict[Path, list[Path] | None] = {}
+        self.files: dict[Path, bool] = {}
+        self.names: dict[str, str] = {}
+        self.report = Report()
+        self._temporary = temporary
+        self._met = 0
+
+    def add(self, path: Path) -> None:
+        met = self._met
+        if path.is_dir():
+            self._add_folder(path, in_archive=False)
+        elif is_archive(path):
+            self._add_archive(path)
+        else:
+            self._add_file(path, named=True)
+        if self._met == met:
+            raise RuneError(f"{path} is not a bundle, and holds no Mojo program or ELF file")
+
+    def _add_file(self, path: Path, *, named: bool) -> None:
+        self._met += 1
+        if path.suffix != ".mojo" and (program := bundled_program(path)):
+            bundle = next(
+                (known for known in self.bundles if known.resolve() == program.parents[1]),
+                program.parents[1],
+            )
+            if (programs := self.bundles.setdefault(bundle, [])) is not None:
+                programs.append(program)
+        else:
+            self.files[path] = named or self.files.get(path, False)
+
+    def _add_archive(self, path: Path) -> None:
+        try:
+            folder = self._temporary.enter_context(unpacked(path))
+        except DamagedError as error:
+            self._met += 1
+            self.report += damaged(path, error)
+            return
+        self.names[str(folder)] = str(path)
+        self._add_folder(folder, in_archive=True)
+
+    def _add_folder(self, top: Path, *, in_archive: bool) -> None:
+        programs = [] if in_archive or is_bundle(top) else find_programs(top)
+        for program in programs:
+            self._add_file(program, named=False)
+        visited: set[Path] = set()
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            try:
+                if folder.resolve() in visited:
+                    continue
+                visited.add(folder.resolve())
+                if is_bundle(folder):
+                    self._met += 1
+                    self.bundles[folder] = None
+                elif programs and folder != top and is_environment(folder):
+                    message = "it is a Python environment, and not part of the project"
+                    self._skip(folder, "warning", message, "To audit it too, name it.")
+                else:
+                    entries = sorted(path for path in folder.iterdir() if path.name != ".git")
+                    pending += reversed(
+                        [path for path in entries if self._add_entry(path, in_archive)]
+                    )
+            except OSError as error:
+                self._skip(folder, "inconclusive", str(error.strerror), "Make it readable.")
+
+    def _add_entry(self, path: Path, in_archive: bool) -> bool:
+        """Add a member of a folder, or return True if it is a folder itself."""
+        try:
+            if path.is_dir():
+                return True
+            if is_elf(path):
+                self._add_file(path, named=False)
+            elif is_archive(path) and not in_archive:
+                self._add_archive(path)
+            elif is_archive(path) or _OTHER_ARCHIVES.fullmatch(path.name):
+                message = "it is an archive that the audit does not open"
+                self._skip(path, "inconclusive", message, "Unpack it, or name the other files.")
+            elif _LIBRARY_NAME.fullmatch(path.name) and not (path.exists() and path.stat().st_size):
+                message = "it is named as a library, and is empty or a broken link"
+                self._skip(path, "inconclusive", message, "Copy it again, or remove it.")
+        except OSError as error:
+            self._skip(path, "inconclusive", str(error.strerror), "Make it readable.")
+        except RuneError as error:
+            self._skip(path, "inconclusive", error.message, error.hint or "Name the other files.")
+        return False
+
+    def _skip(self, path: Path, severity: Severity, message: str, remedy: str) -> None:
+        self._met += severity != "warning"
+        self.report += Report(findings=(Finding("not-read", severity, str(path), message, remedy),))

@@ -1,0 +1,30 @@
+"""Facts about ELF files and the GPU code in them. Nothing here runs a file. It is internal."""
+
+from rune_py.binary.assembler import AssemblyError as AssemblyError
+from rune_py.binary.assembler import assemble as assemble
+from rune_py.binary.closure import ORIGIN as ORIGIN
+from rune_py.binary.closure import Dependency as Dependency
+from rune_py.binary.closure import find_library as find_library
+from rune_py.binary.closure import resolve_closure as resolve_closure
+from rune_py.binary.elf import Elf as Elf
+from rune_py.binary.elf import NotLinkedError as NotLinkedError
+from rune_py.binary.elf import defined_versions as defined_versions
+from rune_py.binary.elf import exported_symbols as exported_symbols
+from rune_py.binary.elf import is_elf as is_elf
+from rune_py.binary.elf import mapped as mapped
+from rune_py.binary.elf import read_code as read_code
+from rune_py.binary.elf import read_elf as read_elf
+from rune_py.binary.gpu_code import Kernel as Kernel
+from rune_py.binary.gpu_code import Unread as Unread
+from rune_py.binary.instructions import Instruction as Instruction
+from rune_py.binary.instructions import beyond_v3 as beyond_v3
+from rune_py.binary.kernels import embedded_kernels as embedded_kernels
+from rune_py.binary.kernels import narrowest as narrowest
+from rune_py.binary.kernels import ptx_kernels as ptx_kernels
+from rune_py.binary.kernels import read_gpu_code as read_gpu_code
+from rune_py.binary.kernels import runs_on as runs_on
+from rune_py.binary.strings import holds as holds
+from rune_py.binary.strings import named_libraries as named_libraries
+from rune_py.binary.versions import glibc_floor as glibc_floor
+from rune_py.binary.versions import libstdcxx_floor as libstdcxx_floor
+from rune_py.binary.versions import unknown_versions as unknown_versions

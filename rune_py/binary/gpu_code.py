@@ -1,0 +1,36 @@
+"""What a scan for GPU code finds: kernels, and code that it could not read."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rune_py.target import Architecture
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`format` is "cubin" for NVIDIA's machine code, and "amdgpu" for AMD's."""
+
+    name: str
+    format: Literal["ptx", "cubin", "amdgpu"]
+    target: str
+    ptx_version: str | None
+
+    @property
+    def architecture(self) -> Architecture:
+        """The NVIDIA cards that run it. Machine code, unlike PTX, never outlives its family."""
+        target = Architecture.parse(self.target)
+        if self.format == "cubin" and not target.suffix:
+            return Architecture(target.capability, "f")
+        return target
+
+
+@dataclass(frozen=True)
+class Unread:
+    """GPU code whose kernels are unknown. It is `damaged`, or else in a form that Rune skips.
+
+    `extent` is where it lies in the file, if that is known.
+    """
+
+    what: str
+    damaged: bool
+    extent: range = field(default=range(0), compare=False)

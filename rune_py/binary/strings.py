@@ -1,0 +1,36 @@
+"""What a file's constants say about the libraries that it may open as it runs."""
+
+import re
+from pathlib import Path
+
+from rune_py.binary.elf import Elf, mapped
+
+_ENDING = re.compile(rb"\.so(?:\.[0-9]{1,6}){0,4}\0")
+# After `%`, a letter belongs to a format and not to a name.
+_STEM = re.compile(rb"(?<![\w.+%-])\w[\w.+-]+\Z")
+_LONGEST_NAME = 255
+_MOST_NAMES = 1000
+
+
+def named_libraries(elf: Elf) -> tuple[str, ...]:
+    """List the file names of shared libraries among its constants, as `dlopen` would take them.
+
+    A name may end a longer text, since linkers let two strings share an ending.
+    """
+    names: dict[str, None] = {}
+    with mapped(elf.path) as data:
+        for extent in elf.loaded:
+            for ending in _ENDING.finditer(data, extent.start, extent.stop):
+                if ending.start() in elf.names:
+                    continue
+                before = data[max(0, ending.start() - _LONGEST_NAME) : ending.start()]
+                if (stem := _STEM.search(before)) and len(names) < _MOST_NAMES:
+                    names[(stem[0] + ending[0][:-1]).decode()] = None
+    return tuple(
+        name for name in names if name not in (elf.soname, Path(elf.interpreter or "").name)
+    )
+
+
+def holds(path: Path, text: bytes) -> bool:
+    with mapped(path) as data:
+        return data.find(text) >= 0

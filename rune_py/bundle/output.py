@@ -1,0 +1,82 @@
+"""Putting a bundle in place, where nothing but an unchanged earlier bundle may be replaced."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from rune_py import _files, _outputs
+from rune_py._errors import DamagedError, RuneError
+from rune_py.bundle_format import (
+    has_manifest,
+    is_archive,
+    list_files,
+    read_manifest,
+    unpacked,
+    write_archive,
+)
+
+
+def require_replaceable(output: Path) -> None:
+    if _is_one_file(output):
+        _outputs.require_replaceable(output, _ARCHIVE)
+    elif Path.cwd().is_relative_to(os.path.realpath(output)):
+        raise RuneError("a bundle cannot replace the current folder", _outputs.ELSEWHERE)
+    elif not (output.is_dir() and not any(output.iterdir())):
+        if output.exists() and not _is_earlier_bundle(output):
+            raise RuneError(f"{output} exists and is not a bundle", _outputs.ELSEWHERE)
+        _outputs.require_parent(output)
+
+
+@contextmanager
+def staged(output: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `output` if the block ends without an error."""
+    if _is_one_file(output):
+        with _files.scratch_folder() as scratch:
+            yield scratch
+            with _outputs.writing(output, _ARCHIVE) as file:
+                write_archive(scratch, file, output.name)
+    else:
+        with _files.replacing_folder(output.resolve()) as folder:
+            yield folder
+            # The builds took a while, and someone may have saved a file there since.
+            require_replaceable(output)
+
+
+def _is_one_file(output: Path) -> bool:
+    return is_archive(output) or _outputs.is_stream(output)
+
+
+def _is_earlier_bundle(output: Path) -> bool:
+    """Raise if it is a bundle that holds someone's work."""
+    try:
+        with unpacked(output) as folder:
+            if not has_manifest(folder):
+                return False
+            hashes = read_manifest(folder).files
+            added, changed = _added(folder, hashes), _changed(folder, hashes)
+    except DamagedError:
+        return False
+    for names, what in ((added, "that Rune did not put there"), (changed, "that were edited")):
+        if names:
+            raise RuneError(
+                f"{output} holds files {what}: {', '.join(sorted(names)[:5])}",
+                "Move them out, or choose another output path.",
+            )
+    return True
+
+
+def _added(folder: Path, hashes: dict[str, str]) -> set[str]:
+    ours = {*hashes, *(str(above) for name in hashes for above in PurePosixPath(name).parents)}
+    folders = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_dir())
+    return {*list_files(folder), *folders} - ours
+
+
+def _changed(folder: Path, hashes: dict[str, str]) -> list[str]:
+    present = {name: folder / name for name in hashes if os.path.lexists(folder / name)}
+    return [
+        n for n, path in present.items() if not path.is_file() or _files.sha256(path) != hashes[n]
+    ]
+
+
+_ARCHIVE = _outputs.Kind("a bundle's archive", _is_earlier_bundle)

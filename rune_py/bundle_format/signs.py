@@ -1,0 +1,40 @@
+"""Recognising a bundle by any part of it, since a partial copy may lack the manifest."""
+
+from pathlib import Path
+
+from rune_py.binary import holds, is_elf
+from rune_py.bundle_format.manifest import FASTCALL_NAME, SUPPORT_NAME, has_manifest
+
+NOTICE_START = "This bundle was made with Rune."
+LICENSE_NAME = "licenses/RUNE-LICENSE"
+
+# Every launcher has this message, as launcher.c must go on doing.
+_LAUNCHER_MARK = b".\nCopy the whole bundle, or link to this file.\0"
+
+
+def is_launcher(path: Path) -> bool:
+    return is_elf(path) and holds(path, _LAUNCHER_MARK)
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether `folder` is a bundle, whole or not."""
+    if has_manifest(folder):
+        return True
+    if not any((folder / name).is_dir() for name in ("bin", "lib", "libexec")):
+        return False
+    notice = folder / "NOTICE"
+    own_files = (LICENSE_NAME, f"lib/{SUPPORT_NAME}", f"lib/{FASTCALL_NAME}")
+    return (
+        any((folder / name).exists() for name in own_files)
+        or (notice.is_file() and holds(notice, NOTICE_START.encode()))
+        or any(folder.glob("libexec/sm_[0-9]*"))
+        or any(is_launcher(path) for path in folder.glob("bin/*") if not path.is_symlink())
+    )
+
+
+def bundled_program(path: Path) -> Path | None:
+    """Recognise a bundle's bin/NAME, or a link to it. It may be only a launcher."""
+    if not path.is_file():
+        return None
+    real = path.resolve()
+    return real if real.parent.name == "bin" and is_bundle(real.parents[1]) else None

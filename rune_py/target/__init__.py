@@ -1,0 +1,7 @@
+"""Which card runs what, and the one kind of host that Rune serves. It is internal to Rune."""
+
+from rune_py.target.gpu import DEFAULT_ARCH as DEFAULT_ARCH
+from rune_py.target.gpu import GENERATIONS as GENERATIONS
+from rune_py.target.gpu import Architecture as Architecture
+from rune_py.target.gpu import default_arch as default_arch
+from rune_py.target.host import HOST as HOST
