@@ -17,8 +17,15 @@ jobs:
     permissions:
       contents: read
 
+  gpu:
+    uses: ./.github/workflows/gpu.yml
+    permissions:
+      contents: read
+
   package:
-    needs: test
+    needs: [test, gpu]
+    # With no GPU runner that job is skipped, which alone would skip this one too.
+    if: ${{ !failure() && !cancelled() }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -38,6 +45,7 @@ jobs:
 
   publish:
     needs: package
+    if: ${{ !cancelled() && needs.package.result == 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:

@@ -1,4 +1,6 @@
+import importlib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ from filelock import FileLock
 from helpers import DATA, KERNEL_PROGRAM, TOP, cc, rune, write
 
 from rune_py.build import BuildOptions, build
+from rune_py.device import Driver
 from rune_py.toolchain import ensure_toolchain
 
 os.environ["MODULAR_TELEMETRY_ENABLED"] = "false"
@@ -27,6 +30,48 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def toolchain():
     return ensure_toolchain()
+
+
+@pytest.fixture
+def with_compiler(toolchain, tmp_path_factory):
+    """Options whose compiler is a shell script. It may hand over to the real one, $MOJO."""
+    root = tmp_path_factory.mktemp("toolchain")
+    (root / "lib").symlink_to(toolchain.root / "lib")
+
+    def options(script):
+        header = f'#!/bin/sh\nMOJO="{toolchain.compiler}"\n'
+        listing = 'case "$1 $2" in *--print*|--version*) exec "$MOJO" "$@";; esac\n'
+        write(root / "bin/mojo", header + listing + script).chmod(0o755)
+        return BuildOptions(arch="sm_80", toolchain=replace(toolchain, root=root))
+
+    return options
+
+
+@pytest.fixture
+def without_a_gpu(monkeypatch):
+    absent = Driver(problem="there is none")
+    monkeypatch.setattr("rune_py.interop.native.query_driver", lambda: absent)
+
+
+def array_library(name, request):
+    required = request.config.getoption("require_gpu")
+    return importlib.import_module(name) if required else pytest.importorskip(name)
+
+
+@pytest.fixture(scope="session")
+def torch(request):
+    return array_library("torch", request)
+
+
+@pytest.fixture(scope="session")
+def cupy(request):
+    return array_library("cupy", request)
+
+
+@pytest.fixture(scope="session")
+def jax(request):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return array_library("jax", request)
 
 
 @pytest.fixture(scope="session")

@@ -16,16 +16,16 @@ CURRENT_STREAM = 0x5000
 class WithInterface:
     """A NumPy array that claims to be on a GPU, through `__cuda_array_interface__`."""
 
-    def __init__(self, array):
+    def __init__(self, array, **changes):
         self.array = array
-        self.__cuda_array_interface__ = array.__array_interface__
+        self.__cuda_array_interface__ = array.__array_interface__ | changes
 
 
 class WithDlpack:
     """The same through DLPack: NumPy's own capsule, with the device rewritten."""
 
-    def __init__(self, array, device=0):
-        self.array, self.device = array, device
+    def __init__(self, array, device=0, first_stride=None):
+        self.array, self.device, self.first_stride, self.streams = array, device, first_stride, []
 
     def __dlpack_device__(self):
         return 2, self.device
@@ -34,7 +34,19 @@ class WithDlpack:
         capsule = self.array.__dlpack__(max_version=max_version)
         managed = _capsule_pointer(capsule, b"dltensor_versioned")
         (ctypes.c_int32 * 2).from_address(managed + 40)[:] = self.__dlpack_device__()
+        if self.first_stride:
+            strides = ctypes.c_void_p.from_address(managed + 64).value
+            ctypes.c_int64.from_address(strides).value = self.first_stride
+        self.streams.append(stream)
         return capsule
+
+
+class LikeJax(WithDlpack):
+    """It has both protocols, and its `__cuda_array_interface__` names no stream."""
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.array.__array_interface__
 
 
 @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
@@ -63,3 +75,22 @@ class WithExchange(WithDlpack):
     """The same through DLPack's C exchange API, as PyTorch offers it."""
 
     __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_TABLE), _NAME, None)
+
+
+class LikeTorch(WithExchange):
+    """It may be negated lazily, which DLPack does not show."""
+
+    def __init__(self, array, device=0, negated=False):
+        super().__init__(array, device)
+        self.negated = negated
+
+    def is_neg(self):
+        return self.negated
+
+
+class Wrapper(LikeTorch):
+    """A tensor subclass that redefines every operation, as DTensor does."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments):
+        raise NotImplementedError

@@ -10,10 +10,21 @@ from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
+import jsonschema
+from hypothesis import HealthCheck, settings
+
 TOP = Path(__file__).resolve().parents[2]
 DATA = Path(__file__).with_name("data")
 RUNE = [sys.executable, "-P", "-m", "rune_py"]
 MAIN = "int main(void) { return 0; }"
+ORIGIN = "-Wl,-rpath,$ORIGIN"
+seeded = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=300,
+    suppress_health_check=list(HealthCheck),
+)
 
 # A program with one kernel, which it launches only when given an argument.
 KERNEL_PROGRAM = """\
@@ -88,8 +99,52 @@ def library(output, *flags):
 
 def ptx(target):
     """C source that embeds one kernel, as Mojo does."""
-    text = rf".version 8.0\n.target {target}\n.address_size 64\n.visible .entry k()\n{{ ret; }}\n"
+    text = rf".version 9.0\n.target {target}\n.address_size 64\n.visible .entry k()\n{{ ret; }}\n"
     return f'const char kernel_{target}[] = "{text}";\n'
+
+
+def announcing(target, name="app"):
+    """A program with a kernel for `target`, which prints that and its first argument."""
+    body = f'printf("{target} %s", argc > 1 ? argv[1] : ""); return argc > 2 ? 9 : 0;'
+    source = f"#include <stdio.h>\n{ptx(target)}int main(int argc, char **argv) {{ {body} }}"
+    return cc(f"{target}/{name}", source)
+
+
+def thick(output):
+    """A program that links libmax, which lies in a hidden folder of the current one."""
+    libmax = library(".thick/libmax.so")
+    return cc(output, MAIN, libmax, f"-Wl,-rpath,{libmax.parent}")
+
+
+def audit(*arguments, status, **options):
+    report = rune_json("audit", *arguments, status=status, **options)
+    jsonschema.validate(report, json.loads((TOP / "rune_py/audit/report.schema.json").read_text()))
+    return report
+
+
+def found(report, severity="error"):
+    """The rules of a JSON report's findings of one severity."""
+    return [finding["rule"] for finding in report["findings"] if finding["severity"] == severity]
+
+
+def policy_owning(*names):
+    text = (TOP / "rune_py/audit/policy.toml").read_text()
+    return [
+        "--policy",
+        write("policy.toml", text.replace("own = []", f"own = {json.dumps(names)}")),
+    ]
+
+
+def capped(*arguments, megabytes=1000):
+    """Run rune-py in so much address space. Return the result, and its peak memory in bytes."""
+    script = (
+        "import resource as r, subprocess as s, sys; limit = int(sys.argv[1]);"
+        "r.setrlimit(r.RLIMIT_AS, (limit, limit)); status = s.run(sys.argv[2:]).returncode;"
+        "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+    )
+    result = call(sys.executable, "-c", script, megabytes * 10**6, *RUNE, *arguments, status=None)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result, 1024 * int(result.stdout.split()[-1])
 
 
 def snapshot(folder):

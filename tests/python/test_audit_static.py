@@ -1,33 +1,27 @@
-import json
-import random
 import re
 from pathlib import Path
 
-import jsonschema
 import pytest
-from helpers import MAIN, TOP, call, cc, library, mojo_program, ptx, rune, rune_json, write
+from helpers import (
+    MAIN,
+    ORIGIN,
+    audit,
+    call,
+    cc,
+    found,
+    library,
+    mojo_program,
+    policy_owning,
+    ptx,
+    rune,
+    write,
+)
 
-from rune_py import RuneError
 from rune_py.audit import audit_files
-from rune_py.audit.policy import DEFAULT_POLICY
-
-SCHEMA = json.loads((TOP / "rune_py/audit/report.schema.json").read_text())
-ORIGIN = "-Wl,-rpath,$ORIGIN"
-
-
-def audit(*arguments, status):
-    report = rune_json("audit", *arguments, status=status)
-    jsonschema.validate(report, SCHEMA)
-    return report
 
 
 def errors(report):
     return [(f["rule"], f["chain"]) for f in report["findings"] if f["severity"] == "error"]
-
-
-def policy_owning(*names):
-    text = DEFAULT_POLICY.read_text().replace("own = []", f"own = {json.dumps(names)}")
-    return ["--policy", write("policy.toml", text)]
 
 
 def assert_resolves_like_the_loader(program):
@@ -54,7 +48,7 @@ def test_a_rune_program_is_thin(kernel_binary):
     assert re.fullmatch(r"\d+\.\d+", facts["kernels"][0]["ptx_version"])
     assert {"sm_80", "sm_90", "sm_120"} <= set(facts["runs_on"])
     assert "sm_75" not in facts["runs_on"]
-    assert (facts["glibc_floor"], facts["libstdcxx_floor"]) == ("2.35", "3.4.30")
+    assert (facts["glibc_floor"], facts["libstdcxx_floor"]) == ("2.34", "3.4.30")
     shipped = [Path(lib["path"]) for lib in facts["closure"] if lib["role"] != "system"]
     assert facts["closure_bytes"] == sum(path.stat().st_size for path in [kernel_binary, *shipped])
     assert_resolves_like_the_loader(kernel_binary)
@@ -109,8 +103,8 @@ def test_a_missing_library_fails_until_its_folder_is_named():
 def test_rpath_is_inherited_and_runpath_is_not(tags, inherited):
     middle = library("lib/libmiddle.so.1", library("lib/libleaf.so.2"))
     flags = [f"-Wl,--{tags}-new-dtags,-rpath,${{ORIGIN}}/../lib", "-Wl,-rpath-link,lib"]
-    found = assert_resolves_like_the_loader(cc("bin/app", MAIN, middle, *flags))
-    assert bool(found["libleaf.so.2"]) == inherited
+    paths = assert_resolves_like_the_loader(cc("bin/app", MAIN, middle, *flags))
+    assert bool(paths["libleaf.so.2"]) == inherited
 
 
 def test_cycles_symlinks_and_foreign_files_resolve_like_the_loader():
@@ -124,8 +118,26 @@ def test_cycles_symlinks_and_foreign_files_resolve_like_the_loader():
     write("arm/liba.so", "").write_bytes(foreign)
     cc("bin/app", MAIN, a, "-Wl,-rpath,$ORIGIN/../arm:$ORIGIN/../lib")
     Path("link").symlink_to("bin/app")
-    found = assert_resolves_like_the_loader("link")
-    assert (found["liba.so"], Path(found["libb.so"]).name) == (str(a), "libb.so.1.2.3")
+    paths = assert_resolves_like_the_loader("link")
+    assert (paths["liba.so"], Path(paths["libb.so"]).name) == (str(a), "libb.so.1.2.3")
+
+
+@pytest.mark.parametrize("subfolder", ["glibc-hwcaps/x86-64-v3", "glibc-hwcaps/x86-64-v4", "tls"])
+def test_a_variant_that_the_loader_prefers_on_some_machine_is_judged(subfolder):
+    program = cc("app", MAIN, library("libown.so"), ORIGIN)
+    audit(program, *policy_owning("libown.so"), status=0)
+    library(f"{subfolder}/libown.so", library(".max/libmax.so"), f"-Wl,-rpath,{Path.cwd()}/.max")
+    report = audit(program, *policy_owning("libown.so"), status=1)
+    assert errors(report) == [("forbidden-library", ["app", "libown.so", "libmax.so"])]
+    if subfolder.endswith("v3"):
+        assert subfolder in assert_resolves_like_the_loader(program)["libown.so"]
+
+
+@pytest.mark.parametrize("tag", ["filter", "auxiliary", "audit", "depaudit"])
+def test_a_library_that_another_tag_loads_is_in_the_closure(tag):
+    library("libmax.so")
+    report = audit(library("libown.so", f"-Wl,--{tag}=libmax.so", ORIGIN), status=1)
+    assert found(report) == ["forbidden-library"]
 
 
 def test_a_program_that_would_load_python_fails():
@@ -203,6 +215,16 @@ def with_instructions(*instructions):
         ("sha256msg1 %xmm0, %xmm1", "SHA"),
         ("adcx %rax, %rbx", "ADX"),
         ("extrq %xmm0, %xmm1", "SSE4a"),
+        ("serialize", "SERIALIZE"),
+        ("rdpid %rax", "RDPID"),
+        ("xbegin .", "TSX"),
+        ("xtest", "TSX"),
+        ("xsusldtrk", "TSX"),
+        ("rdfsbase %rax", "FSGSBASE"),
+        ("xsavec (%rax)", "XSAVEC"),
+        ("rdpkru", "PKU"),
+        ("senduipi %rax", "UINTR"),
+        ("pfadd %mm0, %mm1", "3DNow!"),
     ],
 )
 def test_instructions_beyond_v3_are_not_portable(instruction, extension):
@@ -211,6 +233,15 @@ def test_instructions_beyond_v3_are_not_portable(instruction, extension):
     assert extension in message
     assert message.endswith("2 in all")
     assert report.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    ["enqcmd (%rax), %rbx", "aesenc128kl (%rax), %xmm1", "aadd %eax, (%rbx)", ".byte 0xd5, 0x10"],
+    ids=["ENQCMD", "Key Locker", "RAO-INT", "APX"],
+)
+def test_an_instruction_that_rune_does_not_know_is_no_pass(instruction):
+    assert audit_files([with_instructions(instruction)], portable=True).verdict != "pass"
 
 
 def test_v3_instructions_and_data_that_looks_like_avx_512_are_portable():
@@ -249,20 +280,6 @@ def test_unreadable_files_exit_2_with_the_cause():
         assert cause in rune("audit", name, status=2).stderr
 
 
-def test_corrupt_headers_give_a_report_or_a_clear_error():
-    whole, generator, refused = cc("app").read_bytes(), random.Random(0), 0
-    for _ in range(200):
-        damaged = bytearray(whole)
-        for _ in range(8):
-            damaged[generator.randrange(-2000, 1500)] = generator.randrange(256)
-        Path("damaged").write_bytes(damaged)
-        try:
-            audit_files([Path("damaged")], portable=True)
-        except RuneError:
-            refused += 1
-    assert 0 < refused < 200
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -271,6 +288,9 @@ def test_corrupt_headers_give_a_report_or_a_clear_error():
         ("schema = 1\n[libraries]\nown = 'libz.so'", "list of strings"),
         ("schema = 1\n[run]\nforbidden_paths = ['(']", "not valid"),
         ("schema = ", "not valid"),
+        ("schema = 2", "reads up to 1"),
+        pytest.param("schema = 1\nx = " + "[" * 9999, "not valid", id="deep"),
+        ("schema = 1\n[run]\nforbidden_paths = ['a{99999999999}']", "not valid"),
     ],
 )
 def test_a_bad_policy_exits_2(text, message):

@@ -1,26 +1,21 @@
 import json
 import socket
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import pytest
-from helpers import DATA, RUNE, TOP, call, cc, library, rune, rune_json, write
-from hypothesis import HealthCheck, given, settings
+from helpers import DATA, RUNE, TOP, call, cc, library, rune, rune_json, seeded, write
+from hypothesis import given
 from hypothesis import strategies as st
 
-from rune_py.audit import audit_trace_file, trace_program
+from rune_py.audit import audit_trace_file, load_policy, trace_program
 from rune_py.audit.strace import Access, read_events
 
 SCHEMA = json.loads((TOP / "rune_py/audit/report.schema.json").read_text())
 REAL_RUN = DATA / "h100_matmul.strace"
 HEADERS = "arpa/inet dlfcn fcntl linux/openat2 pthread stdlib string sys/syscall sys/wait unistd"
-seeded = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=300,
-    suppress_health_check=list(HealthCheck),
-)
 
 
 @pytest.fixture
@@ -93,9 +88,41 @@ def test_each_way_to_reach_a_forbidden_file_fails(program, statements):
     report = trace_program(app)
     assert (report.verdict, rules(report)[0]) == ("fail", "forbidden-open")
     # The same, recorded by hand with other options.
-    for flags in ([], ["-tt", "-T", "-xx"], ["-r", "-i", "-n", "-yy"]):
+    for flags in ([], ["-tt", "-T", "-xx"], ["-r", "-i", "-n", "-yy"], ["-Xraw"], ["-Xverbose"]):
         call("strace", "-f", *flags, "-o", "log", app, status=None)
         assert audit_trace_file(Path("log")).verdict == "fail", flags
+
+
+@pytest.mark.parametrize("way", ["by-name", "by-link", "by-script"])
+def test_starting_python_fails_as_loading_it_does(program, way):
+    Path("by-link").symlink_to(sys.executable)
+    write("by-script", f"#!{sys.executable}\n").chmod(0o755)
+    target = sys.executable if way == "by-name" else f"./{way}"
+    app = program(f'if (!fork()) execl("{target}", "x", "-c", "", NULL); wait(0)')
+    assert "loads-python" in rules(trace_program(app))
+    allowed = replace(load_policy(), allow_python=True, forbidden=())
+    assert trace_program(app, policy=allowed).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("statements", "flags", "rule"),
+    [
+        ('if (!fork()) open("libmax.so", 0), _exit(0); wait(0)', [], "no-threads"),
+        ('execl("/opt/libmax.so", "x", NULL)', ["-f", "-e", "trace=openat"], "partial-log"),
+        ('creat("libmax.so", 0600)', ["-f", "-e", "raw=creat"], "unreadable-line"),
+    ],
+)
+def test_a_log_that_leaves_something_out_is_inconclusive(program, statements, flags, rule):
+    call("strace", *flags, "-o", "log", program(statements))
+    report = audit_trace_file(Path("log"))
+    assert (report.verdict, rules(report)[0]) == ("inconclusive", rule)
+
+
+def test_a_run_that_uses_io_uring_is_inconclusive():
+    *lines, last = REAL_RUN.read_text().splitlines(keepends=True)
+    for result, verdict in (("5", "inconclusive"), ("-1 EPERM (Operation not permitted)", "pass")):
+        line = f"900   io_uring_setup(8, {{flags=0, sq_thread_cpu=0}}) = {result}\n"
+        assert audit_trace_file(write("log", "".join([*lines, line, last]))).verdict == verdict
 
 
 def test_a_symlink_does_not_hide_a_forbidden_library(program):
@@ -127,7 +154,14 @@ def test_an_internet_socket_fails_even_if_refused(program, attempt):
         ours.bind(("127.0.0.1", 0))
         port = ours.getsockname()[1]
         address = f"struct sockaddr_in to = {{AF_INET, htons({port}), {{htonl(INADDR_LOOPBACK)}}}};"
-        (finding,) = trace_program(program(address + attempt)).findings
+        app = program(address + attempt)
+        (finding,) = trace_program(app).findings
+        for style in ("raw", "verbose"):
+            call("strace", "-f", "-X", style, "-o", "log", app)
+            assert audit_trace_file(Path("log")).findings == (replace(finding, file="log"),)
+        for undecoded in ("raw=connect,sendto", "verbose=none"):
+            call("strace", "-f", "-e", undecoded, "-o", "log", app)
+            assert audit_trace_file(Path("log")).verdict == "inconclusive"
     assert (finding.rule, finding.severity) == ("network", "error")
     assert f"127.0.0.1 port {port}" in finding.message
 
@@ -167,6 +201,7 @@ def test_a_file_that_is_no_whole_log_is_inconclusive(text):
     rune("audit", "--trace-file", write("log", text), status=2)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_on_a_million_lines():
     def peak_kilobytes(lines):
         with Path("log").open("w") as log:

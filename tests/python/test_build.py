@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,27 +11,11 @@ from helpers import RUNE, call, cc, mojo_program, rune, rune_json, write
 
 from rune_py import device
 from rune_py.audit import audit_files
-from rune_py.build import BuildError, BuildOptions, build, cache, cache_usage, compile
+from rune_py.build import BuildError, BuildOptions, build, cache, cache_usage, clear_cache
 from rune_py.build.imports import read_sources
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 AMPERE = BuildOptions(arch="sm_80")
-
-
-@pytest.fixture
-def with_compiler(toolchain, tmp_path):
-    """Options whose compiler is a shell script. It may hand over to the real one, $MOJO."""
-
-    def options(script):
-        root = tmp_path / "toolchain"
-        header = f'#!/bin/sh\nMOJO="{toolchain.compiler}"\n'
-        listing = 'case "$2" in --print*) exec "$MOJO" "$@";; esac\n'
-        write(root / "bin/mojo", header + listing + script).chmod(0o755)
-        if not (root / "lib").exists():
-            (root / "lib").symlink_to(toolchain.root / "lib")
-        return replace(AMPERE, toolchain=replace(toolchain, root=root))
-
-    return options
 
 
 def test_each_change_rebuilds_and_no_change_does_not():
@@ -89,26 +75,32 @@ def test_a_changed_compiler_rebuilds(with_compiler):
 def test_every_form_of_import_is_followed(statement, tmp_path):
     dependency = write(tmp_path / "include/dep/sub.mojo", "")
     (tmp_path / "include/dep/loop").symlink_to("..")
-    assert dependency in read_sources(write(tmp_path / "a.mojo", statement), [tmp_path / "include"])
+    source = write(tmp_path / "a.mojo", statement)
+    assert dependency in read_sources(source, [tmp_path / "include"]).files
+
+
+def test_each_module_that_the_compiler_opens_is_followed(toolchain, tmp_path):
+    imports = "from pkg.twin.value import N"
+    source = mojo_program(tmp_path / "src/app.mojo", "print(N)", imports=imports)
+    write("src/pkg/__init__.mojo", "")
+    write("src/pkg/first/value.mojo", "from .half import N\n")
+    write("src/pkg/first/half.mojo", "import\tfar\ncomptime N = far.N\n")
+    Path("src/pkg/twin").symlink_to("first")
+    far = write(tmp_path / "lib/far.mojo", "comptime N = 3\n")
+    tracer = ["strace", "-f", "--seccomp-bpf", "-z", "-o", "log", "-e", "trace=openat"]
+    call(
+        *tracer, toolchain.compiler, "build", source, "-I", far.parent, env=toolchain.environment()
+    )
+    opened = set(map(Path, re.findall(r'"([^"]*\.mojo)"', Path("log").read_text())))
+    assert far in opened
+    assert opened <= set(read_sources(source, [far.parent]).files)
 
 
 def test_a_source_inside_a_package_can_import_that_package(tmp_path):
     sibling = write(tmp_path / "pkg/__init__.mojo", "")
     write(tmp_path / "pkg/sub/__init__.mojo", "")
-    assert sibling in read_sources(write(tmp_path / "pkg/sub/a.mojo", "from pkg import x"), [])
-
-
-def test_a_file_saved_during_the_build_is_not_cached(monkeypatch):
-    source = mojo_program("app.mojo", "print(1)")
-    real = compile.run_compiler
-
-    def edit_then_compile(*arguments):
-        mojo_program(source, "print(2)")
-        return real(*arguments)
-
-    monkeypatch.setattr(compile, "run_compiler", edit_then_compile)
-    build(source, Path("app"), AMPERE)
-    assert cache_usage().entries == 0
+    source = write(tmp_path / "pkg/sub/a.mojo", "from pkg import x")
+    assert sibling in read_sources(source, []).files
 
 
 @pytest.mark.parametrize(
@@ -132,26 +124,32 @@ def test_a_failed_build_keeps_the_old_output():
 
 def test_parallel_builds_and_clears_do_not_disturb_each_other():
     source = mojo_program("app.mojo", 'print("whole")')
-    commands = [["build", source, "-o", f"app{i % 2}"] for i in range(3)] + [["cache", "clear"]]
-    processes = [subprocess.Popen([*RUNE, *command]) for command in commands]
-    assert [process.wait() for process in processes] == [0] * 4
+    commands = [["build", source, "-o", f"app{i % 2}"] for i in range(3)]
+    processes = [subprocess.Popen([*RUNE, *c], stderr=subprocess.PIPE, text=True) for c in commands]
+    # Clearing goes on until the last build has stored its entry.
+    cleared = 0
+    while any(process.poll() is None for process in processes):
+        cleared += clear_cache().entries
+        time.sleep(0.001)
+    assert cleared + clear_cache().entries > 0
+    assert [(p.returncode, "warning" in p.communicate()[1]) for p in processes] == [(0, False)] * 3
     assert [call(f"./app{i}").stdout for i in range(2)] == ["whole\n"] * 2
 
 
 def test_the_cache_drops_the_least_recently_used_and_only_its_own_files(monkeypatch, own_cache):
     monkeypatch.setenv("RUNE_CACHE_LIMIT_MB", "0.25")
-    binary = write("binary", "x" * 100_000)
+    built = cache.Built(b"x" * 100_000, "warned")
     mine = write(own_cache / "builds/notes.txt", "mine")
     first, second, third = ("a" * 64, "b" * 64, "c" * 64)
     for age, key in enumerate((first, second)):
-        cache.store(key, binary, "warned")
+        cache.store(key, built)
         os.utime(own_cache / "builds" / key, (age, age))
-    assert cache.fetch(first, Path("out")) == "warned"
-    cache.store(third, binary, "")
-    assert [cache.fetch(key, Path("out")) for key in (first, second, third)] == ["warned", None, ""]
+    assert cache.fetch(first) == built
+    cache.store(third, built)
+    assert [cache.fetch(key) for key in (first, second, third)] == [built, None, built]
 
     os.truncate(own_cache / "builds" / first, 5000)
-    assert cache.fetch(first, Path("out")) is None
+    assert cache.fetch(first) is None
     assert rune_json("cache", "clear")["entries"] == 2
     assert rune_json("cache")["entries"] == 0
     assert mine.read_text() == "mine"
@@ -222,6 +220,7 @@ def test_with_no_file_it_builds_the_project():
         (["missing.mojo"], "does not exist"),
         (["notes.txt"], "not a Mojo source"),
         (["a.mojo", "--arch", "h100"], "not a GPU architecture"),
+        (["a.mojo", "--arch", "gfx942"], "Rune builds only for NVIDIA"),
         (["a.mojo", "--arch", "sm_99"], "cannot build for sm_99"),
         (["a.mojo", "--arch", "sm_80", "--arch", "sm_90"], "give --arch once"),
         (["a.mojo", "-I", "nowhere"], "does not exist"),

@@ -23,6 +23,7 @@ from rune_py.release.checkout import PINS
 from rune_py.release.survey import Program, Survey
 from rune_py.toolchain.pins import current_pins, read_pins
 
+pytestmark = pytest.mark.slow
 EARLIER = ("1.1.0", "26.6.0")
 
 

@@ -6,23 +6,16 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import MAIN, TOP, call, cc, library, ptx, rune, rune_json, snapshot, write
+from helpers import MAIN, TOP, announcing, call, cc, library, ptx, rune, rune_json, snapshot, write
 
 from rune_py.audit import Policy, load_policy
-from rune_py.audit.elf import is_elf, read_elf
-from rune_py.build.target import GENERATIONS, Architecture
+from rune_py.binary import is_elf, read_elf
 from rune_py.bundle import audit_bundle, create_bundle, read_manifest
 from rune_py.device import query_driver
+from rune_py.target import GENERATIONS, Architecture
 
 FIVE = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_120"]
 FIVE_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_120a"]
-
-
-def announcing(target, name="app"):
-    """A program with a kernel for `target`, which prints that and its first argument."""
-    body = f'printf("{target} %s", argc > 1 ? argv[1] : ""); return argc > 2 ? 9 : 0;'
-    source = f"#include <stdio.h>\n{ptx(target)}int main(int argc, char **argv) {{ {body} }}"
-    return cc(f"{target}/{name}", source)
 
 
 def start(program, *arguments, env=None):
@@ -31,6 +24,7 @@ def start(program, *arguments, env=None):
     return subprocess.run([program, *arguments], env=bare, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vecadd", "reduce", "matmul", "copy_bench"])
 def test_the_four_programs_build_for_five_architectures_in_under_5_mb(name):
     bundle = create_bundle([TOP / f"tests/{name}.mojo"], Path("out"), archs=FIVE)

@@ -15,6 +15,7 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [code for page in PAGES for code in blocks(page, "mojo")],
@@ -24,6 +25,7 @@ def test_the_mojo_in_the_docs_compiles_with_no_warning(code):
     assert build(write("doc.mojo", code), Path("doc"), BuildOptions(arch="sm_80")).warnings == ""
 
 
+@pytest.mark.slow
 def test_the_python_in_the_docs_compiles_and_its_first_call_is_valid(no_gpu):
     first, *others = blocks(TOP / "docs/python.md", "python")
     for code in others:
@@ -58,3 +60,14 @@ def test_the_tests_that_the_manual_names_exist():
     code = "".join(path.read_text() for path in TOP.glob("tests/python/test_*.py"))
     assert named
     assert named <= set(re.findall(r"def (test_\w+)", code))
+
+
+def test_no_workflow_for_pull_requests_asks_for_a_self_hosted_runner():
+    """A pull request can edit a condition, so the docs must name the settings that it cannot."""
+    for workflow in TOP.glob(".github/workflows/*.yml"):
+        assert not (
+            "pull_request" in workflow.read_text() and "self-hosted" in workflow.read_text()
+        )
+    assert "Require approval for all external contributors" in " ".join(
+        (TOP / "docs/releasing.md").read_text().split()
+    )

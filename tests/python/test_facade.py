@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import DATA, KERNEL_PROGRAM, TOP, call, mojo_program, rune, write
 
-from rune_py.audit.kernels import ptx_kernels
+from rune_py.binary import ptx_kernels
 from rune_py.build import BuildError, BuildOptions, build
 
 NAMES = list(csv.DictReader((DATA / "names.tsv").open(), delimiter="\t"))
@@ -13,7 +13,7 @@ HOPPER = BuildOptions(arch="sm_90")
 
 
 def ptx_of(source):
-    binary = build(source, source.with_suffix(""), HOPPER).path.read_bytes()
+    binary = build(source, source.with_suffix(""), HOPPER).path
     return [text for _, text in ptx_kernels(binary)]
 
 
@@ -32,6 +32,7 @@ def test_an_unused_import_of_a_missing_name_is_an_error():
         build(source, Path("names"), HOPPER)
 
 
+@pytest.mark.slow
 def test_star_import_hides_no_builtin():
     source = mojo_program(
         "star.mojo",
@@ -53,6 +54,7 @@ def test_star_import_hides_no_builtin():
     assert names - unknown <= {"AddressSpace"}
 
 
+@pytest.mark.slow
 def test_ptx_is_the_same_through_the_facade_as_through_max():
     program = KERNEL_PROGRAM.replace("= 1\n", "= warp.sum(block.max[block_size=32](values[]))\n", 1)
     facade = "from rune.gpu import DeviceContext, global_idx"
@@ -69,6 +71,7 @@ def test_ptx_is_the_same_through_the_facade_as_through_max():
     assert through_rune == through_max
 
 
+@pytest.mark.slow
 def test_plain_mojo_runs_a_program_from_the_checkout(toolchain, kernel_source):
     command = [toolchain.compiler, "run", "-I", ".", "--target-accelerator=sm_80", kernel_source]
     assert call(*command, cwd=TOP, env=toolchain.environment()).stdout == "PASS started\n"

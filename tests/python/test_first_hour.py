@@ -1,17 +1,10 @@
-"""doctor, new, inspect, the examples, and opening the GPU."""
+"""new, inspect, the examples, and opening the GPU."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from helpers import TOP, call, cc, rune, rune_json, snapshot, write
-
-from rune_py import doctor
-from rune_py.build import BuildOptions, build
-from rune_py.device import query_driver
-from rune_py.resources import inspect_kernels
-from rune_py.toolchain import host
 
 HUNGRY = """\
 from rune.gpu import *
@@ -32,36 +25,6 @@ def main() raises:
     var ctx = open_gpu()
     launch[hungry](ctx, ctx.enqueue_create_buffer[.float32](1), Int32(1), count=1)
 """
-
-
-def problems(report):
-    return {item["name"]: item for item in report["items"] if not item["ok"]}
-
-
-def test_doctor_on_a_healthy_machine(fake_driver):
-    report = rune_json("doctor", env=fake_driver(90, 80))
-    assert (problems(report), report["can"]) == ({}, {"build": True, "run": True, "trace": True})
-    shown = rune("doctor", env=fake_driver(90, 80)).stdout
-    assert "0: Fake GPU 90 (sm_90)" in shown
-    assert "1: Fake GPU 80 (sm_80)" in shown
-
-
-def test_doctor_prints_the_driver_found_and_the_one_needed(fake_driver):
-    report = rune_json("doctor", env=fake_driver(90, FAKE_CUDA_VERSION=12040))
-    assert "for CUDA 12.4 (needs 580, for CUDA 13.0)" in problems(report)["driver"]["found"]
-    assert report["can"] == {"build": True, "run": False, "trace": False}
-
-
-def test_doctor_when_everything_is_missing(monkeypatch):
-    for name in ("PATH", "RUNE_TOOLCHAIN"):
-        monkeypatch.setenv(name, "/nowhere")
-    assert "build: no" in rune("doctor", status=1).stdout
-    monkeypatch.setattr(sys, "executable", "/nowhere/python")
-    monkeypatch.setattr(host, "glibc_version", lambda: None)
-    monkeypatch.setattr(doctor, "query_driver", type(query_driver()))
-    diagnosis = doctor.diagnose()
-    assert [(item.ok, bool(item.remedy)) for item in diagnosis.items] == [(False, True)] * 6
-    assert not any(diagnosis.can.values())
 
 
 def test_a_new_project_tests_and_bundles_at_once(no_gpu):
@@ -119,14 +82,3 @@ def test_inspect_reads_bundles_and_refuses_what_has_no_kernel(kernel_binary):
         assert ".entry" not in shown
     assert "It has: fill_fill" in rune("inspect", "out", "--kernel", "other", status=2).stderr
     assert "holds no kernel" in rune("inspect", cc("app"), status=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("arch", "instruction"),
-    [("sm_80", "mma.sync"), ("sm_90", "wgmma.mma_async"), ("sm_120", "mma.sync")],
-)
-def test_the_tuned_kernels_neither_spill_nor_stall(arch, instruction):
-    options = BuildOptions(arch=arch, shared=True)
-    kernels = inspect_kernels(build(TOP / "benchmarks/ours.mojo", Path("ours.so"), options).path)
-    assert any(instruction in kernel.ptx for kernel in kernels)
-    assert [k.name for k in kernels if k.local_bytes or k.spill_store_bytes or k.remarks] == []

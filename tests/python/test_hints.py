@@ -1,5 +1,7 @@
 """Each hint, provoked in the real compiler. A bump that lifts a constraint fails here."""
 
+import functools
+import re
 from pathlib import Path
 
 import pytest
@@ -53,21 +55,41 @@ def source_of(name):
     return write("slip.mojo", TEMPLATE.format(declaration=declaration, statement=statement))
 
 
+@functools.cache
+def explanation(name):
+    """The error for one of MISTAKES, or for a correct program in the encoding `name`."""
+    source = source_of(name) if name in MISTAKES else Path("slip.mojo")
+    if name not in MISTAKES:
+        source.write_text("def main():\n    pass\n", encoding=name)
+    with pytest.raises(BuildError) as raised:
+        build(source, Path("slip"), BuildOptions(arch="sm_80"))
+    return str(raised.value)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_is_shown_with_its_line_cause_and_fix(name):
     source, (*_, line, words) = source_of(name), MISTAKES[name]
-    with pytest.raises(BuildError) as raised:
-        build(source, Path("slip"), BuildOptions(arch="sm_80"))
-    shown = str(raised.value).splitlines()
+    shown = explanation(name).splitlines()
     assert shown[1].startswith(f"slip.mojo:{line}:")
     assert shown[2] == source.read_text().splitlines()[line - 1]
     assert words in " ".join(text.strip() for text in shown)
     assert len(shown) < 20
 
 
+@pytest.mark.slow
 def test_every_hint_is_among_the_mistakes():
-    """Here "span" shares its hint with "list", "std.gpu" with "gpu", and the launches one."""
-    assert len({name.partition("-")[0] for name in MISTAKES} - {"span", "std.gpu"}) == len(HINTS)
+    shown = " ".join(" ".join(explanation(name).split()) for name in [*MISTAKES, "utf-8-sig"])
+    for hint in HINTS:
+        # Where a hint quotes the compiler, any words may stand.
+        parts = re.split(r"\\\d", f"{hint.cause}\\1{hint.fix}")
+        pattern = ".{0,400}?".join(map(re.escape, parts)) if any(parts) else "declared as Int"
+        assert re.search(pattern, shown), hint
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_named(encoding):
+    assert "byte order mark" in explanation(encoding)
 
 
 def test_verbose_shows_the_compilers_own_text():

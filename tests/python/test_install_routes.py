@@ -17,6 +17,7 @@ from rune_py.release.contents import read_package
 from rune_py.release.folder_channel import FolderChannel
 from rune_py.toolchain.pins import current_pins
 
+pytestmark = pytest.mark.slow
 PINS = current_pins()
 ACTIVATION = ("PIXI_", "CONDA_", "VIRTUAL_ENV", "RUNE_", "PYTHONPATH")
 

@@ -1,5 +1,6 @@
 """`rune_py.load`, as far as it goes with no GPU."""
 
+import contextlib
 import ctypes
 import pickle
 import re
@@ -9,9 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fake_arrays import CURRENT_STREAM, WithDlpack, WithExchange, WithInterface
-from helpers import DATA, KERNEL_PROGRAM, TOP, call, rune, rune_json, write
-from hypothesis import HealthCheck, given, settings
+from fake_arrays import (
+    CURRENT_STREAM,
+    LikeJax,
+    LikeTorch,
+    WithDlpack,
+    WithExchange,
+    WithInterface,
+    Wrapper,
+)
+from helpers import DATA, KERNEL_PROGRAM, TOP, call, cc, rune, rune_json, seeded, write
+from hypothesis import given
 from hypothesis import strategies as st
 
 import rune_py
@@ -22,6 +31,7 @@ from rune_py.interop.binding import bind, parse_binding, spell
 from rune_py.interop.declarations import Declaration, Slot
 from rune_py.interop.host_arrays import Range, merge_overlaps
 
+pytestmark = pytest.mark.usefixtures("without_a_gpu")
 ONE_BLOCK = {"grid": 1, "block": 32}
 KINDS = [np.asarray, WithInterface, WithDlpack, WithExchange]
 
@@ -29,11 +39,6 @@ KINDS = [np.asarray, WithInterface, WithDlpack, WithExchange]
 @pytest.fixture(scope="module")
 def kernels():
     return rune_py.load(DATA / "kernels.mojo", arch="sm_80")
-
-
-@pytest.fixture(autouse=True)
-def without_a_gpu(monkeypatch):
-    monkeypatch.setattr(native, "query_driver", lambda: device.Driver(problem="there is none"))
 
 
 def floats(*shape):
@@ -89,6 +94,10 @@ class OnTheCpu:
         ({"c": WithDlpack(floats(), device=1)}, ValueError, "'c' is on GPU 1, but 'a' is on GPU 0"),
         ({"device": 1}, ValueError, "'a' is on GPU 0, but 'device' is on GPU 1"),
         ({"c": OnTheCpu()}, ValueError, "'c' is not on an NVIDIA GPU"),
+        ({"c": Wrapper(floats())}, TypeError, "'c' is a Wrapper, whose values are not simply"),
+        ({"c": LikeTorch(floats(), negated=True)}, ValueError, "'c' is negated lazily"),
+        ({"c": WithInterface(floats(), data=(0, False))}, ValueError, "'c' has no memory"),
+        ({"c": np.ma.masked_equal(floats(), 0)}, ValueError, "'c' has a mask"),
         ({"c": [0.0]}, TypeError, "'c' must be a NumPy array or a GPU array, not list"),
         ({"c": floats().astype(">f4")}, TypeError, "'c' must hold float32, not >f4"),
         ({"size": 2**31}, OverflowError, "'size' is 2147483648, and int32 holds"),
@@ -131,6 +140,25 @@ def test_counts_ranges_and_contiguity(kernels):
         kernels.echo(seen, -128, 2**64 - 1, float("inf"), float("nan"), **ONE_BLOCK)
     with pytest.raises(ValueError, match="'seen' must have strides"):
         kernels.echo(np.zeros((2, 2)).T, 0, 0, 0, 0, **ONE_BLOCK)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "overflows"),
+    [("float32", 3.4028235e38, 3.4028236e38), ("float16", -65519.9, -65520.0)],
+)
+def test_a_scalar_that_rounds_to_the_largest_value_fits(kernels, dtype, fits, overflows):
+    x = np.zeros(1, dtype)
+    with pytest.raises(NoGpuError):
+        kernels.scale(x, x, fits, 1, **ONE_BLOCK)
+    with pytest.raises(OverflowError, match="'factor'"):
+        kernels.scale(x, x, overflows, 1, **ONE_BLOCK)
+
+
+def test_a_stride_that_wrapped_around_is_refused(kernels):
+    """CuPy's DLPack divides a negative stride by the element's size as an unsigned number."""
+    reversed_ = WithExchange(np.zeros((2, 3, 4), np.int32), first_stride=2**62 - 12)
+    with pytest.raises(ValueError, match="'cells' must have strides"):
+        kernels.number(reversed_, 1, **ONE_BLOCK)
 
 
 def test_what_cannot_be_called_says_why(kernels):
@@ -196,43 +224,68 @@ def views(draw):
         st.sampled_from([array, array, array.T, *([array[..., ::2], array[::-1]] if shape else [])])
     )
     array.flags.writeable = draw(st.sampled_from([True, True, False]))
-    return WithExchange(array, draw(st.sampled_from([0, 0, 0, 1])))
+    kind = draw(st.sampled_from([WithExchange, WithExchange, LikeTorch, Wrapper]))
+    view = kind(array, draw(st.sampled_from([0, 0, 0, 1])))
+    view.negated = draw(st.booleans())
+    return view
 
 
 scalars = st.sampled_from([0, 1, -1, 127, 128, -129, 2**31, 2**63, 2**64, 0.5, 7e4, 1e309, None])
 
 
-@pytest.mark.parametrize("name", ["add_kernel", "number", "echo"])
-def test_the_quick_path_launches_only_what_the_full_checks_pass(kernels, name, monkeypatch):
-    """Both paths end in a launch function that records its words, in place of a GPU."""
-    kernel, launches, accepted = pickle.loads(pickle.dumps(getattr(kernels, name))), [], []
-    count = 7 + sum(1 + 2 * len(argument.shape) for argument in kernel._arguments)
-    word = ctypes.c_int64
-
-    @ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.POINTER(word), ctypes.c_void_p)
-    def record(opened, stream, words, message):
-        launches.append((stream, words[:count]))
-        return 0
-
+@pytest.fixture
+def recording(kernels, monkeypatch):
+    """Give a kernel's name, and get it with a list of what it asks of a GPU, in place of one."""
     two_gpus = device.Driver(13000, (device.Gpu("", 80, 0),) * 2)
     for module in ("native", "call"):
         monkeypatch.setattr(f"rune_py.interop.{module}.query_driver", lambda: two_gpus)
     monkeypatch.setattr(native.Support, "context", lambda *_: 1)
-    kernel._loaded = {0: (record, 1), 1: (record, 1)}
-    kernel._plan = kernel._write_plan()
+
+    def recorded(name):
+        kernel, launches = pickle.loads(pickle.dumps(getattr(kernels, name))), []
+        count = 7 + sum(1 + 2 * len(argument.shape) for argument in kernel._arguments)
+        word = ctypes.c_int64
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.POINTER(word), ctypes.c_void_p)
+        def record(opened, stream, words, message):
+            launches.append((stream, words[:count]))
+            return 0
+
+        def wait(context, stream, message):
+            launches.append((stream.value, "wait"))
+
+        monkeypatch.setattr(kernel._support.library, "rune_synchronize", wait)
+        kernel._loaded = {0: (record, 1), 1: (record, 1)}
+        kernel._plan = kernel._write_plan()
+        return kernel, launches
+
+    return recorded
+
+
+@pytest.mark.parametrize("kind", [LikeJax, WithDlpack])
+def test_a_library_that_names_no_stream_is_told_the_kernels(recording, kind):
+    kernel, launches = recording("add_kernel")
+    late, other = kind(floats()), WithExchange(floats())
+    kernel(other, late, other, 1, **ONE_BLOCK)
+    assert late.streams[-1] == CURRENT_STREAM
+    assert -1 not in late.streams
+    assert launches[1:] == [(CURRENT_STREAM, "wait")], "before it can reuse the memory"
+
+
+@pytest.mark.parametrize("name", ["add_kernel", "number", "echo"])
+def test_the_quick_path_launches_only_what_the_full_checks_pass(recording, name):
+    (kernel, launches), accepted = recording(name), []
     valid = {
         "add_kernel": [*(WithExchange(floats()) for _ in range(3)), 5],
         "number": [WithExchange(np.zeros((2, 3, 4), np.int32)), 5],
         "echo": [WithExchange(np.zeros(4)), -1, 1, 0.5, 3],
     }[name]
 
-    @settings(
-        derandomize=True,
-        database=None,
-        deadline=None,
-        max_examples=300,
-        suppress_health_check=list(HealthCheck),
-    )
+    kernel(*valid, **ONE_BLOCK)
+    with contextlib.suppress(TypeError, ValueError):
+        kernel(LikeTorch(floats()), *valid[1:], **ONE_BLOCK)
+
+    @seeded
     @given(st.dictionaries(st.integers(0, len(valid) - 1), views() | scalars, max_size=2))
     def agree(changes):
         arguments = tuple(changes.get(i, value) for i, value in enumerate(valid))
@@ -307,12 +360,36 @@ def test_a_bundle_holds_the_parametric_kernels_that_were_named():
         bundled.swiglu["float32"]
 
 
-def test_loading_does_not_start_cuda_in_a_process_that_may_fork(fake_driver, own_cache):
-    script = (
-        "from rune_py.build.target import default_arch; print(default_arch(in_child_process=True));"
-    )
-    script += "print('libcuda' in open('/proc/self/maps').read())"
-    assert call(sys.executable, "-c", script, env=fake_driver(89)).stdout == "sm_89\nFalse\n"
+def test_loading_does_not_start_cuda_in_a_process_that_may_fork(fake_driver):
+    script = f"""
+import rune_py
+kernel = rune_py.load({str(DATA / "kernels.mojo")!r}).write_at
+print(*kernel._builds, "libcuda" in open("/proc/self/maps").read())
+"""
+    assert call(sys.executable, "-c", script, env=fake_driver(89)).stdout == "sm_89 False\n"
+
+
+def test_one_load_builds_every_kernel_from_one_version():
+    body = "(values: Pointer[Int32, MutAnyOrigin]):\n    values[] = VALUE\n"
+    source = write("two.mojo", f"from pkg.value import VALUE\ndef first{body}def second{body}")
+    write("lib/pkg/__init__.mojo", "")
+    write("lib/pkg/value.mojo", "comptime VALUE = 1234567\n")
+    module = rune_py.load(source, arch="sm_80", include="lib")
+    write("lib/pkg/value.mojo", "comptime VALUE = 7654321\n")
+    assert b" 1234567;" in module.second._builds["sm_80"]
+
+    write("lib/pkg/value.mojo", "comptime VALUE = nonsense\n")
+    with pytest.raises(BuildError, match=re.escape(f"{Path.cwd()}/lib/pkg/value.mojo:1:")):
+        rune_py.load(source, arch="sm_80", include=[Path("lib")]).first  # noqa: B018
+
+
+def test_a_thousand_variants_keep_no_descriptor():
+    library = cc("libone.so", 'char number[] = "NNNN";').read_bytes()
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for i in range(1000):
+        loaded = native.load_library(library.replace(b"NNNN", b"%04d" % i))
+        assert (ctypes.c_char * 4).in_dll(loaded, "number").raw == b"%04d" % i
+    assert len(list(Path("/proc/self/fd").iterdir())) == before
 
 
 def test_the_gpu_marker_skips_or_on_request_fails(no_gpu, fake_driver):

@@ -1,9 +1,9 @@
-"""Kernels called from Python on a real GPU, against NumPy. These need PyTorch and CuPy."""
+"""Kernels called from Python on a real GPU, against NumPy. These need PyTorch, CuPy and JAX."""
 
-import importlib
 import multiprocessing
 import os
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -25,21 +25,6 @@ BOUND = [
 ]
 SLOW_NS = 200_000_000
 random = np.random.default_rng(0)
-
-
-def array_library(name, request):
-    required = request.config.getoption("require_gpu")
-    return importlib.import_module(name) if required else pytest.importorskip(name)
-
-
-@pytest.fixture(scope="module")
-def torch(request):
-    return array_library("torch", request)
-
-
-@pytest.fixture(scope="module")
-def cupy(request):
-    return array_library("cupy", request)
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +129,86 @@ def test_pytorch_specifics(kernels, torch):
     ):
         with pytest.raises(ValueError, match=f"'b' .*{message}"):
             kernels.add_kernel(good, bad, good, 1, grid=1, block=1)
+
+
+def test_a_tensor_whose_memory_is_not_its_values_is_refused(kernels, torch):
+    from torch.distributed import tensor as distributed
+
+    dst, src = torch.zeros(4, 4, device="cuda"), torch.ones(4, 4, device="cuda")
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    shared = distributed.DTensor.from_local(src, distributed.init_device_mesh("cuda", (1,)))
+    torch.distributed.destroy_process_group()
+    refused = [
+        (torch.complex(src, src).conj().imag[:, :1].as_strided((4, 4), (8, 1), 0), "negated"),
+        (torch._neg_view(src), "negated"),
+        (shared, "DTensor"),
+        (torch._efficientzerotensor((4, 4), device="cuda"), "no memory|cannot be shared"),
+    ]
+    bound = kernels.transpose[(None, None), (None, None)]
+    # A valid call comes first, since only a kernel that has run takes the quick path.
+    for kernel in (kernels.transpose, bound):
+        for bad, message in refused:
+            kernel(dst, src, grid=1, block=(4, 4))
+            with pytest.raises((TypeError, ValueError), match=f"'src' .*({message})"):
+                kernel(dst, bad, grid=1, block=(4, 4))
+    bound(dst, torch._neg_view(src).resolve_neg(), grid=1, block=(4, 4))
+    assert dst.sum().item() == -16
+
+
+def test_a_reversed_cupy_array_is_refused(kernels, cupy):
+    dst, src = cupy.zeros((4, 4), "f"), cupy.ones((4, 4), "f")
+    kernel = kernels.transpose[(None, None), (None, None)]
+    kernel(dst, src, grid=1, block=(4, 4))
+    with pytest.raises(ValueError, match="'src' must have strides"):
+        kernel(dst, src[::-1], grid=1, block=(4, 4))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("side", [False, True], ids=["default-stream", "side-stream"])
+def test_a_jax_array_is_read_once_it_has_been_computed(kernels, jax, torch, dtype, side):
+    @jax.jit
+    def slowly(value):
+        x = jax.numpy.full((4096, 4096), 1 / 4096) + 0 * value
+        for _ in range(60):
+            x = x @ x
+        return (value * jax.numpy.round(4096 * x[0, :32])).astype(dtype)
+
+    with torch.cuda.stream(torch.cuda.Stream() if side else None):
+        dst = torch.zeros(32, device="cuda", dtype=getattr(torch, dtype))
+        for value in (1.0, 2.0, 3.0):
+            kernels.scale[dtype](dst, slowly(value), 2, 32, grid=1, block=32)
+            assert dst.tolist() == [2 * value] * 32
+
+
+def test_another_librarys_later_work_waits_for_the_kernel(kernels, torch, cupy):
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        dst, src = torch.zeros(32, device="cuda"), cupy.ones(32, "f")
+        for delay in (0, SLOW_NS):
+            src.fill(1)
+            kernels.slowly_add_one(dst, delay, grid=1, block=32)
+            kernels.scale(dst, src, 3, 32, grid=1, block=32)
+            src.fill(0)
+            assert dst.tolist() == [3] * 32
+
+
+def test_only_the_elements_of_a_numpy_view_are_written(kernels):
+    x = np.zeros((32, 4), np.float32)
+    kernels.slowly_number_rows(x[:, :2], 0, grid=1, block=32)
+    x[:] = 0
+    writer = threading.Timer(0.1, x[:, 2:].fill, [7])
+    writer.start()
+    kernels.slowly_number_rows(x[:, :2], 3 * SLOW_NS, grid=1, block=32)
+    assert not writer.is_alive(), "it wrote while the kernel ran"
+    assert x.tolist() == [[row, row, 7, 7] for row in range(32)]
+
+
+def test_the_largest_float32_arrives_as_it_prints(kernels, put):
+    for _ in range(2):
+        dst = put(np.zeros(1, np.float32))
+        kernels.scale(dst, put(np.ones(1, np.float32)), 3.4028235e38, 1, grid=1, block=1)
+        assert get(dst)[0] == np.finfo(np.float32).max
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

@@ -19,6 +19,7 @@ from rune_py.release.contents import read_package
 from rune_py.release.folder_channel import FolderChannel
 from rune_py.release.pixi import install_from
 
+pytestmark = pytest.mark.slow
 TOKEN = "pfx_0123456789secret"
 ADD = """
 import os, pathlib, sys
@@ -189,6 +190,34 @@ def test_a_folder_keeps_every_version_and_replaces_none(package, repacked):
         assert install_from(Path("channel").absolute().as_uri(), version, Path("project")).ok
         assert list(Path("project").glob(f".pixi/envs/default/conda-meta/rune-gpu-{version}-*"))
     shutil.rmtree("project")
+
+
+@pytest.mark.usefixtures("no_trial")
+@pytest.mark.parametrize("index_flags", [[], ["--write-shards"]], ids=["plain", "sharded"])
+def test_a_channels_patches_and_withdrawals_stay(package, repacked, index_flags):
+    patched, withdrawn, revoked = (repacked(version) for version in ("1.0", "2.0", "3.0"))
+    instructions = {
+        "patch_instructions_version": 1,
+        "packages.conda": {patched.name: {"depends": ["python <4"]}},
+        "remove": [withdrawn.name],
+        "revoke": [revoked.name],
+    }
+    patches = write("channel/noarch/patch_instructions.json", json.dumps(instructions))
+    for path in (patched, withdrawn, revoked):
+        shutil.copy(path, "channel/noarch")
+    call(sys.executable, "-m", "conda_index", "channel", *index_flags)
+    page = write("channel/noarch/index.html", "mine")
+    index = Path("channel/noarch/repodata.json")
+    before = json.loads(index.read_text())
+
+    assert publish_package(package, "channel").result == "published"
+    after = json.loads(index.read_text())
+    del after["packages.conda"][package.name]
+    assert after == before
+    assert after["packages.conda"][patched.name]["depends"] == ["python <4"]
+    assert (json.loads(patches.read_text()), page.read_text()) == (instructions, "mine")
+    with pytest.raises(CheckError, match="was withdrawn"):
+        publish_package(withdrawn, "channel")
 
 
 def test_a_publish_killed_at_any_step_leaves_a_whole_index(package, repacked):

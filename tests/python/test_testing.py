@@ -2,7 +2,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import KERNEL_PROGRAM, mojo_program, rune, rune_json, write
+from helpers import KERNEL_PROGRAM, capped, mojo_program, rune, rune_json, write
 
 from rune_py import RuneError
 from rune_py.testing import find_tests
@@ -29,12 +29,72 @@ def test_each_way_to_fail_is_reported_in_text_and_junit(no_gpu):
         for case in suite
         for failure in case.findall("failure")
     }
+    assert "nonsense" in suite.find("testcase[@name='broken']/failure").text
+    assert "<&" in suite.find("testcase[@name='raises']/failure").text
     assert "was stopped after" in failures.pop("hangs")
     assert failures == {
         "broken": "it does not build",
         "raises": "it exited with status 1",
         "silent": "it exited with status 0 but printed no PASS line",
     }
+
+
+@pytest.fixture(scope="module")
+def printer(tmp_path_factory):
+    """A test that prints $FIRST, then $LINES lines of 1,000 bytes, and then $LAST."""
+    return mojo_program(
+        tmp_path_factory.mktemp("printer") / "printer.mojo",
+        'print(getenv("FIRST"))',
+        'var line = String("x") * 999',
+        'for _ in range(Int(getenv("LINES", "0"))):',
+        "    print(line)",
+        'print(getenv("LAST"), end="")',
+        imports="# rune: no-gpu\nfrom std.os import getenv",
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "lines", "last", "status"),
+    [
+        ("PASS one", 0, "FAIL two", 1),
+        ("  \x1b[31mFAILED\x1b[0m: one", 20_000, "PASS two", 1),
+        ("PASS one", 20_000, "", 0),
+        ("", 20_000, "PASS", 0),
+        ("PASS: no\nFAILSAFE, 0 FAIL", 0, "\x1b[32mPASS\x1b[0m", 0),
+    ],
+)
+def test_the_verdict_reads_all_of_the_output(printer, first, lines, last, status):
+    env = {"FIRST": first, "LINES": lines, "LAST": last}
+    (outcome,) = rune_json("test", printer, env=env, status=status, cwd=printer.parent)["tests"]
+    assert len(outcome["output"]) < 1_000_100
+    assert outcome["output"].startswith(first)
+    assert outcome["output"].endswith(last)
+    assert ("FAIL" in outcome["reason"]) == bool(status)
+
+
+def test_a_test_that_prints_without_end_is_stopped_at_the_limit(printer, monkeypatch):
+    monkeypatch.chdir(printer.parent)
+    monkeypatch.setenv("FIRST", "PASS")
+    rune("test", printer)
+    monkeypatch.setenv("LINES", str(10**12))
+    result, peak = capped("test", printer, "--timeout", "10", megabytes=10**6)
+    assert "was stopped for writing more than 100 MB" in result.stdout
+    assert (result.returncode, peak < 100e6) == (1, True)
+
+
+def test_test_functions_that_nothing_runs_fail():
+    write("tests/test_forgotten.mojo", "def test_it() raises:\n    pass\n")
+    write("tests/test_shared.mojo", "def test_shared() raises:\n    pass\n")
+    write("tests/test_data.mojo", "comptime N = 3\n")
+    imports = "# rune: no-gpu\nfrom test_shared import test_shared"
+    mojo_program("tests/all.mojo", "test_shared()", 'print("PASS")', imports=imports)
+    for wanted in ([], ["tests"]):
+        outcomes = rune_json("test", *wanted, status=1)["tests"]
+        assert [(Path(test["source"]).stem, test["status"]) for test in outcomes] == [
+            ("all", "pass"),
+            ("test_forgotten", "fail"),
+        ]
+        assert "no `main`" in outcomes[1]["reason"]
 
 
 def test_a_gpu_test_runs_only_where_it_can(kernel_source, no_gpu, fake_driver):
@@ -59,6 +119,7 @@ def test_tests_are_found_by_place_and_chosen_by_name_or_path():
     assert find_tests(here) == [beside, copy, nested]
     assert find_tests(here, ["copy-bench", "sum", "test_sum"]) == [copy, nested]
     assert find_tests(here, ["tests/deep", "src/app.mojo"]) == [nested, app]
+    assert find_tests(here, "sum") == [nested]
     with pytest.raises(RuneError, match="copy_bench"):
         find_tests(here, ["vecad"])
 

@@ -74,7 +74,9 @@ def index(monkeypatch):
             super().do_GET()
 
     with serving(partial(Handler, directory=Path("index").absolute())) as state.url:
-        for name in [name for name in os.environ if name.upper().startswith(("PIP_", "NO_PROXY"))]:
+        for name in [
+            name for name in os.environ if name.upper().startswith(("PIP_", "UV_", "NO_PROXY"))
+        ]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
@@ -174,6 +176,28 @@ def test_downloads_go_through_the_users_proxy(index, monkeypatch):
     assert [path.startswith("http://") for path in index.downloads] == [True, True]
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "UV_DEFAULT_INDEX={}",
+        "UV_DEFAULT_INDEX=corp={}",
+        "UV_INDEX=corp={}",
+        "[install]\nindex-url = {}",
+        "[install]\nextra-index-url =\n    {0}/other\n    {0}",
+    ],
+)
+def test_the_index_that_the_user_installs_from_is_used(index, monkeypatch, setting):
+    monkeypatch.delenv("PIP_INDEX_URL")
+    config, text = f"[global]\nindex-url = {index.url}/nothing\n", setting.format(index.url)
+    if text.startswith("UV_"):
+        monkeypatch.setenv(*text.split("=", 1))
+    else:
+        config += text
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(write("pip.conf", config).absolute()))
+    install_pinned(index.pins, index.pins.wheels)
+    assert len(index.downloads) == 2
+
+
 def test_two_installs_at_once_download_once(index):
     installs = [subprocess.Popen([sys.executable, "-c", INSTALL]) for _ in range(2)]
     assert [install.wait() for install in installs] == [0, 0]
@@ -188,7 +212,9 @@ def test_a_killed_install_leaves_no_toolchain_and_the_next_cleans_up(index, own_
     install.send_signal(signal.SIGKILL)
     install.wait()
     assert installed_toolchain(index.pins) is None
-    assert list(own_cache.glob("toolchains/.*/modular/bin/mojo"))
+    # A power cut, unlike a signal, leaves the partial folder.
+    name = f"mojo-{index.pins.mojo.version}-max-{index.pins.max_core.version}"
+    write(own_cache / f"toolchains/.{name}.0123.rune-partial/modular/bin/mojo", "")
 
     index.stall.set()
     assert install_pinned(index.pins, index.pins.wheels)

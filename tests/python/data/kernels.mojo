@@ -87,6 +87,17 @@ def slowly_add_one(values: Pointer[Float32, MutAnyOrigin], nanoseconds: UInt64):
     values[unsafe_offset=global_idx.x] += 1
 
 
+def slowly_number_rows(
+    rows: TileTensor[.float32, type_of(row_major(0, 0)), MutAnyOrigin],
+    nanoseconds: UInt64,
+):
+    var start = global_perf_counter_ns()
+    while global_perf_counter_ns() - start < nanoseconds:
+        pass
+    for column in range(Int(rows.dim[1]())):
+        rows[global_idx.x, column] = Float32(global_idx.x)
+
+
 def write_at(values: Pointer[Float32, MutAnyOrigin], index: Int64):
     values[unsafe_offset=index] = 1
 

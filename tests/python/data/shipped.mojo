@@ -1,0 +1,58 @@
+"""Launches every kernel that Rune ships, for every dtype, so that a build holds them all."""
+
+from rune.gpu import DeviceContext
+from rune.gpu.kernels import add, matmul, sum
+
+
+def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
+    var values = ctx.enqueue_create_buffer[dtype](1)
+    # Mojo cannot add Bools, nor 8-bit floats before Hopper.
+    comptime before_hopper = ctx.default_device_info.compute < 9.0
+    comptime if not (dtype == .bool or (dtype.is_float8() and before_hopper)):
+        add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
+    print(sum(ctx, values))
+
+
+def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:
+    var operand = ctx.enqueue_create_buffer[dtype](1)
+    var product = ctx.enqueue_create_buffer[result](1)
+    matmul(ctx, product, operand, operand, m=1, n=1, k=1)
+
+
+def launch_all(ctx: DeviceContext) raises:
+    comptime generation = ctx.default_device_info.compute
+    comptime for dtype in [
+        DType.bool,
+        DType.int8,
+        DType.uint8,
+        DType.int16,
+        DType.uint16,
+        DType.int32,
+        DType.uint32,
+        DType.int64,
+        DType.uint64,
+        DType.int,
+        DType.uint,
+        DType.int128,
+        DType.uint128,
+        DType.float16,
+        DType.bfloat16,
+        DType.float32,
+        DType.float64,
+        DType.float8_e4m3fn,
+        DType.float8_e5m2,
+    ]:
+        add_and_sum[dtype](ctx)
+    comptime if generation >= 8.0:
+        multiply[.float32, .float32](ctx)
+        comptime for dtype in [DType.float16, DType.bfloat16]:
+            multiply[dtype, dtype](ctx)
+            multiply[.float32, dtype](ctx)
+
+
+@export("shipped")
+def shipped() abi("C"):
+    try:
+        launch_all(DeviceContext())
+    except error:
+        print(error)

@@ -1,0 +1,64 @@
+"""Every kernel that Rune ships fits its launch, for every dtype, on every card that may get it."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import DATA
+
+from rune_py.build import BuildOptions, build
+from rune_py.resources import KernelResources, inspect_kernels
+from rune_py.target import GENERATIONS, Architecture
+
+# The most shared memory that a block may ask for, in KiB, from NVIDIA's programming guide.
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+# A multiprocessor has four parts. Each hands out its registers to whole warps, 256 at a time.
+PARTS, PART_REGISTERS, REGISTER_UNIT = 4, 16384, 256
+
+
+def misfits(kernel):
+    """A kernel declares its block's size, and notes its dynamic shared memory in a comment."""
+    threads = re.search(r"\.maxntid (\d+)", kernel.ptx)
+    dynamic = re.search(r"// dynamic shared bytes: (\d+)", kernel.ptx)
+    if not threads or (".extern .shared" in kernel.ptx and not dynamic):
+        return ["it does not declare its launch"]
+    warps = -(-int(threads[1]) // (32 * PARTS))
+    registers = warps * -(-32 * kernel.registers // REGISTER_UNIT) * REGISTER_UNIT
+    shared = kernel.shared_bytes + (int(dynamic[1]) if dynamic else 0)
+    cards = filter(Architecture.parse(kernel.target).runs_on, GENERATIONS)
+    return [
+        *(["registers"] if registers > PART_REGISTERS else []),
+        *(f"shared memory on sm_{card}" for card in cards if shared > 1024 * SHARED_KIB[card]),
+        *(["spills"] if kernel.local_bytes or kernel.spill_store_bytes else []),
+        *kernel.remarks,
+    ]
+
+
+def test_each_way_not_to_fit_is_noticed():
+    ptx = ".maxntid 512 .extern .shared // dynamic shared bytes: 101376"
+    good = KernelResources("k", "k", "sm_80", 128, 0, 0, 0, 0, (), ptx)
+    assert misfits(good) == []
+    assert misfits(replace(good, registers=129)) == ["registers"]
+    assert misfits(replace(good, shared_bytes=1))[0] == "shared memory on sm_86"
+    assert misfits(replace(good, shared_bytes=1, target="sm_90a")) == []
+    for undeclared in ("", ".maxntid 512 .extern .shared"):
+        assert misfits(replace(good, ptx=undeclared)) == ["it does not declare its launch"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("card", GENERATIONS)
+def test_every_shipped_kernel_fits_its_launch(card):
+    options = BuildOptions(arch=f"sm_{card}", shared=True)
+    kernels = inspect_kernels(build(DATA / "shipped.mojo", Path("shipped"), options).path)
+    assert {kernel.name: misfits(kernel) for kernel in kernels if misfits(kernel)} == {}
+
+    # Each kernel in the library's source must be among them, where its card has it.
+    source = "".join(path.read_text() for path in DATA.parents[2].glob("rune/**/*.mojo"))
+    declared = set(re.findall(r'@__name\(t?"(\w+?)_?[{"]', source))
+    absent = {"rune_matmul_mma" if card == 90 else "rune_matmul_wgmma"}
+    absent |= {name for name in declared if card < 80 and re.search("matmul|pad", name)}
+    assert {n for n in declared if not any(k.name.startswith(n) for k in kernels)} == absent
+    instruction = {75: "dp4a", 90: "wgmma.mma_async"}.get(card, "mma.sync")
+    assert any(instruction in kernel.ptx for kernel in kernels)
