@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rune_py.build import BuildOptions
-from rune_py.build.compile import document
+from rune_py.build import BuildOptions, document, plan_build
 
 PAGE = Path(__file__).resolve().with_name("reference.md")
 PACKAGE = PAGE.parents[1] / "rune/gpu"
@@ -34,7 +33,9 @@ def own_declarations() -> dict[str, Any]:
     files += ["kernels/_add", "kernels/_sum", "kernels/_matmul/dispatch"]
     found: dict[str, Any] = {}
     for name in files:
-        module = json.loads(document(PACKAGE / f"{name}.mojo", BuildOptions(arch="sm_80")))["decl"]
+        module = json.loads(
+            document(plan_build(PACKAGE / f"{name}.mojo", BuildOptions(arch="sm_80")))
+        )["decl"]
         for kind in ("functions", "structs", "aliases"):
             found |= {declaration["name"]: declaration for declaration in module[kind]}
     return found

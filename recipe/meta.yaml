@@ -29,7 +29,7 @@ requirements:
   run:
     - python >=3.11.4
     - capstone >=5,<6
-    - cuda-bindings >=13,<14
+    - cuda-bindings >=12.9,<14
     - filelock >=3.13
     - libnvjitlink >=13,<14
     - packaging >=23

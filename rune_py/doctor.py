@@ -13,8 +13,15 @@ from rune_py._errors import RuneError
 from rune_py.binary import defined_versions, find_library, libstdcxx_floor
 from rune_py.device import query_driver
 from rune_py.target import GENERATIONS, HOST
-from rune_py.toolchain import find_toolchain, host
-from rune_py.toolchain.pins import current_pins
+from rune_py.toolchain import (
+    current_pins,
+    find_toolchain,
+    glibc_version,
+    require_c_compiler,
+    require_platform,
+    require_system,
+    version_key,
+)
 
 __all__ = ["Diagnosis", "Item", "diagnose"]
 
@@ -74,13 +81,13 @@ def _item(name: str, examine: Callable[[], str]) -> Item:
 
 
 def _glibc() -> str:
-    host.require_platform(current_pins().glibc)
-    return f"{host.glibc_version()} (needs {current_pins().glibc})"
+    require_platform(current_pins().glibc)
+    return f"{glibc_version()} (needs {current_pins().glibc})"
 
 
 def _libstdcxx(named: Path | None) -> str:
     """Examine the copy that the loader would give the compiler, or else any program."""
-    host.require_system()
+    require_system()
     needed = _LIBSTDCXX_NEEDED
     folders = [
         Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
@@ -95,15 +102,15 @@ def _libstdcxx(named: Path | None) -> str:
     library = find_library("libstdc++.so.6", folders)
     if library is None:
         raise RuneError("it was not found", remedy)
-    found = libstdcxx_floor([v for v in defined_versions(library) if v.startswith("GLIBCXX_")])
-    described = f"GLIBCXX {found} (needs {needed}), in {library}"
-    if host.version_key(found or "0") < host.version_key(needed):
+    found = libstdcxx_floor([v for v in defined_versions(library.path) if v.startswith("GLIBCXX_")])
+    described = f"GLIBCXX {found} (needs {needed}), in {library.path}"
+    if version_key(found or "0") < version_key(needed):
         raise RuneError(described, remedy)
     return described
 
 
 def _processor() -> str:
-    host.require_system()
+    require_system()
     flags = re.search(r"(?m)^flags\s*:(.*)", Path("/proc/cpuinfo").read_text())
     if lacking := [name for name in HOST.cpu_flags if not flags or name not in flags[1].split()]:
         raise RuneError(
@@ -114,7 +121,7 @@ def _processor() -> str:
 
 
 def _c_compiler() -> str:
-    compiler = host.require_c_compiler()
+    compiler = require_c_compiler()
     said = _process.run([compiler, "--version"], timeout=60).require(
         f"{compiler} does not run", "Install gcc again."
     )
@@ -132,7 +139,7 @@ def _strace() -> str:
 def _toolchain(named: Path | None) -> str:
     toolchain = find_toolchain(named)
     if toolchain is None:
-        host.require_platform(current_pins().glibc)
+        require_platform(current_pins().glibc)
         return f"none yet; the first build installs {current_pins()}"
     _process.run(
         [toolchain.compiler, "--version"], env=toolchain.environment(), timeout=60

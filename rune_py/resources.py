@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
+from rune_py._values import Paths, as_paths, listed
 from rune_py.binary import assemble, embedded_kernels, ptx_kernels, read_elf
-from rune_py.build import BuildOptions, build
-from rune_py.build.compile import require_source
-from rune_py.build.project import is_program
-from rune_py.interop.binding import spell
-from rune_py.interop.glue import Source
+from rune_py.build import BuildOptions, archs_for, build
+from rune_py.bundle_format import CATALOG_NAME, bundled_program, is_archive, read_manifest, unpacked
+from rune_py.interop import Request, bound_kernels, bundle_catalog, is_package, ready_kernels
+from rune_py.project import extension_name, find_project, is_program, require_source
 
-__all__ = ["KernelResources", "inspect_kernels", "inspect_source"]
+__all__ = ["KernelResources", "inspect_kernels", "inspect_paths", "inspect_source"]
 
 # Mojo names a kernel by the start of its module, name and argument types, then filler and a hash.
 _MANGLING = re.compile(r"(?:_[A-Z]\w*|(?:[0-9][A-Z]|[a-z]?[A-Z]){4,})?_[0-9a-f]{8,16}$")
@@ -53,17 +54,102 @@ def inspect_kernels(path: Path) -> list[KernelResources]:
 
 def inspect_source(source: Path, options: BuildOptions | None = None) -> list[KernelResources]:
     """Inspect the kernels that a program launches, or in a file with no `main`, its plain ones."""
-    source, options = require_source(Path(source)), (options or BuildOptions()).resolved()
-    with _files.scratch_folder() as scratch:
-        output = scratch / "built"
-        if is_program(source):
-            return inspect_kernels(build(source, output, options).path)
-        module, found = Source.read(source, options), []
-        for declared in module.declarations().values():
-            if declared.is_ready:
-                module.build_kernel(declared, spell(declared, {}), str(options.arch), output)
-                found += [replace(kernel, name=declared.name) for kernel in inspect_kernels(output)]
+    source, options = require_source(Path(source)), options or BuildOptions()
+    arch = options.arch_for(options.project or find_project(source))
+    return _inspect_sources([source], options, [arch], [])
+
+
+def inspect_paths(
+    paths: Paths = (),
+    options: BuildOptions | None = None,
+    *,
+    archs: Sequence[str] = (),
+    kernels: Sequence[str] = (),
+) -> list[KernelResources]:
+    """Inspect Mojo files, packages, binaries and bundles, as `rune-py inspect` does.
+
+    With no `paths`, it takes the project's modules for Python. Each of `kernels` is a part of a
+    name, or a parametric kernel with its parameters, as in "scale[float32, 4]".
+    """
+    given, archs = as_paths(paths), listed(archs)
+    bindings = [text for text in listed(kernels) if "[" in text]
+    parts = [text for text in listed(kernels) if text not in bindings]
+    sources = [path for path in given if path.suffix == ".mojo" or is_package(path)]
+    if archs and given and not sources:
+        raise RuneError("--arch applies to Mojo sources, and this file is already built")
+
+    def inspect(bindings: Sequence[str]) -> list[KernelResources]:
+        found = [k for path in given if path not in sources for k in _inspect_built(path, bindings)]
+        if sources or not given:
+            found += _inspect_sources(sources, options or BuildOptions(), archs, bindings)
         return found
+
+    plain = inspect([]) if parts or not bindings else []
+    chosen = [k for k in plain if any(part in k.name or part in k.symbol for part in parts or [""])]
+    if chosen := list(dict.fromkeys([*chosen, *(inspect(bindings) if bindings else [])])):
+        return chosen
+    names = ", ".join(dict.fromkeys(kernel.name for kernel in plain))
+    subject = ", ".join(map(str, given)) or "the project"
+    raise RuneError(
+        f"{subject} holds no {'such ' if kernels else ''}kernel",
+        f"It has: {names}."
+        if names
+        else "A program holds the kernels that it launches. Bind a parametric one with --kernel.",
+    )
+
+
+def _inspect_sources(
+    sources: Sequence[Path], options: BuildOptions, archs: Sequence[str], bindings: Sequence[str]
+) -> list[KernelResources]:
+    """With `bindings`, inspect only those."""
+    programs = [] if bindings else [path for path in sources if _is_whole(path)]
+    modules = [path for path in sources if path not in programs]
+    found = []
+    with _files.scratch_folder() as scratch:
+        for path in programs:
+            for arch in archs_for(archs, options, options.project or find_project(path)):
+                found += inspect_kernels(
+                    build(path, scratch / "built", replace(options, arch=arch)).path
+                )
+    if modules or not programs:
+        request = Request.read(modules, options, archs)
+        declarations = request.source.exports.declarations
+        wanted = {} if bindings else ready_kernels(declarations)
+        wanted |= bound_kernels(declarations, bindings or request.bindings)
+        found += _inspect_builds(request.build(wanted, None))
+    return found
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether it launches its kernels itself."""
+    return is_program(path) or (path.is_file() and extension_name(path) is not None)
+
+
+def _inspect_built(path: Path, bindings: Sequence[str]) -> list[KernelResources]:
+    program = bundled_program(path)
+    if not (program or path.is_dir() or is_archive(path)):
+        return [] if bindings else inspect_kernels(path)
+    with unpacked(program.parents[1] if program else path) as folder:
+        manifest = read_manifest(folder)
+        if CATALOG_NAME in manifest.files:
+            catalog = bundle_catalog(folder)
+            wanted = bound_kernels(catalog.declarations, bindings)
+            builds = {text: catalog.compiled(found, text) for text, found in wanted.items()}
+            return _inspect_builds(builds or catalog.builds)
+        entries = [e for e in manifest.entries if not program or e.name == program.name]
+        files = [] if bindings else [folder / b.path for entry in entries for b in entry.builds]
+        return [kernel for file in files for kernel in inspect_kernels(file)]
+
+
+def _inspect_builds(builds: Mapping[str, Mapping[str, bytes]]) -> list[KernelResources]:
+    """Name each kernel as Mojo spells it, with its parameters."""
+    found = []
+    with _files.scratch_folder() as scratch:
+        for expression, by_target in builds.items():
+            for code in by_target.values():
+                (library := scratch / "kernel.so").write_bytes(code)
+                found += [replace(kernel, name=expression) for kernel in inspect_kernels(library)]
+    return found
 
 
 def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:

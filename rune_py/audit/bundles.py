@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import DamagedError
-from rune_py.audit.policy import Policy
+from rune_py.audit.policy import Policy, load_policy
 from rune_py.audit.report import FileFacts, Finding, Report
 from rune_py.audit.static import audit_files, audit_found
 from rune_py.binary import glibc_floor, is_elf, libstdcxx_floor, narrowest
@@ -35,6 +35,8 @@ def audit_bundle(bundle: Path, policy: Policy | None = None) -> Report:
             manifest = read_manifest(folder)
             report = Report(findings=tuple(_integrity_findings(folder, manifest)))
             if report.verdict != "fail":
+                policy = policy or load_policy()
+                policy = replace(policy, linked=(*policy.linked, *manifest.linked))
                 report += _audit_binaries(folder, manifest, policy)
             return report.renamed({str(folder): str(bundle)})
     except DamagedError as error:
@@ -74,7 +76,7 @@ def _integrity_findings(bundle: Path, manifest: Manifest) -> Iterator[Finding]:
             )
 
 
-def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy | None) -> Report:
+def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy) -> Report:
     builds = [b for e in manifest.entries for b in e.builds if b.path not in manifest.helpers]
     users = audit_files([bundle / build.path for build in builds], policy, portable=True)
     helpers = audit_files([bundle / name for name in manifest.helpers], policy, portable=True)

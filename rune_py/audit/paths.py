@@ -1,6 +1,6 @@
 """Auditing any path: a binary, a source, a folder, a bundle or an archive."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,17 +9,18 @@ from rune_py._errors import RuneError
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths
 from rune_py.audit.bundles import audit_bundle
-from rune_py.audit.policy import Policy, load_policy
+from rune_py.audit.policy import Policy, policy_for
 from rune_py.audit.report import Report
 from rune_py.audit.static import audit_files, audit_found
 from rune_py.audit.subjects import Subjects
 from rune_py.audit.trace import STRACE_LOG, trace_program
-from rune_py.build import BuildOptions, build
+from rune_py.build import BuildOptions, carry_out, plan_builds
 from rune_py.bundle_format import read_manifest
+from rune_py.project import find_project
 
 
 def audit_paths(
-    paths: Paths,
+    paths: Paths = (),
     policy: Policy | None = None,
     *,
     options: BuildOptions | None = None,
@@ -31,32 +32,36 @@ def audit_paths(
     save_trace: Path | None = None,
     jobs: int | None = None,
 ) -> Report:
-    """Audit one path or several, as `rune-py audit` does.
+    """Audit one path or several, as `rune-py audit` does. With none, audit the project.
 
-    A source is built with `options`. A folder's programs, binaries, bundles and archives are all
-    judged. With `trace`, each program then runs under strace with `arguments`, for at most
-    `timeout` seconds. A named file that cannot be read raises RuneError, and one in a folder makes
-    the report inconclusive.
+    `policy` defaults to that of each path's project. A source is built with `options`. A folder's
+    programs, binaries, bundles and archives are all judged. With `trace`, each program then runs
+    under strace with `arguments`, for at most `timeout` seconds. A named file that cannot be read
+    raises RuneError, and one in a folder makes the report inconclusive.
     """
-    policy, given = policy or load_policy(), as_paths(paths)
-    if not given:
-        raise RuneError("there is nothing to audit")
+    options = options or BuildOptions()
+    given = as_paths(paths) or [(options.project or find_project()).shown_root]
     if trace and save_trace:
         _outputs.require_replaceable(Path(save_trace), STRACE_LOG)
     with ExitStack() as temporary:
         subjects = Subjects(temporary)
         for path in given:
             subjects.add(path)
-        report, programs = _audit_bundles(subjects.bundles, policy)
+
+        def policy_of(path: Path) -> Policy:
+            archive = (name for top, name in subjects.names.items() if path.is_relative_to(top))
+            return policy_for(Path(next(archive, path)), policy, options)
+
+        report, programs = _audit_bundles(subjects.bundles, policy_of)
 
         scratch = temporary.enter_context(_files.scratch_folder())
         built = _build([f for f in subjects.files if f.suffix == ".mojo"], scratch, options, jobs)
         for file, is_named in subjects.files.items():
-            audit = audit_files if is_named else audit_found
+            audit, rules = audit_files if is_named else audit_found, policy_of(file)
             one = audit(
-                [built.get(file, file)], policy, portable=portable, library_path=library_path
+                [built.get(file, file)], rules, portable=portable, library_path=library_path
             )
-            programs += [Path(facts.path) for facts in one.files if facts.kind == "program"]
+            programs |= {Path(facts.path): rules for facts in one.files if facts.kind == "program"}
             report += one
         report += subjects.report
 
@@ -67,30 +72,30 @@ def audit_paths(
             )
         if trace and save_trace and len(programs) > 1:
             raise RuneError("--save-trace keeps one log", "Name one program.")
-        for program in programs if trace else ():
-            report += trace_program(program, arguments, policy, timeout=timeout, save=save_trace)
+        for program, rules in programs.items() if trace else ():
+            report += trace_program(program, arguments, rules, timeout=timeout, save=save_trace)
     return report.renamed(subjects.names | {str(made): str(file) for file, made in built.items()})
 
 
 def _audit_bundles(
-    bundles: dict[Path, list[Path] | None], policy: Policy
-) -> tuple[Report, list[Path]]:
-    total, programs = Report(), []
+    bundles: dict[Path, list[Path] | None], policy_of: Callable[[Path], Policy]
+) -> tuple[Report, dict[Path, Policy]]:
+    """Return the report, and the programs that a trace would run."""
+    total, programs = Report(), dict[Path, Policy]()
     for folder, named in bundles.items():
-        total += (report := audit_bundle(folder, policy))
+        total += (report := audit_bundle(folder, policy := policy_of(folder)))
         # With no facts, the hashes did not match, and such files are not run.
         if report.files:
             entries = read_manifest(folder).entries
-            programs += named or [folder / e.path for e in entries if e.kind == "program"]
+            every = [folder / entry.path for entry in entries if entry.kind == "program"]
+            programs |= dict.fromkeys(named or every, policy)
     return total, programs
 
 
 def _build(
-    sources: list[Path], scratch: Path, options: BuildOptions | None, jobs: int | None
+    sources: list[Path], scratch: Path, options: BuildOptions, jobs: int | None
 ) -> dict[Path, Path]:
-    if not sources:
-        return {}
-    settings = (options or BuildOptions()).resolved()
-    outputs = {source: scratch / str(i) / source.stem for i, source in enumerate(sources)}
-    list(in_parallel(lambda source: build(source, outputs[source], settings), sources, jobs))
+    plans = dict(zip(sources, plan_builds(sources, options), strict=True))
+    outputs = {path: scratch / str(i) / plans[path].output_name for i, path in enumerate(sources)}
+    list(in_parallel(lambda path: carry_out(plans[path], outputs[path]), sources, jobs))
     return outputs

@@ -3,13 +3,16 @@
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
 from rune_py import _files
 from rune_py._errors import RuneError
+from rune_py.binary import find_library
+from rune_py.build import BuildOptions, link_for
+from rune_py.project import find_project, library_folders, library_names
 
 DEFAULT_POLICY = Path(__file__).with_name("policy.toml")
 
@@ -20,12 +23,19 @@ _SECTIONS: dict[str, dict[str, type]] = {
     "run": {"allow_python": bool, "allow_network": bool, "forbidden_paths": list},
 }
 _ADDED_HASH = re.compile(r"-[0-9a-f]{8}(?=[-.])")
+_GLIBC = tuple(
+    f"lib{name}.so"
+    for name in ("anl", "c", "dl", "m", "mvec", "nss_*", "pthread", "resolv", "rt", "util")
+)
 _DRIVER = ("libcuda.so", "libcudadebugger.so", "libnvidia-*.so", "libnvcuvid.so", "libnvoptix.so")
 
 
 @dataclass(frozen=True)
 class Policy:
-    """What programs may link and open. policy.toml explains each field."""
+    """What programs may link and open. policy.toml explains each field.
+
+    `linked` names the libraries that a project links. They count as `own`, and so do theirs.
+    """
 
     runtime: tuple[str, ...] = ()
     runtime_support: tuple[str, ...] = ()
@@ -35,6 +45,7 @@ class Policy:
     allow_python: bool = False
     allow_network: bool = False
     forbidden_paths: tuple[str, ...] = ()
+    linked: tuple[str, ...] = ()
 
     def role(self, library: str) -> Role:
         """Classify a library by its file name. Being forbidden outweighs any other listing.
@@ -47,7 +58,14 @@ class Policy:
             names = {name} if role == "system" else {name, original_name(name)}
             if any(_matches(each, getattr(self, role)) for each in names):
                 return "system" if role != "forbidden" and is_driver(name) else role
-        return "system" if is_driver(name) else "unknown"
+        if is_driver(name):
+            return "system"
+        return "own" if name in self.linked and may_travel(name) else "unknown"
+
+
+def may_travel(library: str) -> bool:
+    """A part of glibc works only beside the rest of the same release."""
+    return not _matches(library.rpartition("/")[2], _GLIBC)
 
 
 def original_name(name: str) -> str:
@@ -76,6 +94,17 @@ def load_policy(path: Path | None = None) -> Policy:
             f"the policy {path} is not valid: {error}",
             "Start from a copy of the default: `rune-py audit --print-policy`.",
         ) from error
+
+
+def policy_for(path: Path, policy: Policy | None, options: BuildOptions) -> Policy:
+    """Return `policy`, or else that of the path's project, with the libraries that it links."""
+    project = options.project or find_project(path)
+    words, names = link_for(options, project), []
+    for name in library_names(words):
+        found = find_library(name, library_folders(words)) if ".so" in name else None
+        names += [name, *([found.soname] if found and found.soname else [])]
+    policy = policy or load_policy(project.policy)
+    return replace(policy, linked=(*policy.linked, *names))
 
 
 def _parse(document: dict[str, Any]) -> Policy:

@@ -6,7 +6,7 @@ from pathlib import Path
 from rune_py._errors import RuneError
 from rune_py._values import Paths, as_paths
 from rune_py.audit import portable as portable_rules
-from rune_py.audit.policy import Policy, Role, is_driver, load_policy
+from rune_py.audit.policy import Policy, Role, is_driver, load_policy, may_travel
 from rune_py.audit.report import FileFacts, Finding, Library, Problem, Report, Severity
 from rune_py.binary import (
     Dependency,
@@ -14,6 +14,7 @@ from rune_py.binary import (
     Kernel,
     NotLinkedError,
     Unread,
+    exported_symbols,
     glibc_floor,
     holds,
     libstdcxx_floor,
@@ -64,7 +65,12 @@ def audit_found(
 def _role(dependency: Dependency, policy: Policy) -> Role:
     """A forbidden library stays forbidden behind a symlink or under another file name."""
     roles = [policy.role(alias) for alias in dependency.aliases]
-    return "forbidden" if "forbidden" in roles else roles[0]
+    if "forbidden" in roles:
+        return "forbidden"
+    is_linked = any(Path(name).name in policy.linked for name in dependency.chain[1:])
+    return (
+        "own" if roles[0] == "unknown" and is_linked and may_travel(dependency.name) else roles[0]
+    )
 
 
 def _audit(elf: Elf, policy: Policy, portable: bool, library_path: Sequence[Path]) -> Report:
@@ -147,7 +153,8 @@ def _link_problems(member: Dependency, role: Role) -> Iterator[Problem]:
             "unknown-library",
             "error",
             f"{member.name} is not in the policy",
-            "Remove it, or list it under `own` or `system` in a policy file (--policy).",
+            "Remove it, name it under `link` in rune.toml, or list it under `own` or `system` in a "
+            "policy file (--policy).",
         )
     # The driver comes with the machine that runs the program, and the one that builds needs none.
     if member.elf is None and ("/" in member.name or not is_driver(member.name)):
@@ -168,9 +175,15 @@ def _content_problems(name: str, elf: Elf, policy: Policy) -> Iterator[Problem]:
                 f"{name} links {needed}, which only Modular's runtime may",
                 "Remove the linker flag that names it.",
             )
-    if not policy.allow_python and holds(elf.path, _PYTHON_MARK):
+    if not policy.allow_python and holds(elf.path, _PYTHON_MARK) and not _is_extension(elf):
         message = f"{name} would load Python at run time"
         yield "loads-python", "error", message, "Remove the use of `std.python`."
+
+
+def _is_extension(elf: Elf) -> bool:
+    """Python loads an extension module, and not the other way round."""
+    symbols = () if elf.is_program else exported_symbols(elf.path)
+    return any(symbol.startswith("PyInit_") for symbol in symbols)
 
 
 def _unread_problems(name: str, unread: Sequence[Unread]) -> Iterator[Problem]:

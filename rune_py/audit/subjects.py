@@ -8,8 +8,8 @@ from rune_py._errors import DamagedError, RuneError
 from rune_py.audit.bundles import damaged
 from rune_py.audit.report import Finding, Report, Severity
 from rune_py.binary import is_elf
-from rune_py.build import find_programs, is_environment
 from rune_py.bundle_format import bundled_program, is_archive, is_bundle, unpacked
+from rune_py.project import find_programs, is_environment
 
 _OTHER_ARCHIVES = re.compile(r".*\.(whl|conda|zip|deb|rpm|7z|txz|tbz2?|tar|tar\.(xz|bz2|zst))")
 _LIBRARY_NAME = re.compile(r".*\.so(\.[0-9]+)*")

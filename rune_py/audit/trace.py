@@ -11,7 +11,7 @@ from rune_py._values import listed
 from rune_py.audit import strace
 from rune_py.audit.policy import Policy, load_policy
 from rune_py.audit.report import Finding, Problem, Report, TraceFacts
-from rune_py.toolchain.layout import program_environment
+from rune_py.toolchain import program_environment
 
 STRACE_LOG = _outputs.Kind(
     "a log of strace", _outputs.starts_with(rb"(?:\d+ +|\[pid +\d+\] +)?(?:[\d:.]+ +)?execve\(")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rune_py import _process
+from rune_py._errors import RuneError
 from rune_py.binary.elf import Elf, ForeignElfError, read_elf
 from rune_py.target import HOST
 
@@ -74,11 +75,13 @@ def resolve_closure(
     return closure
 
 
-def find_library(name: str, library_path: Sequence[Path] = ()) -> Path | None:
+def find_library(name: str, library_path: Sequence[Path] = ()) -> Elf | None:
     """Find a library as the loader would for a program with no search path of its own."""
     program = Elf(Path(name), 0, True, None, None, (), (), None, True, frozenset(), (), range(0))
-    found = _find(name, Dependency(name, program, None), library_path)[0].elf
-    return found.path if found else None
+    try:
+        return _find(name, Dependency(name, program, None), library_path)[0].elf
+    except RuneError:
+        return None  # Under a name such as libm.so there may be a script for the linker.
 
 
 def _find(name: str, loader: Dependency, library_path: Sequence[Path]) -> list[Dependency]:

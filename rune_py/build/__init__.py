@@ -1,12 +1,20 @@
-"""A source, a target and a toolchain give an artifact."""
+"""A request and a project become a plan, and a plan gives an artifact."""
 
 from rune_py.build.cache import CacheUsage, cache_usage, clear_cache
+from rune_py.build.commands import build_all, run_program
 from rune_py.build.compile import Artifact, build
-from rune_py.build.compile import output_name as output_name
+from rune_py.build.compile import carry_out as carry_out
+from rune_py.build.compile import document as document
+from rune_py.build.imports import has_relative_import as has_relative_import
+from rune_py.build.imports import implicit_folders as implicit_folders
+from rune_py.build.imports import read_sources as read_sources
 from rune_py.build.options import BuildOptions
-from rune_py.build.project import find_programs as find_programs
-from rune_py.build.project import is_environment as is_environment
-from rune_py.toolchain.compiler import BuildError
+from rune_py.build.plan import Plan as Plan
+from rune_py.build.plan import archs_for as archs_for
+from rune_py.build.plan import link_for as link_for
+from rune_py.build.plan import plan_build as plan_build
+from rune_py.build.plan import plan_builds as plan_builds
+from rune_py.toolchain import BuildError
 
 __all__ = [
     "Artifact",
@@ -14,6 +22,8 @@ __all__ = [
     "BuildOptions",
     "CacheUsage",
     "build",
+    "build_all",
     "cache_usage",
     "clear_cache",
+    "run_program",
 ]

@@ -9,17 +9,18 @@ of those it takes every module in the search folders.
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rune_py.build.project import is_environment
+from rune_py.project import is_environment
 
 MODULE_SUFFIXES = (".mojo", ".mojoc", ".mojopkg")
 
 _NAME = r"`[^`\n]+`|\w+"
 _FROM = re.compile(rf"\bfrom[\s.]+({_NAME})[^\n]*?\bimport\b")
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*import\b[ \t]*(\([^)]*\)|[^\n;]*)", re.MULTILINE)
+_RELATIVE = re.compile(rb"(?m)(?:^|[;:])[ \t]*from[ \t\\\r\n]*\.")
 _FROM_DOTS = re.compile(r"\bfrom[ \t.]+import\b[ \t]*(\([^)]*\)|[^\n;]*)")
 
 
@@ -36,16 +37,30 @@ class Sources:
     packages: set[Path] = field(default_factory=set)
 
 
-def read_sources(source: Path, include: Sequence[Path]) -> Sources:
-    """Read `source` and all that it may import, directly or not."""
-    found = Sources(list(dict.fromkeys([*implicit_folders(source), *include])))
+def read_sources(
+    source: Path,
+    include: Sequence[Path],
+    provided: Collection[str] = (),
+    *,
+    whole_package: bool = False,
+) -> Sources:
+    """Read `source` and all that it may import, directly or not.
+
+    The names in `provided` are the toolchain's, and no folder can hide them.
+    """
+    beside = list(implicit_folders(source))
+    found = Sources(list(dict.fromkeys([*beside, *include])))
     found.files[source] = source.read_bytes()
     wanted = imported_names(found.files[source])
+    # A relative import may lead anywhere in the package, its `__init__.mojo` included.
+    own = beside[-2:-1] if whole_package or has_relative_import(found.files[source]) else []
+    wanted |= {package.name for package in own}
     has_all = False
     while wanted := wanted - found.names:
         name = wanted.pop()
         found.names.add(name)
-        stems = [folder / name for folder in found.folders]
+        stems = [f / name for f in found.folders if name not in provided or f in beside[:-1]]
+        stems += [package for package in own if package.name == name]
         found.packages.update(filter(os.path.isdir, stems))
         for path in (file for stem in stems for file in _module_files(stem)):
             # The compiler cannot read such a file either, and says so if it needs it.
@@ -65,6 +80,10 @@ def implicit_folders(source: Path) -> Iterator[Path]:
         yield folder
         if not (folder / "__init__.mojo").exists():
             return
+
+
+def has_relative_import(content: bytes) -> bool:
+    return bool(_RELATIVE.search(content))
 
 
 def imported_names(content: bytes) -> set[str]:

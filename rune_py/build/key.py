@@ -12,17 +12,17 @@ from pathlib import Path
 
 from rune_py.build.cache import stamp
 from rune_py.build.imports import Sources
-from rune_py.build.options import BuildOptions
-from rune_py.toolchain import Toolchain, host
+from rune_py.build.plan import Plan
+from rune_py.project import library_files
+from rune_py.toolchain import Toolchain, require_c_compiler
 
 _KEY_VERSION = 2
 _LINKER_SETTINGS = ("LD_RUN_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
 _COMPILER_LIBRARIES = ("libmax.so", "libNVPTX.so", "libMSupportGlobals.so")
 
 
-def cache_key(source: Path, sources: Sources, command: Sequence[str], options: BuildOptions) -> str:
-    toolchain = options.toolchain
-    assert toolchain
+def cache_key(plan: Plan, sources: Sources, command: Sequence[str]) -> str:
+    toolchain = plan.toolchain
     settings = {
         name: value
         for name, value in toolchain.environment().items()
@@ -31,30 +31,34 @@ def cache_key(source: Path, sources: Sources, command: Sequence[str], options: B
     # The toolchain is too large to hash on each build. Its files are known by size and time.
     named = filter(os.path.isfile, map(Path, settings.values()))
     stamps = sorted((path, stamp(path)) for path in {*_tools(toolchain), *named})
+    # A library may be too, but people edit theirs, so its time of change counts as well.
+    folders = [Path(folder) for folder in settings.get("LIBRARY_PATH", "").split(":") if folder]
+    libraries = [(path, _changed(path)) for path in library_files(plan.link, folders)]
 
-    # A stripped output does not name the source's folder, so it serves a copy anywhere.
+    # A stripped output does not name the sources' folder, so it serves a copy anywhere.
     def name(path: Path) -> Path:
-        is_inside = options.strip and path.is_relative_to(source.parent)
-        return path.relative_to(source.parent) if is_inside else path
+        is_inside = plan.strip and path.is_relative_to(plan.anchor)
+        return path.relative_to(plan.anchor) if is_inside else path
 
-    files = sorted(
-        (name(path), hashlib.sha256(text).digest()) for path, text in sources.files.items()
-    )
-    found = (name(source), files, sorted(map(name, sources.packages)))
-    flags = [
-        name(Path(word)) if before == "-I" else re.sub(r"(?s)^(-strip-file-prefix)=.*", r"\1", word)
-        for before, word in zip(["", *command], command, strict=False)
-    ]
-    processor = _processor() if options.cpu == "native" else None
+    files = sorted((name(p), hashlib.sha256(text).digest()) for p, text in sources.files.items())
+    # A folder in which nothing was found makes no difference.
+    held = [*sources.files, *sources.packages]
+    used = [name(folder) for folder in plan.folders if any(p.is_relative_to(folder) for p in held)]
+    found = (name(plan.source), files, sorted(map(name, sources.packages)), used)
+    processor = _processor() if plan.cpu == "native" else None
     versions = (_KEY_VERSION, toolchain.mojo_version, toolchain.max_version)
-    facts = (versions, found, flags, stamps, sorted(settings.items()), processor)
+    facts = (versions, found, command, stamps, libraries, sorted(settings.items()), processor)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
+def _changed(path: Path) -> tuple[int, int] | None:
+    return ((stat := path.stat()).st_ino, stat.st_ctime_ns) if path.is_file() else None
+
+
 def _tools(toolchain: Toolchain) -> Iterator[Path]:
-    yield from (toolchain.compiler, host.require_c_compiler(), Path(shutil.which("ld") or "ld"))
+    yield from (toolchain.compiler, require_c_compiler(), Path(shutil.which("ld") or "ld"))
     yield from (toolchain.root / "lib" / name for name in _COMPILER_LIBRARIES)
-    yield from toolchain.root.glob("lib/mojo/**/*")
+    yield from toolchain.packages.glob("**/*")
     yield from toolchain.configuration_files()
 
 

@@ -1,75 +1,60 @@
-"""How to build, and the compiler's flags for that."""
+"""What a caller asks of a build. plan.py settles the rest."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rune_py._errors import RuneError
-from rune_py._paths import mojo_include_dir
 from rune_py._values import as_paths, listed
-from rune_py.target import HOST, Architecture, default_arch
-from rune_py.toolchain import Toolchain, ensure_toolchain, host
+from rune_py.project import Project, find_project
+from rune_py.target import HOST, Architecture, best_arch
+from rune_py.toolchain import Toolchain, ensure_toolchain, require_c_compiler
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
-    """How to build.
+    """How to build. What is given here overrides the project's settings.
 
-    `arch` defaults to the local GPU's, else sm_80, and `toolchain` to `ensure_toolchain()`.
-    `defines` are `KEY=VALUE` strings. `shared` makes a shared library. `debug` keeps line
-    tables, and `strip` drops the symbols and the source's folder. `timeout` is in seconds. With
-    `verbose`, an error has the compiler's whole text even if Rune can explain it in short.
+    `project` defaults to each source's own, and `toolchain` to `ensure_toolchain()`. `arch`
+    defaults to the project's that best fits the local GPU, else to that GPU's, else to sm_80.
+    `defines` are `KEY=VALUE` strings. `link` holds libraries, as in ("-Lnative", "-lseven").
+    `shared` makes a shared library. `debug` keeps line tables, and `strip` drops the symbols and
+    the source's folder. `timeout` is in seconds. With `verbose`, an error has the compiler's
+    whole text.
     """
 
     arch: str | None = None
     cpu: str = HOST.cpu
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
     shared: bool = False
     debug: bool = False
     strip: bool = False
     timeout: float = 900
     verbose: bool = False
     toolchain: Toolchain | None = None
+    project: Project | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "include", as_paths(self.include))
         object.__setattr__(self, "defines", listed(self.defines))
+        object.__setattr__(self, "link", listed(self.link))
 
     def resolved(self) -> "BuildOptions":
-        """Check the options and fill in the defaults, once for many builds."""
-        arch = str(Architecture.parse(self.arch or default_arch()))
-        require_folders(self)
-        host.require_c_compiler()
-        return replace(self, arch=arch, toolchain=self.toolchain or ensure_toolchain())
+        """Check the options, and fill in `arch` and `toolchain` for the current folder."""
+        arch = self.arch_for(self.project or find_project())
+        return replace(self, arch=arch, toolchain=checked_toolchain(self))
+
+    def arch_for(self, project: Project) -> str:
+        return str(Architecture.parse(self.arch or best_arch(project.arch)))
 
 
-def require_folders(options: BuildOptions) -> None:
+def checked_toolchain(options: BuildOptions) -> Toolchain:
+    """Check what can be checked before a download, and then return the toolchain."""
+    if options.arch:
+        Architecture.parse(options.arch)
     for folder in options.include:
         if not folder.is_dir():
             raise RuneError(f"the include folder {folder} does not exist")
-
-
-def include_folders(options: BuildOptions) -> list[Path]:
-    folders = [Path(folder).absolute() for folder in options.include]
-    # The user's own copy of the package wins, but not a folder that is merely called `rune`.
-    has_copy = any((folder / "rune/__init__.mojo").is_file() for folder in folders)
-    folders.insert(len(folders) if has_copy else 0, mojo_include_dir())
-    return list(dict.fromkeys(folders))
-
-
-def include_flags(options: BuildOptions) -> list[str]:
-    return [word for folder in include_folders(options) for word in ("-I", str(folder))]
-
-
-def build_flags(source: Path, options: BuildOptions) -> list[str]:
-    flags = [f"--target-accelerator={options.arch}", f"--target-cpu={options.cpu}"]
-    flags += include_flags(options)
-    for define in options.defines:
-        flags += ["-D", define]
-    if options.shared:
-        flags.append("--emit=shared-lib")
-    if options.debug:
-        flags.append("--debug-level=line-tables")
-    if options.strip:
-        flags += ["-Xlinker", "--strip-all", f"-strip-file-prefix={source.parent}"]
-    return flags
+    require_c_compiler()
+    return options.toolchain or ensure_toolchain()

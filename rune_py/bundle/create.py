@@ -8,14 +8,16 @@ from rune_py import __version__, _files
 from rune_py._errors import CheckError, RuneError
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
-from rune_py.audit import FileFacts, Policy, Report, audit_bundle, audit_files, load_policy
+from rune_py.audit import FileFacts, Policy, Report, audit_bundle, audit_files, policy_for
 from rune_py.binary import embedded_kernels, narrowest
-from rune_py.build import Artifact, BuildOptions, build, output_name
+from rune_py.build import Artifact, BuildOptions, Plan, archs_for, carry_out, plan_builds
 from rune_py.bundle import notices
 from rune_py.bundle.assemble import assemble
 from rune_py.bundle.output import require_replaceable, staged
 from rune_py.bundle_format import MANIFEST_NAME, Manifest, list_files, with_helpers
-from rune_py.toolchain.layout import read_toolchain
+from rune_py.project import find_project
+from rune_py.target import Architecture
+from rune_py.toolchain import read_toolchain
 
 
 class BundleRejectedError(CheckError):
@@ -51,17 +53,21 @@ def create_bundle(
 ) -> Bundle:
     """Bundle Mojo sources, programs and shared libraries into a folder or a .tar.gz.
 
-    Each source is built for each of `archs`. `license_file` is a copy of Modular's terms.
+    Each source is built for each of `archs`. They and `policy` default to the project's.
+    `license_file` is a copy of Modular's terms.
     `extra_files` maps paths in the bundle to contents that it should hold too.
     An unchanged earlier bundle at `output` is replaced; anything else there is refused.
     """
-    output, policy = Path(output), policy or load_policy()
+    output, options, paths = Path(output), options or BuildOptions(), as_paths(inputs)
+    if not paths:
+        raise RuneError("there is nothing to bundle")
+    policy = policy_for(paths[0], policy, options)
+    for path in paths[1:]:
+        policy = policy_for(path, policy, options)
     require_replaceable(output)
     terms = notices.read_terms(Path(license_file)) if license_file else None
     with _files.scratch_folder() as scratch:
-        binaries = _binaries(
-            as_paths(inputs), scratch, options or BuildOptions(), listed(archs), jobs
-        )
+        binaries = _binaries(paths, scratch, options, listed(archs), jobs)
         given = audit_files(list(binaries), policy, library_path=library_path)
         _require_pass(given.renamed({str(path): label for path, label in binaries.items()}))
         modular = _modular_libraries(given.files)
@@ -72,7 +78,7 @@ def create_bundle(
                 _add_extra_file(folder, name, content)
             hashes = {name: _files.sha256(folder / name) for name in list_files(folder)}
             manifest = Manifest(__version__, _toolchain_versions(modular), entries, hashes)
-            manifest = with_helpers(manifest)
+            manifest = with_helpers(replace(manifest, linked=_linked(given.files, policy)))
             (folder / MANIFEST_NAME).write_text(_files.to_json(manifest.to_dict()))
             report = audit_bundle(folder, policy).renamed({str(folder): str(output)})
             _require_pass(report)
@@ -88,28 +94,19 @@ def _binaries(
     jobs: int | None,
 ) -> dict[Path, str]:
     """Build the sources among `inputs`. Map each binary to the name that the user knows it by."""
-    paths = list(dict.fromkeys(inputs))
-    if not paths:
-        raise RuneError("there is nothing to bundle")
-    sources = [path for path in paths if path.suffix == ".mojo"]
-    binaries = {path: str(path) for path in paths if path not in sources}
-    if not sources:
-        if archs:
-            raise RuneError("--arch applies to Mojo sources, and these files are already built")
-        return binaries
-    if options.shared and len(set(archs)) > 1:
-        raise RuneError(
-            "a bundle holds one build of each shared library",
-            "Give one --arch. Code for sm_80 runs on every later GPU.",
-        )
+    sources = [path for path in dict.fromkeys(inputs) if path.suffix == ".mojo"]
+    binaries = {path: str(path) for path in inputs if path not in sources}
+    if archs and not sources:
+        raise RuneError("--arch applies to Mojo sources, and these files are already built")
     options = replace(options, arch=archs[0] if archs else options.arch, strip=not options.debug)
-    options = options.resolved()
-    variants = [replace(options, arch=arch).resolved() for arch in archs] or [options]
-    work = [(source, variant) for source in sources for variant in variants]
+    work = [
+        replace(plan, arch=str(Architecture.parse(arch or plan.arch)))
+        for plan in plan_builds(sources, options)
+        for arch in _archs(plan, archs, options)
+    ]
 
     def build_one(index: int) -> Artifact:
-        source, variant = work[index]
-        return build(source, scratch / str(index) / output_name(source, variant), variant)
+        return carry_out(work[index], scratch / str(index) / work[index].output_name)
 
     seen = set()
     for artifact in in_parallel(build_one, range(len(work)), jobs):
@@ -119,6 +116,27 @@ def _binaries(
             seen.add(identity)
             binaries[artifact.path] = f"{artifact.source.name} for {artifact.arch}"
     return binaries
+
+
+def _archs(plan: Plan, archs: Sequence[str], options: BuildOptions) -> Sequence[str | None]:
+    wanted = archs_for(archs, options, options.project or find_project(plan.source))
+    if not plan.shared or len(set(wanted)) == 1:
+        return wanted
+    oldest = min(Architecture.parse(str(arch)) for arch in wanted)
+    # A project's programs may get a build for each card, where its libraries get one for all.
+    if not archs and oldest.serves_later_cards:
+        return [str(oldest)]
+    raise RuneError(
+        "a bundle holds one build of each shared library",
+        "Give one --arch. Code for sm_80 runs on every later GPU.",
+    )
+
+
+def _linked(binaries: Sequence[FileFacts], policy: Policy) -> tuple[str, ...]:
+    """Name the libraries that travel only because the project links them."""
+    plain = replace(policy, linked=())
+    own = (Path(lib.name).name for facts in binaries for lib in facts.closure if lib.role == "own")
+    return tuple(sorted({name for name in own if plain.role(name) == "unknown"}))
 
 
 def _add_extra_file(folder: Path, name: str, content: bytes) -> None:

@@ -46,7 +46,8 @@ class Entry:
 class Manifest:
     """Paths are relative to the bundle. `toolchain` maps `mojo` and `max_core` to versions.
 
-    `helpers` are the binaries that are Rune's own: launchers, and the bridge to Python.
+    `helpers` are the binaries that are Rune's own: launchers, and the bridge to Python. `linked`
+    names the libraries that travel because the project links them.
     """
 
     rune_version: str
@@ -54,6 +55,7 @@ class Manifest:
     entries: tuple[Entry, ...]
     files: dict[str, str]
     helpers: tuple[str, ...] = ()
+    linked: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": _SCHEMA, "format": _FORMAT, **asdict(self)}

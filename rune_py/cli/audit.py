@@ -1,6 +1,6 @@
 """Judge programs, shared libraries, Mojo sources, folders or bundles against the policy.
 
-With no PATH, audit the current folder.
+With no PATH, audit the project.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from rune_py.audit import DEFAULT_POLICY, Report, audit_paths, audit_trace_file,
 from rune_py.cli import options
 from rune_py.cli.findings import show_report
 from rune_py.cli.terminal import say, say_json
+from rune_py.project import find_project
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 2}
 
@@ -37,11 +38,12 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if (args.program_arguments or args.save_trace) and not args.trace:
         raise RuneError("--save-trace, and arguments after --, need --trace")
-    policy = load_policy(args.policy)
-    report = audit_trace_file(args.trace_file, policy) if args.trace_file else Report()
+    policy, report = args.policy and load_policy(args.policy), Report()
+    if args.trace_file:
+        report = audit_trace_file(args.trace_file, policy or load_policy(find_project().policy))
     if args.paths or args.trace or not args.trace_file:
         report += audit_paths(
-            args.paths or Path(),
+            args.paths,
             policy,
             options=options.build_options(args),
             portable=args.portable,

@@ -1,6 +1,6 @@
 """Make a folder, or a .tar.gz, that runs on a GPU machine with no toolchain and no Python.
 
-With no FILE, bundle every program under the current folder that is not a test.
+With no FILE, bundle the project's programs that are not tests, or with --python its modules.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from rune_py.bundle import TERMS_URL, Bundle, BundleRejectedError, create_bundle
 from rune_py.cli import options
 from rune_py.cli.findings import show_findings
 from rune_py.cli.terminal import megabytes, note, say, say_json, say_table
-from rune_py.testing.discover import is_test
+from rune_py.project import find_project
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,13 +23,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        default=Path("dist"),
         metavar="DIR",
         help="a folder, or NAME.tar.gz (default: dist)",
     )
     add("--license-file", type=Path, metavar="FILE", help="your copy of Modular's terms")
     add("--shared", action="store_true", help="build the sources as shared libraries")
-    add("--python", action="store_true", help="build one source's kernels for rune_py.load")
+    add(
+        "--python",
+        action="store_true",
+        help="build the kernels of files or packages for rune_py.load",
+    )
     add(
         "--kernel",
         action="append",
@@ -73,21 +76,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _create(args: argparse.Namespace) -> Bundle:
     settings = options.build_options(args)
+    project = None if args.files else find_project()
+    output = args.output or (project.shown_root if project else Path()) / "dist"
     common = {
         "archs": args.archs,
-        "policy": load_policy(args.policy),
+        "policy": args.policy and load_policy(args.policy),
         "license_file": args.license_file,
         "jobs": args.jobs,
     }
     if args.python:
         from rune_py.interop import create_python_bundle
 
-        if len(args.files) != 1:
-            raise RuneError("--python takes one Mojo file")
-        return create_python_bundle(
-            args.files[0], args.output, settings, kernels=args.kernel, **common
-        )
+        return create_python_bundle(args.files, output, settings, kernels=args.kernel, **common)
     if args.kernel:
         raise RuneError("--kernel needs --python")
-    files = args.files or [path for path in options.project_programs() if not is_test(path)]
-    return create_bundle(files, args.output, settings, library_path=args.library_path, **common)
+    files = project.require_programs(with_tests=False) if project else args.files
+    return create_bundle(files, output, settings, library_path=args.library_path, **common)

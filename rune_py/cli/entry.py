@@ -84,6 +84,7 @@ def _dispatch(argv: list[str]) -> int:
         parser.print_help(sys.stderr)
         return 2
 
+    from rune_py.cli.options import join_linker_arguments
     from rune_py.cli.terminal import showing_progress
 
     name, words = argv[0], argv[1:]
@@ -96,6 +97,7 @@ def _dispatch(argv: list[str]) -> int:
         split = words.index("--")
         parser.set_defaults(program_arguments=words[split + 1 :])
         words = words[:split]
+    words = join_linker_arguments(words)
     # Options may stand between files, except where there are subcommands.
     has_actions = parser.get_default("action") is not None
     args = parser.parse_args(words) if has_actions else parser.parse_intermixed_args(words)

@@ -4,9 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from rune_py import RuneError
 from rune_py.build import BuildOptions
-from rune_py.build.project import find_programs
 from rune_py.toolchain import ensure_toolchain
 
 
@@ -53,7 +51,7 @@ def add_toolchain(parser: "argparse._ActionsContainer") -> None:
 def add_build(parser: argparse.ArgumentParser, *, several_archs: bool = False) -> None:
     defaults = BuildOptions()
     add = (group := parser.add_argument_group("build options")).add_argument
-    arch_help = "the GPU to build for, such as sm_90 (default: the local GPU, else sm_80)"
+    arch_help = "the GPU to build for, as in sm_90 (default: the project's, else this GPU)"
     if several_archs:
         add(
             "--arch", dest="archs", action="append", metavar="ARCH", help=f"{arch_help}; repeatable"
@@ -64,6 +62,12 @@ def add_build(parser: argparse.ArgumentParser, *, several_archs: bool = False) -
     add("--cpu", default=defaults.cpu, help="the host processor (default: %(default)s)")
     add("-I", dest="include", action="append", type=Path, metavar="DIR", help="import from DIR")
     add("-D", dest="defines", action="append", metavar="KEY=VALUE", help="define a name")
+    for flag, name, text in (
+        ("-l", "NAME", "link the library libNAME"),
+        ("-L", "DIR", "look for libraries in DIR"),
+        ("-Xlinker", "ARG", "pass ARG to the linker"),
+    ):
+        add(flag, dest="link", action=_Link, default=(), metavar=name, help=text)
     add("-g", "--debug", action="store_true", help="keep line numbers for debuggers")
     add_jobs(group)
     add("-v", "--verbose", action="store_true", help="show more, and compiler errors in full")
@@ -78,7 +82,7 @@ def add_build(parser: argparse.ArgumentParser, *, several_archs: bool = False) -
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--policy", type=Path, metavar="FILE", help="replace the default policy")
+    parser.add_argument("--policy", type=Path, metavar="FILE", help="replace the policy")
     parser.add_argument(
         "--library-path",
         action="append",
@@ -90,12 +94,12 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
 
 
 def build_options(args: argparse.Namespace) -> BuildOptions:
-    """The current folder is the project, so its modules can be imported from anywhere in it."""
     return BuildOptions(
         arch=args.arch,
         cpu=args.cpu,
-        include=(*(args.include or ()), Path.cwd()),
+        include=tuple(args.include or ()),
         defines=tuple(args.defines or ()),
+        link=args.link,
         shared=getattr(args, "shared", False),
         debug=args.debug,
         timeout=args.build_timeout,
@@ -104,14 +108,25 @@ def build_options(args: argparse.Namespace) -> BuildOptions:
     )
 
 
-def project_programs() -> list[Path]:
-    programs = find_programs(Path())
-    if not programs:
-        raise RuneError(
-            f"there is no Mojo program under {Path.cwd()}",
-            "Name a file, or run this in a folder that has a .mojo file with `def main`.",
-        )
-    return programs
+def join_linker_arguments(words: list[str]) -> list[str]:
+    """Write `-Xlinker ARG` as one word, since argparse takes no value that starts with a dash."""
+    rest = iter(words)
+    return [f"{word}={next(rest, '')}" if word == "-Xlinker" else word for word in rest]
+
+
+class _Link(argparse.Action):
+    """Keeps -l, -L and -Xlinker in the order given, which matters to the linker."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: object,
+        option_string: str | None = None,
+    ) -> None:
+        if not value:
+            parser.error(f"{option_string} needs a value")
+        setattr(namespace, self.dest, (*getattr(namespace, self.dest), option_string, value))
 
 
 class _Once(argparse.Action):

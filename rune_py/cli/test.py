@@ -8,9 +8,7 @@ from pathlib import Path
 from rune_py._outputs import require_replaceable
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json
-from rune_py.testing import Outcome, find_tests, run_tests, write_junit
-from rune_py.testing.junit import JUNIT
-from rune_py.testing.sanitizer import SANITIZERS
+from rune_py.testing import JUNIT, SANITIZERS, Outcome, find_tests, run_tests, write_junit
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         require_replaceable(args.junit, JUNIT)
     outcomes = []
     for outcome in run_tests(
-        find_tests(Path(), args.tests),
+        find_tests(wanted=args.tests),
         options.build_options(args),
         require_gpu=args.require_gpu,
         timeout=args.timeout,

@@ -6,8 +6,7 @@ from dataclasses import asdict
 from rune_py._paths import mojo_include_dir
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json, say_table
-from rune_py.toolchain import Toolchain, find_toolchain, install_toolchain
-from rune_py.toolchain.pins import current_pins
+from rune_py.toolchain import Toolchain, current_pins, find_toolchain, install_toolchain
 
 _ORIGINS = {
     "named": "named by --toolchain or RUNE_TOOLCHAIN",

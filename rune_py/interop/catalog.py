@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
-from rune_py._parallel import in_parallel
 from rune_py._values import from_json
 from rune_py.audit import FileFacts, audit_files
-from rune_py.binary import embedded_kernels, narrowest, read_elf
+from rune_py.binary import read_elf
+from rune_py.build import BuildOptions
 from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME, read_manifest, unpacked
 from rune_py.interop.declarations import Declaration
-from rune_py.interop.glue import Source, build_runtime
+from rune_py.interop.glue import KernelSource, Source, build_runtime
 from rune_py.interop.native import Runtime
 
 CATALOG_SCHEMA = 1
@@ -36,7 +36,7 @@ class Catalog:
     declarations: dict[str, Declaration]
     runtime: Runtime
     builds: dict[str, dict[str, bytes]] = field(default_factory=dict)
-    source: Source | None = None
+    source: KernelSource | Source | None = None
     archs: Sequence[str] = ()
 
     def compiled(self, declaration: Declaration, expression: str) -> dict[str, bytes]:
@@ -47,15 +47,18 @@ class Catalog:
                     f"the bundle {self.name} was made without {expression}. Its kernels: {held}",
                     "Make it again, and name that kernel with --kernel.",
                 )
-            self.builds[expression] = _build(self.source, declaration, expression, self.archs)
+            self.builds[expression] = self.source.build(declaration, expression, self.archs)
         return self.builds[expression]
 
 
-def source_catalog(source: Source, archs: Sequence[str]) -> Catalog:
+def source_catalog(name: str, source: KernelSource, archs: Sequence[str]) -> Catalog:
+    runtime = compile_runtime(source.snapshot.options)
+    return Catalog(name, source.exports.declarations, runtime, source=source, archs=archs)
+
+
+def compile_runtime(options: BuildOptions) -> Runtime:
     with _files.scratch_folder() as scratch:
-        declarations = source.declarations()
-        runtime = read_runtime(audit_files(build_runtime(scratch, source.options)).files)
-    return Catalog(str(source.path), declarations, runtime, source=source, archs=archs)
+        return _read_runtime(audit_files(build_runtime(scratch, options)).files)
 
 
 def bundle_catalog(path: Path) -> Catalog:
@@ -97,7 +100,7 @@ def _read_listing(path: Path) -> Listing:
     return listing
 
 
-def read_runtime(built: Sequence[FileFacts]) -> Runtime:
+def _read_runtime(built: Sequence[FileFacts]) -> Runtime:
     """Gather libraries and their closure, each after those that it links."""
     closure = (library for facts in built for library in facts.closure if library.role != "system")
     paths = {library.name: Path(library.path) for library in closure if library.path}
@@ -106,14 +109,3 @@ def read_runtime(built: Sequence[FileFacts]) -> Runtime:
     return Runtime(
         {name: paths[name].read_bytes() for name in TopologicalSorter(links).static_order()}
     )
-
-
-def _build(
-    source: Source, declaration: Declaration, expression: str, archs: Sequence[str]
-) -> dict[str, bytes]:
-    def build_for(arch: str) -> tuple[str, bytes]:
-        with _files.scratch_folder() as scratch:
-            source.build_kernel(declaration, expression, arch, built := scratch / "kernel.so")
-            return str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
-
-    return dict(in_parallel(build_for, archs, None))

@@ -1,20 +1,18 @@
 """Building what Python loads: a small module for each kernel, and the runtime that they share."""
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rune_py import _files
-from rune_py._paths import mojo_include_dir
-from rune_py.build import BuildError, BuildOptions, build
-from rune_py.build.compile import document
-from rune_py.build.imports import implicit_folders, read_sources
-from rune_py.build.options import require_folders
+from rune_py._parallel import in_parallel
+from rune_py.binary import assemble, embedded_kernels, narrowest, ptx_kernels
+from rune_py.build import BuildOptions, build, carry_out, implicit_folders
 from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
-from rune_py.interop.declarations import Declaration, read_declarations
+from rune_py.interop.declarations import Declaration
+from rune_py.interop.exports import Exports, read_exports
+from rune_py.interop.snapshot import Snapshot, take_snapshot
+from rune_py.project import Project
 from rune_py.target import DEFAULT_ARCH
 from rune_py.toolchain import compile_helper
 
@@ -22,7 +20,7 @@ _HERE = Path(__file__).parent
 _MODULE = """\
 from rune.gpu import *
 from {module} import *
-from {module} import {name}
+from {module} import {name} as _named
 import rune_interop.arguments as _arguments
 import rune_interop.calls as _calls
 import rune_interop.kernel as _kernel
@@ -63,100 +61,85 @@ def _rune_launch(
 
 
 @dataclass(frozen=True)
-class Source:
-    """A Mojo file and its imports as they were when it was loaded. Its kernels are built later.
+class KernelSource:
+    """Mojo files as they were when they were loaded, and the functions that they offer."""
 
-    `imports` maps each search folder to its files, and to None for each package's folder. It is
-    None in the pickles of Rune 0.1.0, whose imports are read from the disk.
-    """
+    snapshot: Snapshot
+    exports: Exports
+
+    @classmethod
+    def read(cls, paths: Sequence[Path], options: BuildOptions) -> "KernelSource":
+        snapshot = take_snapshot(paths, options)
+        return cls(snapshot, read_exports(snapshot))
+
+    def build(
+        self,
+        declaration: Declaration,
+        expression: str,
+        archs: Sequence[str],
+        *,
+        assembled: bool = False,
+    ) -> dict[str, bytes]:
+        """Return a bound kernel's library for each target. `assembled` also tries its PTX."""
+        origin = self.exports.origins[declaration.name]
+        module = self.snapshot.module_name(origin.file)
+        glue = _module_text(module, origin.name, declaration, expression)
+
+        def build_for(arch: str) -> tuple[str, bytes]:
+            with (
+                _files.scratch_folder() as out,
+                self.snapshot.planned(origin.file, arch, (declaration.name, glue)) as plan,
+            ):
+                built = carry_out(plan, out / "kernel.so").path
+                for kernel, ptx in ptx_kernels(built) if assembled else ():
+                    assemble(ptx, kernel.target)
+                return str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
+
+        return dict(in_parallel(build_for, archs, None))
+
+
+@dataclass(frozen=True)
+class Source:
+    """What pickles of Rune 0.1.0 hold in place of a `KernelSource`: one file, without imports."""
 
     path: Path
     text: bytes
     options: BuildOptions
-    imports: dict[Path, dict[Path, bytes | None]] | None = None
 
-    @classmethod
-    def read(cls, path: Path, options: BuildOptions) -> "Source":
-        require_folders(options)
-        found = read_sources(path, [folder.absolute() for folder in options.include])
-        held = {**dict.fromkeys(found.packages), **found.files}
-        theirs = [p for p in held if not p.is_relative_to(mojo_include_dir() / "rune")]
-        imports = {
-            folder: {p.relative_to(folder): held[p] for p in theirs if p.is_relative_to(folder)}
-            for folder in found.folders
-        }
-        return cls(path, found.files[path], options, imports)
-
-    def declarations(self) -> dict[str, Declaration]:
-        with self._copied() as (copy, options):
-            return read_declarations(json.loads(document(copy, options)))
-
-    def build_kernel(
-        self, declaration: Declaration, expression: str, arch: str, output: Path
-    ) -> None:
-        with self._copied() as (copy, options):
-            glue = copy.with_name(f"kernel_{declaration.name}.mojo")
-            glue.write_text(_module_text(copy.stem, declaration, expression), encoding="utf-8")
-            build(glue, output, replace(options, arch=arch))
-
-    @contextmanager
-    def _copied(self) -> Iterator[tuple[Path, BuildOptions]]:
-        """The copy has a name that can be imported, whatever the original is called."""
+    def build(
+        self, declaration: Declaration, expression: str, archs: Sequence[str]
+    ) -> dict[str, bytes]:
+        include = tuple(filter(Path.is_dir, [*implicit_folders(self.path), *self.options.include]))
         with _files.scratch_folder() as scratch:
-            copy = scratch / f"py_{re.sub(r'[^A-Za-z0-9_]', '_', self.path.stem)}.mojo"
-            copy.write_bytes(self.text)
-            folders = self._write_imports(scratch)
-            try:
-                yield copy, _library_options(replace(self.options, include=tuple(folders)))
-            except BuildError as error:
-                place = re.escape(str(scratch))
-                message = re.sub(
-                    rf"^{place}/kernel_\w+\.mojo(?= does not compile)|(?:{place}/)?{copy.name}",
-                    lambda _: str(self.path),
-                    error.message,
-                )
-                for written, original in folders.items():
-                    message = message.replace(f"{written}/", f"{original}/")
-                raise BuildError(message, error.hint) from None
-
-    def _write_imports(self, scratch: Path) -> dict[Path, Path]:
-        """Map each folder to import from to the user's folder that it stands for."""
-        if self.imports is None:
-            beside = filter(Path.is_dir, implicit_folders(self.path))
-            return {folder: folder for folder in (*beside, *self.options.include)}
-        folders = {scratch / f".{i}": folder for i, folder in enumerate(self.imports)}
-        for written, folder in folders.items():
-            written.mkdir()
-            for name, content in self.imports[folder].items():
-                path = written / name
-                (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
-                if content is not None:
-                    path.write_bytes(content)
-        return folders
+            (copy := scratch / self.path.name).write_bytes(self.text)
+            options = replace(self.options, include=include, project=Project(root=scratch))
+            return KernelSource.read([copy], options).build(declaration, expression, archs)
 
 
 def build_runtime(folder: Path, options: BuildOptions) -> list[Path]:
     """Build the two libraries that every kernel's module needs beside Modular's."""
-    # It holds no kernel, so one build serves every GPU.
-    plain = BuildOptions(arch=DEFAULT_ARCH, cpu=options.cpu, toolchain=options.toolchain)
-    build(_HERE / "mojo/support.mojo", folder / SUPPORT_NAME, _library_options(plain))
+    # It holds no kernel, so one build serves every GPU, and no project's settings apply.
+    plain = BuildOptions(
+        arch=DEFAULT_ARCH,
+        cpu=options.cpu,
+        shared=True,
+        strip=True,
+        toolchain=options.toolchain,
+        project=Project(root=_HERE),
+    )
+    build(_HERE / "mojo/support.mojo", folder / SUPPORT_NAME, plain)
     compile_helper(_HERE / "fastcall.c", folder / FASTCALL_NAME, "-O2", "-shared", "-fPIC")
     return [folder / SUPPORT_NAME, folder / FASTCALL_NAME]
 
 
-def _library_options(options: BuildOptions) -> BuildOptions:
-    include = (_HERE / "mojo", *options.include)
-    return replace(options, shared=True, strip=not options.debug, include=include)
-
-
-def _module_text(module: str, declaration: Declaration, expression: str) -> str:
+def _module_text(module: str, name: str, declaration: Declaration, expression: str) -> str:
     types = [f"_arguments.Type[_Declared[{i}]]()" for i in range(len(declaration.arguments))]
     take = [f"var _{i} = _arguments.take(rest, {declared})" for i, declared in enumerate(types)]
     start = f"{'var rest' if take else '_'} = words.unsafe_offset(_kernel.GEOMETRY_WORDS)"
     return _MODULE.format(
         module=module,
-        name=declaration.name,
-        expression=expression,
+        name=name,
+        expression="_named" + expression.removeprefix(declaration.name),
         descriptions='",", '.join(f"_arguments.describe({declared}), " for declared in types),
         take="\n            ".join([start, *take]),
         values="".join(f", _{i}" for i in range(len(types))),

@@ -1,54 +1,59 @@
 """`load`, and the objects through which Python reaches a file's kernels."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from rune_py._values import Paths, as_paths
+from rune_py._values import Paths, as_paths, listed
 from rune_py.build import BuildOptions
-from rune_py.build.compile import require_source
 from rune_py.bundle_format import is_archive
 from rune_py.interop.arrays import read_array
 from rune_py.interop.binding import bind, spell
 from rune_py.interop.catalog import Catalog, bundle_catalog, source_catalog
 from rune_py.interop.declarations import Declaration
-from rune_py.interop.glue import Source
+from rune_py.interop.glue import KernelSource
 from rune_py.interop.kernel import Kernel, Measurement
 from rune_py.interop.signature import naming, order_arguments
+from rune_py.interop.snapshot import is_package
+from rune_py.project import find_project
 from rune_py.target import Architecture, default_arch
 
 _INFERRED_TYPES = ("DType", "TensorLayout")
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: Paths = (),
     *,
     arch: str | Sequence[str] | None = None,
     include: Paths = (),
     defines: Mapping[str, object] | None = None,
 ) -> "KernelModule":
-    """Load the kernels of a Mojo file, or of a bundle made with `--python`. It needs no GPU.
+    """Load kernels from Mojo files and packages, or from a bundle made with `--python`.
 
-    For a Mojo file, `arch` lists the GPUs to build for (default: the local one, else sm_80), and
-    `include` and `defines` are the compiler's -I and -D. Each kernel is built when first named,
-    from the file and its imports as they were at this call.
+    With no `path`, it loads the project's modules. `arch` lists the GPUs to build for (default: the
+    project's, else the local one, else sm_80), and `include` and `defines` are the compiler's -I
+    and -D. Each kernel is built when first named, from the files as they were at this call. It
+    needs no GPU.
     """
-    path = Path(path)
-    if path.is_dir() or is_archive(path):
+    paths = as_paths(path)
+    if len(paths) == 1 and (
+        is_archive(paths[0]) or (paths[0].is_dir() and not is_package(paths[0]))
+    ):
         if arch or include or defines:
             raise TypeError("a bundle is already built, so it takes no arch, include or defines")
-        return KernelModule(bundle_catalog(path))
-    path = require_source(path)
+        return KernelModule(bundle_catalog(paths[0]))
+    project = find_project(*paths[:1])
     # Starting CUDA here would leave it unusable in any worker that the caller forks.
-    names = [arch] if isinstance(arch, str) else arch or [default_arch(in_child_process=True)]
+    names = listed(arch or project.arch or default_arch(in_child_process=True))
     archs = [str(Architecture.parse(name)) for name in names]
     options = BuildOptions(
         arch=archs[0],
-        include=tuple(folder.absolute() for folder in as_paths(include)),
+        include=as_paths(include),
         defines=tuple(f"{name}={value}" for name, value in (defines or {}).items()),
+        project=project,
     )
-    return KernelModule(source_catalog(Source.read(path, options), archs))
+    source = KernelSource.read(paths := paths or project.python_modules, options)
+    name = ", ".join(str(path.absolute()) for path in paths)
+    return KernelModule(source_catalog(name, source, archs))
 
 
 class KernelModule:

@@ -10,9 +10,7 @@ from rune_py.audit import Report
 from rune_py.release.candidate import fetch_candidate, write_pins
 from rune_py.release.checkout import PINS, find_checkout
 from rune_py.release.survey import Survey, survey
-from rune_py.toolchain import Toolchain, find_toolchain
-from rune_py.toolchain.install import install_pinned
-from rune_py.toolchain.pins import Pins, read_pins
+from rune_py.toolchain import Pins, Toolchain, find_toolchain, install_pinned, read_pins
 
 
 @dataclass(frozen=True)

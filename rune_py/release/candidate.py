@@ -9,10 +9,14 @@ from rune_py import _files, _process
 from rune_py._errors import RuneError
 from rune_py._log import log
 from rune_py.release.checkout import PINS
-from rune_py.toolchain.host import version_key
-from rune_py.toolchain.index import pip_environment
-from rune_py.toolchain.pins import Pins, Release, Wheel
-from rune_py.toolchain.wheels import pip_download_command
+from rune_py.toolchain import (
+    Pins,
+    Release,
+    Wheel,
+    pip_download_command,
+    pip_environment,
+    version_key,
+)
 
 
 def fetch_candidate(current: Pins, mojo: str, max_core: str, downloads: Path) -> Pins:

@@ -6,11 +6,13 @@ from pathlib import Path
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._paths import mojo_include_dir
+from rune_py.project import read_settings
 
 _TEMPLATES = {
     "README.md": "README.md",
     "kernels.mojo": "kernels.mojo",
     "main.mojo": "main.mojo",
+    "rune.toml": "rune.toml",
     "tests/test_saxpy.mojo": "check.mojo",
 }
 
@@ -27,6 +29,8 @@ def create_project(folder: Path) -> list[Path]:
     for name in ("README.md", ".gitignore"):
         if os.path.lexists(folder / name):
             del texts[name]
+    if read_settings(folder):
+        del texts["rune.toml"]
 
     paths = [folder / name for name in texts]
     parents = dict.fromkeys(path.parent for path in paths)

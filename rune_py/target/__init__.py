@@ -3,5 +3,6 @@
 from rune_py.target.gpu import DEFAULT_ARCH as DEFAULT_ARCH
 from rune_py.target.gpu import GENERATIONS as GENERATIONS
 from rune_py.target.gpu import Architecture as Architecture
+from rune_py.target.gpu import best_arch as best_arch
 from rune_py.target.gpu import default_arch as default_arch
 from rune_py.target.host import HOST as HOST

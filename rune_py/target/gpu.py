@@ -1,6 +1,7 @@
 """GPU architectures, and which cards run code built for each."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rune_py._errors import RuneError
@@ -8,6 +9,7 @@ from rune_py.device import first_capability
 
 DEFAULT_ARCH = "sm_80"
 
+_FIRST_ONE_CHIP = 90
 _OTHER_VENDORS = re.compile(r"(?P<AMD>gfx|mi[0-9]{3}|amdgpu)|(?P<Apple>apple|metal)")
 
 GENERATIONS = {
@@ -56,6 +58,11 @@ class Architecture:
         same_family = capability // 10 == self.capability // 10
         return capability >= self.capability and (same_family or self.suffix != "f")
 
+    @property
+    def serves_later_cards(self) -> bool:
+        """From Hopper on, Mojo builds for one chip, whether or not the name says so."""
+        return self.capability < _FIRST_ONE_CHIP
+
     def describe(self) -> str:
         """Name the cards that run it."""
         card = f"sm_{self.capability}"
@@ -69,3 +76,18 @@ def default_arch(*, in_child_process: bool = False) -> str:
     """The architecture of the GPU that a program would use here, or else sm_80."""
     capability = first_capability(in_child_process=in_child_process)
     return f"sm_{capability}" if capability else DEFAULT_ARCH
+
+
+def best_arch(offered: Sequence[str]) -> str:
+    """Of a project's architectures, the one for the GPU here, or else the first."""
+    if len(offered) < 2:
+        return offered[0] if offered else default_arch()
+    capability = first_capability() or 0
+    targets = {name: Architecture.parse(name) for name in offered}
+    fitting = [
+        name
+        for name, target in targets.items()
+        if target.capability == capability
+        or (target.capability < capability and target.serves_later_cards)
+    ]
+    return max(fitting, key=targets.__getitem__, default=offered[0])

@@ -1,45 +1,50 @@
 """Which programs are tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py._values import listed
-from rune_py.build.compile import require_source
-from rune_py.build.project import find_sources, is_program, source_text
+from rune_py.project import (
+    Project,
+    find_project,
+    find_sources,
+    is_program,
+    require_source,
+    source_text,
+)
 
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t][^\n#]*", re.MULTILINE)
 _TEST_FUNCTION = re.compile(r"^(?:def|fn)[ \t]+test_\w*[ \t]*[(\[]", re.MULTILINE)
 
 
-def find_tests(project: Path, wanted: Sequence[str] = ()) -> list[Path]:
-    """Return the tests that `wanted` names, or else all of the project's.
+def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()) -> list[Path]:
+    """Return the tests that `wanted` names, or else all those of a folder or a project.
 
-    A project's tests are its programs under `tests/`, and those called `test_*.mojo` or
-    `*_test.mojo`. `wanted` holds their names, or paths of programs or of folders of programs.
-    A file there with test functions that no program runs is returned too, and will fail.
+    Tests are the programs under `tests/`, and those called `test_*.mojo` or `*_test.mojo`. `wanted`
+    holds their names, or paths of programs or of folders of programs. A file there with test
+    functions that no program runs is returned too, and will fail.
     """
-    project, wanted = Path(project), list(map(str, listed(wanted)))
-    if not wanted:
-        tests = _project_tests(project)
-        if not tests:
-            raise RuneError(
-                f"there are no tests under {project.absolute()}",
-                "A test is a Mojo program under tests/, or called test_*.mojo, that prints PASS.",
-            )
-        return tests
-    return list(dict.fromkeys(test for word in wanted for test in _select(project, word)))
+    if isinstance(project, Project) or project is None:
+        project = project or find_project()
+        top, base = project.shown_root, Path()
+    else:
+        project = find_project(top := (base := Path(project)))
 
+    def tests() -> list[Path]:
+        return list(filter(project.is_test, _runnable(top)))
 
-def is_test(program: Path) -> bool:
-    """Judge a program by its path within the project."""
-    by_name = program.stem.startswith("test_") or program.stem.endswith("_test")
-    return by_name or not {"tests", "test"}.isdisjoint(program.parts)
-
-
-def _project_tests(project: Path) -> list[Path]:
-    return [path for path in _runnable(project) if is_test(path.relative_to(project))]
+    if words := list(map(str, listed(wanted))):
+        return list(
+            dict.fromkeys(test for word in words for test in _select(base / word, word, tests))
+        )
+    if found := tests():
+        return found
+    raise RuneError(
+        f"there are no tests under {top.absolute()}",
+        "A test is a Mojo program under tests/, or called test_*.mojo, that prints PASS.",
+    )
 
 
 def _runnable(folder: Path) -> list[Path]:
@@ -54,12 +59,11 @@ def _runnable(folder: Path) -> list[Path]:
     ]
 
 
-def _select(project: Path, word: str) -> list[Path]:
-    path = project / word
+def _select(path: Path, word: str, all_tests: Callable[[], list[Path]]) -> list[Path]:
     if path.suffix == ".mojo":
         require_source(path)
         return [path]
-    tests = _project_tests(project)
+    tests = all_tests()
     named = [test for test in tests if _short_name(test.stem) == _short_name(word)]
     if found := named or (_runnable(path) if path.is_dir() else []):
         return found

@@ -10,12 +10,12 @@ from rune_py import _files, _process
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths
 from rune_py.binary import embedded_kernels
-from rune_py.build import Artifact, BuildError, BuildOptions, build
-from rune_py.build.project import is_program
+from rune_py.build import Artifact, BuildError, BuildOptions, carry_out, plan_builds
 from rune_py.device import query_driver
+from rune_py.project import is_program
 from rune_py.testing import sanitizer
 from rune_py.testing.verdicts import Verdicts
-from rune_py.toolchain.layout import program_environment
+from rune_py.toolchain import program_environment
 
 _NO_GPU_MARK = re.compile(rb"^#[ \t]*rune:[ \t]*no-gpu\s*$", re.MULTILINE)
 _MOST_OUTPUT_BYTES = 100_000_000
@@ -56,18 +56,17 @@ def run_tests(
     `require_gpu`. `sanitize` names a tool of compute-sanitizer, which must find nothing either.
     """
     paths = as_paths(sources)
-    resolved = (options or BuildOptions()).resolved()
+    options = options or BuildOptions()
+    plans = plan_builds(paths, replace(options, debug=options.debug or bool(sanitize)))
     wrapper = sanitizer.command(sanitize) if sanitize and query_driver().gpus else []
-    if sanitize:
-        resolved = replace(resolved, debug=True)
     with _files.scratch_folder() as scratch:
 
         def try_build(index: int) -> Artifact | Outcome:
             source = paths[index]
-            if source.is_file() and not is_program(source):
+            if not is_program(source):
                 return Outcome(source, "fail", "it has no `main`, so nothing in it ran", _NO_MAIN)
             try:
-                return build(source, Path(scratch, str(index), source.stem), resolved)
+                return carry_out(plans[index], Path(scratch, str(index), source.stem))
             except BuildError as error:
                 return Outcome(source, "fail", "it does not build", str(error))
 
@@ -79,6 +78,10 @@ def run_tests(
                 yield _run(source, built, [], timeout)
             elif obstacle := _obstacle(built):
                 reason = f"built for {built.arch} but not run: {obstacle}"
+                if not embedded_kernels(built.path):
+                    reason += (
+                        ". It has no kernel; if it needs no GPU, add the line `# rune: no-gpu`"
+                    )
                 yield Outcome(source, "fail" if require_gpu else "skip", reason)
             else:
                 yield _run(source, built, wrapper, timeout)

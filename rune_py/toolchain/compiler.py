@@ -8,11 +8,12 @@ from pathlib import Path
 from rune_py import _process
 from rune_py._errors import CheckError, RuneError
 from rune_py.toolchain.diagnostics import read_diagnostics
-from rune_py.toolchain.hints import explain
+from rune_py.toolchain.explain import explain
 from rune_py.toolchain.layout import Toolchain
 
 # By default the compiler stops after ten notes, and the reason for an error is often the last.
 _DIAGNOSTICS = ("--diagnostic-format=json", "--max-notes-per-diagnostic=100")
+_CRASH_LINES = 15
 
 
 class BuildError(CheckError):
@@ -23,11 +24,16 @@ def run_compiler(
     toolchain: Toolchain,
     source: Path,
     command: Sequence[str],
+    *,
     scratch: Path,
+    searched: Sequence[Path],
     timeout: float,
     verbose: bool,
 ) -> str:
-    """Run `mojo COMMAND...` on a source, and return its warnings. `scratch` is its TMPDIR."""
+    """Run `mojo COMMAND...` on a source, and return its warnings.
+
+    `scratch` is its TMPDIR, and `searched` lists the user's folders of modules, for an error.
+    """
     result = _process.run(
         [toolchain.compiler, *command, *_DIAGNOSTICS, source],
         env=toolchain.environment() | {"TMPDIR": str(scratch)},
@@ -55,10 +61,10 @@ def run_compiler(
             "does `rune-py bundle --python`.",
         )
     if crashed:
-        raise BuildError(f"the compiler {result.ending} on {source}\n{text}")
-    raise BuildError(
-        f"{source} does not compile\n{(None if verbose else explain(diagnostics)) or text}"
-    )
+        start = text if verbose else "\n".join(text.splitlines()[:_CRASH_LINES])
+        raise BuildError(f"the compiler {result.ending} on {source}\n{start}")
+    shown = text if verbose else explain(diagnostics, searched)
+    raise BuildError(f"{source} does not compile\n{shown}")
 
 
 def require_architecture(toolchain: Toolchain, arch: str) -> None:

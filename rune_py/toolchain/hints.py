@@ -1,16 +1,6 @@
 """The common mistakes, in plain words. tests/python/test_hints.py provokes each of them."""
 
-import os
-import re
-import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-from rune_py._paths import mojo_include_dir
-from rune_py.toolchain.diagnostics import Diagnostic
-
-_MOST_EXPLAINED = 2
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -43,6 +33,25 @@ HINTS = (
         r"with type '(\w+).*' does not conform to trait 'DevicePassable'",
         r"a kernel cannot take a \1",
         "Pass a DeviceBuffer, a TileTensor or a fixed-width number. For a Bool, use a UInt8.",
+    ),
+    Hint(
+        r"cannot be converted from 'def (\w+)(?:\[.*\])?\((?:.*?, )??(mut|var|ref|out) (\w+):.*'"
+        r" to 'def\(\*args",
+        r"the kernel \1 declares \3 as `\2`, and a kernel's arguments are read-only copies",
+        r"Remove `\2`. A pointer or a tensor with MutAnyOrigin can be written through as it is.",
+    ),
+    Hint(
+        r"cannot be converted from 'def (\w+)\(.*\) (raises )?thin -> (?(2)|(?!None')).*"
+        r" to 'def\(\*args",
+        r"the kernel \1 raises or returns a value, and a kernel can do neither",
+        "Write its results, and any error code, through a pointer.",
+    ),
+    Hint(
+        r"Current compilation target does not support operation",
+        "this line can run only on a GPU, and it is being compiled for the host",
+        "Launch a kernel, and do not call it. `__functions_in_module()` compiles every function"
+        " of its file for the host, so a test that uses it must import its kernels from another"
+        " file.",
     ),
     Hint(
         r"cannot be converted from 'def (\w+)\[.*' to 'def\(\*args",
@@ -85,50 +94,3 @@ HINTS = (
     ),
     Hint(r"", "`alias` is gone from Mojo", "Write `comptime`.", line=r"^\s*alias\s+\w"),
 )
-
-
-def explain(diagnostics: Sequence[Diagnostic]) -> str | None:
-    """Describe the errors in short, or return None unless there is a hint for the first.
-
-    An error with no hint is shown whole.
-    """
-    errors = {(d.file, d.line): d for d in reversed(diagnostics) if d.kind == "error" and d.file}
-    ordered = list(reversed(errors.values()))
-    explained = [_explain(error) for error in ordered]
-    if not explained or explained[0] is None:
-        return None
-    known = list(dict.fromkeys(filter(None, explained)))
-    unknown = [str(error) for error, text in zip(ordered, explained, strict=True) if text is None]
-    more = len(known) - _MOST_EXPLAINED
-    rest = f"{more} more like these. " if more > 0 else ""
-    return "\n".join(
-        [*known[:_MOST_EXPLAINED], *unknown, f"{rest}--verbose shows the compiler's own text."]
-    )
-
-
-def _explain(error: Diagnostic) -> str | None:
-    messages = [error, *error.notes]
-    # An instantiation fails at `main`, and its notes lead from there to the call at fault.
-    trail = messages if "instantiation failed" in error.message else [error]
-    place = next(filter(_is_users, reversed(trail)), error)
-    for hint in HINTS:
-        found = next(filter(None, (re.search(hint.sign, m.message) for m in messages)), None)
-        if found and re.search(hint.line, place.text):
-            head = replace(place, file=_short(place.file)).place + found.expand(hint.cause)
-            fix = textwrap.wrap(
-                found.expand(hint.fix), 96, initial_indent="fix: ", subsequent_indent="     "
-            )
-            return "\n".join([head, *place.excerpt, *fix])
-    return None
-
-
-def _is_users(diagnostic: Diagnostic) -> bool:
-    return (
-        bool(diagnostic.text)
-        and not Path(diagnostic.file).is_relative_to(mojo_include_dir() / "rune")
-        and "synthetic signature" not in diagnostic.text
-    )
-
-
-def _short(file: str) -> str:
-    return os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file

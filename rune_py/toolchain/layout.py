@@ -54,6 +54,14 @@ class Toolchain:
     def compiler(self) -> Path:
         return self.root / "bin" / "mojo"
 
+    @property
+    def packages(self) -> Path:
+        return self.root / "lib" / "mojo"
+
+    def package_names(self) -> frozenset[str]:
+        """Its own packages, which win over any of the same name on the import path."""
+        return frozenset(path.stem for path in self.packages.glob("*.mojoc"))
+
     def environment(self) -> dict[str, str]:
         """The environment that `compiler` must run in."""
         return _compiler_environment(self.root)

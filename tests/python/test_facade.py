@@ -1,5 +1,6 @@
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,11 @@ def test_star_import_hides_no_builtin():
     assert names >= {row["name"] for row in NAMES if row["import_from"] == "rune.gpu"}
     uses = "".join(f"def use_{i}():\n    comptime x = {name}\n" for i, name in enumerate(names))
     with pytest.raises(BuildError) as raised:
-        build(mojo_program("bare.mojo", "pass", imports=uses), Path("bare"), HOPPER)
+        build(
+            mojo_program("bare.mojo", "pass", imports=uses),
+            Path("bare"),
+            replace(HOPPER, verbose=True),
+        )
     unknown = set(re.findall(r"unknown declaration '(\w+)'", str(raised.value)))
     # The prelude's AddressSpace is the very type that MAX re-exports.
     assert names - unknown <= {"AddressSpace"}

@@ -42,6 +42,10 @@ MISTAKES = {
     "std.gpu": ("from std.gpu import lane_id", "", 4, "from rune.gpu import"),
     "fn": ("fn old(): pass", "", 4, "Write `def`"),
     "alias": ("alias N = 3", "", 4, "Write `comptime`"),
+    "mut": ("def k(n: Int32, mut t: Tensor): pass", "launch[k](ctx, t, grid=1)", 9, "t as `mut`"),
+    "raises": ("def k(t: Tensor) raises: pass", "launch[k](ctx, t, grid=1)", 9, "can do neither"),
+    "returns": ("def k(t: Tensor) -> Int32: return 1", enqueue("t"), 9, "can do neither"),
+    "host": ("def k(t: Tensor): t[global_idx.x] = 1", "k(t)", 4, "only on a GPU"),
     "launch-int": ("def k(n: Int): pass", "launch[k](ctx, 4, count=1)", 9, "1 is declared as Int"),
     "launch-literal": ("def k(n: Int32): pass", "launch[k](ctx, 4, count=1)", 9, "as in Int32(n)"),
     "launch-count": ("def k(): pass", "launch[k](ctx, t, grid=1)", 9, "takes 0 arguments"),
@@ -98,10 +102,43 @@ def test_verbose_shows_the_compilers_own_text():
     assert "fix:" not in shown
 
 
-def test_an_unknown_error_is_shown_whole_and_warnings_are_readable():
-    shown = rune("build", mojo_program("odd.mojo", 'print(abs("[red]"))'), status=1).stderr
-    assert "odd.mojo:3:" in shown
-    assert '    print(abs("[red]"))\n' in shown
-    assert "note: " in shown
+def test_a_kernel_beside_discovered_tests_is_explained_and_the_fix_works():
+    kernel = "from rune.gpu import global_idx\ndef halve(v: Pointer[Float32, MutAnyOrigin]):\n"
+    kernel += "    v[unsafe_offset=global_idx.x] /= 2\n"
+    main = "TestSuite.discover_tests[__functions_in_module()]().run()"
+    suite = "from std.testing import TestSuite\ndef test_nothing() raises: pass\n"
+    shown = rune("build", mojo_program("t.mojo", main, imports=kernel + suite), status=1).stderr
+    assert "\nt.mojo:3:" in shown
+    assert "must import its kernels from another file" in " ".join(shown.split())
+    assert "__getattr_param__" not in shown
+    write("kernels.mojo", kernel)
+    rune("build", mojo_program("t.mojo", main, imports="from kernels import halve\n" + suite))
+
+
+DEEP = "".join(f"def f{i}[n: Int]():\n    f{i + 1}[n]()\n" for i in range(30))
+DEEP += "def f30[n: Int]():\n    _ = SIMD[.bool, n]() + SIMD[.bool, n]()\n"
+
+
+@pytest.mark.parametrize(
+    ("statements", "above", "line", "reason"),
+    [
+        (['print(abs("[red]"))'], "", 3, "abs"),
+        (["f0[2]()"], DEEP, 62, "the SIMD type must be numeric"),
+        ([f"use_{i}()" for i in range(40)], "", 3, "unknown declaration 'use_0'"),
+        (["_ = String(1).join(1, 2, sep=" + "1 + " * 200 + "1)"], "", 3, "join"),
+    ],
+    ids=["overloads", "deep", "many", "wide"],
+)
+def test_any_error_leads_with_the_users_line_and_its_reason(statements, above, line, reason):
+    result = rune("build", mojo_program("odd.mojo", *statements, imports=above), status=1)
+    shown = result.stderr.splitlines()
+    assert shown[2].startswith(f"odd.mojo:{line}:")
+    assert reason in shown[2]
+    assert len(shown) < 20
+    assert max(map(len, shown)) < 300
+    assert (f"    {statements[0]}" in shown) == (line == 3 and len(statements[0]) < 100)
+
+
+def test_warnings_are_readable():
     warned = rune("build", mojo_program("unused.mojo", "var x = 1")).stderr
     assert "warning: assignment to 'x' was never used" in warned

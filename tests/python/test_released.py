@@ -177,6 +177,12 @@ def test_its_kernels_run(stored, torch, cupy):
     assert call(stored / "bundle/bin/fill", "launch").stdout == "PASS started\n"
 
 
+def test_its_pickled_module_builds_a_binding_that_it_had_not_built(stored, without_a_gpu):
+    values = np.zeros((4, 2), np.int32)
+    with pytest.raises(rune_py.NoGpuError):
+        unpickled(stored, "module").gather(values[:, 0].copy(), values, grid=1, block=4)
+
+
 def test_its_policy_opens_whole(stored):
     written = tomllib.loads((stored / "policy.toml").read_text())
     policy = json.loads(json.dumps(asdict(load_policy(stored / "policy.toml"))))

@@ -1,11 +1,14 @@
-"""The programs of a project: the Mojo files under a folder that define `main`."""
+"""The Mojo files under a folder, and what each is: a program, a Python extension or neither."""
 
 import codecs
 import os
 import re
 from pathlib import Path
 
+from rune_py._errors import RuneError
+
 _MAIN = re.compile(r"^(?:def|fn)[ \t]+main[ \t]*\(", re.MULTILINE)
+_EXTENSION = re.compile(r"""^@export(?:\(\s*["']|\s+def[ \t]+)PyInit_(\w+)""", re.MULTILINE)
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
@@ -24,6 +27,20 @@ def find_programs(folder: Path) -> list[Path]:
 
 def is_program(source: Path) -> bool:
     return source.is_file() and bool(_MAIN.search(source_text(source)))
+
+
+def extension_name(source: Path) -> str | None:
+    """The name under which Python would import it, if it exports a `PyInit_NAME`."""
+    found = _EXTENSION.search(source_text(source))
+    return found[1] if found else None
+
+
+def require_source(source: Path) -> Path:
+    if not source.is_file():
+        raise RuneError(f"{source} {'is not a file' if source.exists() else 'does not exist'}")
+    if source.suffix != ".mojo":
+        raise RuneError(f"{source} is not a Mojo source file", "Its name must end in .mojo.")
+    return source.absolute()
 
 
 def source_text(source: Path) -> str:

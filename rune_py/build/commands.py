@@ -1,0 +1,59 @@
+"""Building several files or a whole project, and building a program to run it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rune_py import _files, _outputs, _process
+from rune_py._errors import RuneError
+from rune_py._log import log
+from rune_py._parallel import in_parallel
+from rune_py._values import Paths, as_paths, listed
+from rune_py.build.compile import BINARY, Artifact, build, carry_out
+from rune_py.build.options import BuildOptions
+from rune_py.build.plan import Plan, plan_builds
+from rune_py.project import find_project
+from rune_py.toolchain import program_environment
+
+
+def build_all(
+    sources: Paths = (),
+    output: str | os.PathLike[str] | None = None,
+    options: BuildOptions | None = None,
+    *,
+    jobs: int | None = None,
+) -> Iterator[Artifact]:
+    """Build in parallel as `rune-py build` does, and yield the artifacts in order.
+
+    With no `sources`, it builds the project's programs, and keeps their folders. `output` is a
+    folder, by default `build/`. For one source it is a file, unless it is a folder or ends in /.
+    """
+    named, top = list(dict.fromkeys(as_paths(sources))), Path()
+    if not named:
+        project = (options and options.project) or find_project()
+        top = project.shown_root
+    files = named or project.require_programs()
+    folder = top / "build" if output is None else Path(output)
+    is_folder = output is None or os.fspath(output).endswith("/") or folder.is_dir()
+    plans: dict[Path, Plan] = {}
+    for file, plan in zip(files, plan_builds(files, options), strict=True):
+        if len(named) == 1 and not is_folder:
+            path = folder
+        else:
+            path = folder / ("" if named else file.parent.relative_to(top)) / plan.output_name
+        if path in plans:
+            raise RuneError(f"{plans[path].source} and {file} would both be built as {path}")
+        _outputs.require_replaceable(path, BINARY)
+        plans[path] = plan
+    return in_parallel(lambda path: carry_out(plans[path], path), list(plans), jobs)
+
+
+def run_program(
+    source: Path, arguments: Sequence[str] = (), options: BuildOptions | None = None
+) -> int:
+    """Build a program, run it on this terminal, and return its exit status as a shell would."""
+    with _files.scratch_folder() as scratch:
+        built = build(source, scratch / Path(source).stem, options)
+        if built.warnings and not built.cached:
+            log.info("%s", built.warnings)
+        return _process.run_attached([built.path, *listed(arguments)], env=program_environment())

@@ -1,0 +1,124 @@
+"""A request and a project become a plan: one build, with nothing left to decide."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rune_py._paths import mojo_include_dir
+from rune_py.build.options import BuildOptions, checked_toolchain
+from rune_py.project import (
+    Project,
+    extension_name,
+    find_project,
+    is_program,
+    library_folders,
+    linker_words,
+    require_source,
+)
+from rune_py.toolchain import Toolchain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """`folders` is the import path, and `searched` is how an error names it.
+
+    A stripped output names its sources relative to `anchor`. `extension` is the name of the
+    Python module that the source defines, if it is built as one.
+    """
+
+    source: Path
+    toolchain: Toolchain
+    arch: str
+    cpu: str
+    folders: tuple[Path, ...]
+    searched: tuple[Path, ...]
+    defines: tuple[str, ...]
+    link: tuple[str, ...]
+    shared: bool
+    extension: str | None
+    debug: bool
+    strip: bool
+    anchor: Path
+    timeout: float
+    verbose: bool
+
+    @property
+    def output_name(self) -> str:
+        if self.extension:
+            return f"{self.extension}.so"
+        return f"lib{self.source.stem}.so" if self.shared else self.source.stem
+
+    def flags(self) -> list[str]:
+        """The flags of `mojo build`, apart from those that name a folder of sources."""
+        flags = [f"--target-accelerator={self.arch}", f"--target-cpu={self.cpu}"]
+        flags += [word for define in self.defines for word in ("-D", define)]
+        flags += ["--emit=shared-lib"] if self.shared else []
+        flags += ["--debug-level=line-tables"] if self.debug else []
+        # A toolkit's stubs stand in for the driver when linking, and must never be loaded.
+        search = [f"-rpath={f}" for f in library_folders(self.link) if f.name != "stubs"]
+        # RPATH, unlike RUNPATH, also serves the libraries that those libraries link.
+        linker = [*self.link, *search, *(["--disable-new-dtags"] if search else [])]
+        linker += ["--strip-all"] if self.strip else []
+        return flags + [word for argument in linker for word in ("-Xlinker", argument)]
+
+
+def plan_build(source: Path, options: BuildOptions | None = None) -> Plan:
+    source, options = require_source(Path(source)), options or BuildOptions()
+    project = options.project or find_project(source)
+    arch, toolchain = options.arch_for(project), checked_toolchain(options)
+    folders = _import_path(options, project, toolchain)
+    extension = extension_name(source)
+    shared = options.shared or bool(extension and not is_program(source))
+    # Of two definitions of one name, the request's wins.
+    defines = {text.partition("=")[0]: text for text in (*project.defines, *options.defines)}
+    has_root = project.config and source.is_relative_to(project.root)
+    return Plan(
+        source=source,
+        toolchain=toolchain,
+        arch=arch,
+        cpu=options.cpu,
+        folders=folders,
+        searched=tuple(
+            f for f in dict.fromkeys([source.parent, *folders]) if _is_users(f, project)
+        ),
+        defines=tuple(defines.values()),
+        link=link_for(options, project),
+        shared=shared,
+        extension=extension if shared else None,
+        debug=options.debug,
+        strip=options.strip,
+        anchor=project.root if has_root else source.parent,
+        timeout=options.timeout,
+        verbose=options.verbose,
+    )
+
+
+def plan_builds(sources: Iterable[Path], options: BuildOptions | None = None) -> list[Plan]:
+    """Check every source first, and look for the toolchain once."""
+    sources, options = [require_source(Path(path)) for path in sources], options or BuildOptions()
+    if sources:
+        options = replace(options, toolchain=checked_toolchain(options))
+    return [plan_build(source, options) for source in sources]
+
+
+def link_for(options: BuildOptions, project: Project) -> tuple[str, ...]:
+    """The request's arguments come first, so that its folders are searched first."""
+    return (*linker_words(options.link, Path.cwd()), *project.link)
+
+
+def archs_for(archs: Sequence[str], options: BuildOptions, project: Project) -> list[str | None]:
+    """The targets of a command that can take several. None stands for the local GPU's."""
+    return list(archs or ([options.arch] if options.arch else project.arch)) or [None]
+
+
+def _import_path(options: BuildOptions, project: Project, toolchain: Toolchain) -> tuple[Path, ...]:
+    folders = [folder.absolute() for folder in (*options.include, *project.include)]
+    # The user's own copy of the package wins, but not a folder that is merely called `rune`.
+    has_copy = any((folder / "rune/__init__.mojo").is_file() for folder in folders)
+    folders.insert(len(folders) if has_copy else 0, mojo_include_dir())
+    folders += [f for f in project.packages if f.resolve() != toolchain.packages]
+    return tuple(dict.fromkeys(folders))
+
+
+def _is_users(folder: Path, project: Project) -> bool:
+    return folder != mojo_include_dir() or folder in project.include

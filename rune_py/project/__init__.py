@@ -1,0 +1,17 @@
+"""A project: its root, its import path, its settings and its files."""
+
+from rune_py.project.find import Project, find_project
+from rune_py.project.link import library_files as library_files
+from rune_py.project.link import library_folders as library_folders
+from rune_py.project.link import library_names as library_names
+from rune_py.project.link import linker_words as linker_words
+from rune_py.project.settings import read_settings as read_settings
+from rune_py.project.sources import extension_name as extension_name
+from rune_py.project.sources import find_programs as find_programs
+from rune_py.project.sources import find_sources as find_sources
+from rune_py.project.sources import is_environment as is_environment
+from rune_py.project.sources import is_program as is_program
+from rune_py.project.sources import require_source as require_source
+from rune_py.project.sources import source_text as source_text
+
+__all__ = ["Project", "find_project"]

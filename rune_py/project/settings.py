@@ -1,0 +1,164 @@
+"""Reading a project's settings from rune.toml, or from `[tool.rune]` in pyproject.toml."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rune_py import _files
+from rune_py._errors import RuneError
+from rune_py.project.link import linker_words
+from rune_py.target import Architecture
+
+CONFIG_NAME = "rune.toml"
+
+_SCHEMA = 1
+# Each key, and an example of its value.
+_KEYS = {
+    "schema": "1",
+    "arch": '["sm_80", "sm_90"]',
+    "include": '["vendor"]',
+    "defines": '{ TILE = 64, MODE = "fast" }',
+    "link": '["-Lnative", "-lseven"]',
+    "policy": '"policy.toml"',
+    "tests": '["checks"]',
+    "python.modules": '["src/kernels.mojo"]',
+    "python.bindings": '["scale[float32, 4]"]',
+}
+# What other tools call the same things.
+_SYNONYMS = {
+    "targets": "arch",
+    "libraries": "link",
+    "libs": "link",
+    "kernels": "python.bindings",
+    "modules": "python.modules",
+    "bindings": "python.bindings",
+}
+
+
+def read_settings(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Return the file in `folder` that has settings, and the fields of `Project` that they give."""
+    own, shared = folder / CONFIG_NAME, folder / "pyproject.toml"
+    tables = {own: _read_toml(own)} if _is_trusted(own) else {}
+    # A pyproject.toml that is not about Rune is not Rune's to judge.
+    if _is_trusted(shared) and _mentions_rune(shared):
+        tools = _read_toml(shared).get("tool")
+        tables |= {shared: tools["rune"]} if isinstance(tools, dict) and "rune" in tools else {}
+    if len(tables) > 1:
+        raise RuneError(f"both {own} and {shared} have Rune's settings", "Keep them in one.")
+    for path, table in tables.items():
+        try:
+            if not isinstance(table, dict):
+                raise RuneError("`tool.rune` must be a table", "Write [tool.rune] above the keys.")
+            return path, _fields(dict(_flattened(table)), folder)
+        except RuneError as error:
+            raise RuneError(f"{path}: {error.message}", error.hint) from None
+    return None
+
+
+def _is_trusted(path: Path) -> bool:
+    """Anyone can leave a file in a folder such as /tmp, and its flags would reach the linker."""
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an unreadable folder)
+        return False
+    is_public = path.parent.stat().st_mode & stat.S_ISVTX
+    return not is_public or path.lstat().st_uid in (0, os.getuid())
+
+
+def _mentions_rune(path: Path) -> bool:
+    if not os.access(path, os.R_OK):
+        return False
+    lines = _files.read_document(path).decode("utf-8-sig", errors="replace").splitlines()
+    keys = (line.partition("=")[0].partition("#")[0] for line in lines)
+    return any("rune" in key.translate(str.maketrans("[].\"'", "     ")).split() for key in keys)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(_files.read_document(path).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise RuneError(f"{path} is not UTF-8", "Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise RuneError(f"{path} is not valid TOML: {error}") from error
+
+
+def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if key == "python" and isinstance(value, dict):
+            yield from ((f"python.{inner}", held) for inner, held in value.items())
+        elif key == "tool" and isinstance(value, dict):
+            raise RuneError(f"in {CONFIG_NAME} the keys stand at the top", "Remove [tool.rune].")
+        else:
+            yield key, value
+
+
+def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
+    schema = table.get("schema", _SCHEMA)
+    if type(schema) is int and schema > _SCHEMA:
+        raise RuneError(
+            f"it has schema {schema}, and this release reads up to {_SCHEMA}", "Upgrade rune-gpu."
+        )
+    for key in table:
+        if key not in _KEYS:
+            nearest = _nearest_key(key)
+            raise RuneError(
+                f"there is no key `{key}`; the nearest is `{nearest}`", _example(nearest)
+            )
+    if type(schema) is not int or schema != _SCHEMA:
+        raise _wrong_type("schema", str(_SCHEMA))
+    if not isinstance(table.get("policy", ""), str):
+        raise _wrong_type("policy", "the name of a file")
+
+    def strings(key: str) -> list[str]:
+        value = table.get(key, [])
+        values = [value] if isinstance(value, str) else value
+        if not isinstance(values, list) or not all(isinstance(v, str) and v for v in values):
+            raise _wrong_type(key, "a list of strings")
+        return values
+
+    def paths(key: str) -> tuple[Path, ...]:
+        found = tuple(root / name for name in strings(key))
+        for path in found:
+            if not (os.path.isdir if key == "include" else os.path.exists)(path):
+                raise RuneError(f"`{key}` names {path}, which does not exist")
+        return found
+
+    return {
+        "arch": tuple(dict.fromkeys(str(Architecture.parse(name)) for name in strings("arch"))),
+        "include": paths("include"),
+        "defines": _defines(table.get("defines", [])),
+        "link": linker_words(strings("link"), root),
+        "policy": next(iter(paths("policy")), None),
+        "tests": paths("tests"),
+        "python_modules": paths("python.modules"),
+        "python_bindings": tuple(strings("python.bindings")),
+    }
+
+
+def _defines(value: object) -> tuple[str, ...]:
+    if isinstance(value, dict) and all(isinstance(v, str | int | float) for v in value.values()):
+        value = [f"{name}={held}" for name, held in value.items()]
+    if not isinstance(value, list) or not all(isinstance(v, str) and "\0" not in v for v in value):
+        raise _wrong_type("defines", 'a table of strings, numbers and booleans, or ["KEY=VALUE"]')
+    return tuple(value)
+
+
+def _nearest_key(key: str) -> str:
+    import difflib
+
+    known = {name: name for name in _KEYS} | _SYNONYMS
+    # A key below [python] belongs to that table, which is easy to overlook.
+    word = key.lower().rpartition(".")[2]
+    return known[difflib.get_close_matches(word, known, 1, 0)[0]]
+
+
+def _wrong_type(key: str, wanted: str) -> RuneError:
+    return RuneError(f"`{key}` must be {wanted}", _example(key))
+
+
+def _example(key: str) -> str:
+    table, _, name = key.rpartition(".")
+    place = f"in the table `{table}`" if table else "above any other table"
+    return f"For example, {place}: {name} = {_KEYS[key]}"
