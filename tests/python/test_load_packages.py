@@ -119,4 +119,4 @@ def test_an_imported_function_for_the_host_does_not_stop_a_bundle():
     )
     assert "leaving out the imported prepare" in rune("bundle", "--python", source).stderr
     write(source, "from util import prepare\n" + kernel("one", 1))
-    assert "does not compile" in rune("bundle", "--python", source, status=1).stderr
+    assert "[bad-kernel]" in rune("bundle", "--python", source, status=1).stdout
