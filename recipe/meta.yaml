@@ -31,7 +31,8 @@ requirements:
     - capstone >=5,<6
     - cuda-bindings >=12.9,<14
     - filelock >=3.13
-    - libnvjitlink >=13,<14
+    # One conda environment has one CUDA, where pip can hold CUDA 13's beside CUDA 12's.
+    - libnvjitlink >=12.9,<14
     - packaging >=23
     - patchelf >=0.17
     - pip >=24.1

@@ -44,6 +44,8 @@ def supervise(socket: int, command: list[str], detached: bool) -> None:
     # Orphans become this process's children, so not even a daemon gets away.
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.set_inheritable(socket, False)
+    # A program that ignores this signal passes that on, and then no status could be read.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     child = os.fork()
     if child == 0:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

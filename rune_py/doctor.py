@@ -1,6 +1,7 @@
 """What this machine has, and what it can therefore do."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ from rune_py.binary import defined_versions, find_library, libstdcxx_floor
 from rune_py.device import query_driver
 from rune_py.target import GENERATIONS, HOST
 from rune_py.toolchain import (
+    Toolchain,
     current_pins,
     find_toolchain,
     glibc_version,
@@ -56,13 +58,14 @@ class Diagnosis:
 
 def diagnose(toolchain: Path | None = None) -> Diagnosis:
     """Examine this machine. It installs nothing, and nothing that is missing is an error."""
+    find = functools.cache(lambda: find_toolchain(toolchain))
     items = (
         _item("glibc", _glibc),
-        _item("libstdc++", lambda: _libstdcxx(toolchain)),
+        _item("libstdc++", lambda: _libstdcxx(find)),
         _item("processor", _processor),
         _item("C compiler", _c_compiler),
         _item("strace", _strace),
-        _item("toolchain", lambda: _toolchain(toolchain)),
+        _item("toolchain", lambda: _toolchain(find)),
         _item("driver", _driver),
         *_gpus(),
     )
@@ -85,7 +88,7 @@ def _glibc() -> str:
     return f"{glibc_version()} (needs {current_pins().glibc})"
 
 
-def _libstdcxx(named: Path | None) -> str:
+def _libstdcxx(find: Callable[[], Toolchain | None]) -> str:
     """Examine the copy that the loader would give the compiler, or else any program."""
     require_system()
     needed = _LIBSTDCXX_NEEDED
@@ -97,7 +100,7 @@ def _libstdcxx(named: Path | None) -> str:
         "conda-forge's `libstdcxx`, and put its lib folder on LD_LIBRARY_PATH."
     )
     with contextlib.suppress(RuneError):
-        if toolchain := find_toolchain(named):
+        if toolchain := find():
             folders.insert(0, toolchain.root / "lib")
     library = find_library("libstdc++.so.6", folders)
     if library is None:
@@ -136,8 +139,8 @@ def _strace() -> str:
     return str(tracer)
 
 
-def _toolchain(named: Path | None) -> str:
-    toolchain = find_toolchain(named)
+def _toolchain(find: Callable[[], Toolchain | None]) -> str:
+    toolchain = find()
     if toolchain is None:
         require_platform(current_pins().glibc)
         return f"none yet; the first build installs {current_pins()}"

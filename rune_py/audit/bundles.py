@@ -92,8 +92,11 @@ def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy) -> Report:
 
     findings = [*users.findings, *others.findings]
     findings += [finding for finding in helpers.findings if finding.rule not in _NOT_FOR_HELPERS]
-    carried = tuple(f" {Path(name).name}" for name in manifest.files if name.startswith("lib/"))
-    findings = [f for f in findings if f.rule != "opens-library" or not f.message.endswith(carried)]
+    findings = [
+        finding
+        for finding in findings
+        if finding.rule != "opens-library" or f"lib/{finding.chain[-1]}" not in manifest.files
+    ]
     findings += _escapes(bundle, (*users.files, *helpers.files, *others.files))
     for build, facts in zip(builds, users.files, strict=True):
         if build.target != (str(target) if (target := narrowest(facts.kernels)) else None):

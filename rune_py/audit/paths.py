@@ -15,7 +15,7 @@ from rune_py.audit.static import audit_files, audit_found
 from rune_py.audit.subjects import Subjects
 from rune_py.audit.trace import STRACE_LOG, trace_program
 from rune_py.build import BuildOptions, carry_out, plan_builds
-from rune_py.bundle_format import read_manifest
+from rune_py.bundle_format import MANIFEST_NAME, read_manifest
 from rune_py.project import find_project
 
 
@@ -50,7 +50,10 @@ def audit_paths(
 
         def policy_of(path: Path) -> Policy:
             archive = (name for top, name in subjects.names.items() if path.is_relative_to(top))
-            return policy_for(Path(next(archive, path)), policy, options)
+            place = Path(next(archive, path))
+            # A bundle counts as a file beside itself, so that it cannot bring its own policy.
+            beside = place.resolve().parent / MANIFEST_NAME if place.is_dir() else place
+            return policy_for(beside, policy, options)
 
         report, programs = _audit_bundles(subjects.bundles, policy_of)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from rune_py._errors import RuneError
 from rune_py._values import Paths, as_paths
 from rune_py.audit import portable as portable_rules
+from rune_py.audit import rules
 from rune_py.audit.policy import Policy, Role, is_driver, load_policy, may_travel
 from rune_py.audit.report import FileFacts, Finding, Library, Problem, Report, Severity
 from rune_py.binary import (
@@ -13,23 +14,15 @@ from rune_py.binary import (
     Elf,
     Kernel,
     NotLinkedError,
-    Unread,
-    exported_symbols,
     glibc_floor,
-    holds,
     libstdcxx_floor,
     named_libraries,
-    narrowest,
     read_elf,
     read_gpu_code,
     resolve_closure,
     runs_on,
-    unknown_versions,
 )
-from rune_py.bundle_format import is_launcher
 
-# `std.python` links nothing. It finds libpython at run time, through this variable.
-_PYTHON_MARK = b"MOJO_PYTHON_LIBRARY"
 _USERS_ROLES = ("own", "unknown")
 
 
@@ -77,27 +70,25 @@ def _audit(elf: Elf, policy: Policy, portable: bool, library_path: Sequence[Path
     root = Dependency(elf.path.name, elf, None)
     libraries = resolve_closure(elf, library_path, is_leaf=_is_driver)
     closure = [(member, _role(member, policy)) for member in libraries]
+    linked = {member.name for member in libraries}
+    kernels: list[Kernel] = []
+    opened: list[Dependency] = []
     problems: list[tuple[Dependency, Problem]] = []
-    kernels: dict[Kernel, None] = {}
-    opens: dict[str, None] = {}
     for member, role in [(root, _root_role(root, policy)), *closure]:
-        found = list(_link_problems(member, role))
+        found = list(rules.link_problems(member, role))
         if member.elf and role in _USERS_ROLES:
             held, unread = read_gpu_code(member.elf.path)
-            named = named_libraries(member.elf)
-            kernels |= dict.fromkeys(() if member.alternate else held)
-            opens |= dict.fromkeys(named)
-            found += _content_problems(member.name, member.elf, policy)
-            found += _unread_problems(member.name, unread)
-            found += _open_problems(member.name, named, policy, libraries)
-        if portable and member.elf and role not in ("system", "forbidden"):
-            found += portable_rules.path_problems(member.elf)
-            found += portable_rules.driver_problems(member)
-            # Modular's libraries hold AVX-512 too, behind their own checks of the processor.
-            if role in _USERS_ROLES:
-                found += portable_rules.instruction_problems(member.elf)
-                found += portable_rules.kernel_problems(member.elf)
+            kernels += () if member.alternate else held
+            names = (name for name in named_libraries(member.elf) if name not in linked)
+            opened += [Dependency(name, None, member) for name in names]
+            found += rules.content_problems(member.name, member.elf, policy)
+            found += rules.unread_problems(member.name, unread)
+        found += _portable_problems(member, role) if portable else ()
         problems += [(member, problem) for problem in found]
+    for member in opened:
+        problems += [
+            (member, p) for p in rules.open_problems(member.chain[-2], member.name, policy)
+        ]
 
     used = [(member, role) for member, role in closure if not member.alternate]
     shipped = {m.elf.path.resolve(): m.elf for m, role in used if m.elf and role != "system"}
@@ -112,16 +103,26 @@ def _audit(elf: Elf, policy: Policy, portable: bool, library_path: Sequence[Path
         closure_bytes=sum(file.size for file in shipped.values()),
         glibc_floor=glibc_floor(versions),
         libstdcxx_floor=libstdcxx_floor(versions),
-        kernels=tuple(kernels),
-        runs_on=runs_on(list(kernels)),
-        opens=tuple(opens),
+        kernels=tuple(dict.fromkeys(kernels)),
+        runs_on=runs_on(kernels),
+        opens=tuple(dict.fromkeys(member.name for member in opened)),
     )
-    overall = [(root, problem) for problem in _overall_problems(elf, facts, versions)]
+    overall = [(root, problem) for problem in rules.overall_problems(elf, facts, versions)]
     findings = (
         Finding(rule, severity, facts.path, message, remedy, member.chain if member.loader else ())
         for member, (rule, severity, message, remedy) in [*overall, *problems]
     )
     return Report(files=(facts,), findings=tuple(findings))
+
+
+def _portable_problems(member: Dependency, role: Role) -> Iterator[Problem]:
+    if member.elf and role not in ("system", "forbidden"):
+        yield from portable_rules.path_problems(member.elf)
+        yield from portable_rules.driver_problems(member)
+    # Modular's libraries hold AVX-512 too, behind their own checks of the processor.
+    if member.elf and role in _USERS_ROLES:
+        yield from portable_rules.instruction_problems(member.elf)
+        yield from portable_rules.kernel_problems(member.elf)
 
 
 def _is_driver(member: Dependency) -> bool:
@@ -137,101 +138,3 @@ def _library(member: Dependency, role: Role) -> Library:
     if member.elf is None:
         return Library(member.name, role, None, 0, member.chain)
     return Library(member.name, role, str(member.elf.path.resolve()), member.elf.size, member.chain)
-
-
-def _link_problems(member: Dependency, role: Role) -> Iterator[Problem]:
-    if role == "forbidden":
-        others = ", ".join(alias for alias in dict.fromkeys(member.aliases) if alias != member.name)
-        yield (
-            "forbidden-library",
-            "error",
-            f"{member.name}{f' (really {others})' if others else ''} is forbidden",
-            "Remove the import or linker flag that brings it in.",
-        )
-    elif role == "unknown":
-        yield (
-            "unknown-library",
-            "error",
-            f"{member.name} is not in the policy",
-            "Remove it, name it under `link` in rune.toml, or list it under `own` or `system` in a "
-            "policy file (--policy).",
-        )
-    # The driver comes with the machine that runs the program, and the one that builds needs none.
-    if member.elf is None and ("/" in member.name or not is_driver(member.name)):
-        yield (
-            "missing-library",
-            "error",
-            f"the loader would not find {member.name}",
-            "Rebuild the file, or name the library's folder with --library-path.",
-        )
-
-
-def _content_problems(name: str, elf: Elf, policy: Policy) -> Iterator[Problem]:
-    for needed in elf.needed:
-        if policy.role(needed) == "runtime_support":
-            yield (
-                "direct-link",
-                "error",
-                f"{name} links {needed}, which only Modular's runtime may",
-                "Remove the linker flag that names it.",
-            )
-    if not policy.allow_python and holds(elf.path, _PYTHON_MARK) and not _is_extension(elf):
-        message = f"{name} would load Python at run time"
-        yield "loads-python", "error", message, "Remove the use of `std.python`."
-
-
-def _is_extension(elf: Elf) -> bool:
-    """Python loads an extension module, and not the other way round."""
-    symbols = () if elf.is_program else exported_symbols(elf.path)
-    return any(symbol.startswith("PyInit_") for symbol in symbols)
-
-
-def _unread_problems(name: str, unread: Sequence[Unread]) -> Iterator[Problem]:
-    if damaged := [code.what for code in unread if code.damaged]:
-        message = f"{name} holds GPU code that Rune cannot read: {damaged[0]}"
-        yield "unread-kernels", "inconclusive", message, "Copy or build it again."
-    if packed := [code.what for code in unread if not code.damaged]:
-        message = f"{name} holds kernels that are not counted or checked: {', '.join(packed[:20])}"
-        yield "unread-kernels", "warning", message, "Give nvcc --no-compress to have them read."
-
-
-def _open_problems(
-    name: str, named: Sequence[str], policy: Policy, linked: Sequence[Dependency]
-) -> Iterator[Problem]:
-    for library in named:
-        role = policy.role(library)
-        if role == "forbidden":
-            message = f"{name} names {library}, which is forbidden, to open it at run time"
-            yield "forbidden-library", "error", message, "Remove the code that loads it."
-        elif role != "system" and all(member.name != library for member in linked):
-            yield (
-                "opens-library",
-                "warning",
-                f"{name} may open at run time: {library}",
-                "Make sure that the target machine has it, or name it among the files to bundle. "
-                "`--trace` shows what a run opens.",
-            )
-
-
-def _overall_problems(elf: Elf, facts: FileFacts, versions: set[str]) -> Iterator[Problem]:
-    targets = ", ".join(sorted({kernel.target for kernel in facts.kernels}))
-    if is_launcher(elf.path):
-        yield (
-            "launcher-only",
-            "error",
-            "it is only a bundle's launcher, and the programs that it starts are elsewhere",
-            "Use the whole bundle. Link to a launcher, since a copy of it cannot run.",
-        )
-    elif not facts.kernels:
-        remedy = "If it should, build it with `rune-py build`, or with --target-accelerator."
-        yield "no-kernels", "warning", "it holds no GPU kernel that Rune can read", remedy
-    elif any(kernel.format == "amdgpu" for kernel in facts.kernels):
-        message = f"it holds kernels for AMD's GPUs, and its targets are {targets}"
-        yield "other-vendor", "warning", message, "Rune bundles only for NVIDIA's GPUs."
-    elif narrowest(facts.kernels) is None:
-        message = f"no GPU runs all of its kernels, which are for {targets}"
-        remedy = "Build it, and the libraries that it links, for one architecture."
-        yield "mixed-targets", "warning", message, remedy
-    if unknown := unknown_versions(versions):
-        message = f"its glibc floor may be too low, since it also needs {', '.join(unknown)}"
-        yield "unknown-floor", "warning", message, "Build it on an older distribution."

@@ -1,19 +1,21 @@
 """Assembling PTX with NVIDIA's own compiler, as the driver would. It needs no GPU.
 
-It loads CUDA 13's libnvJitLink itself. Beside a PyTorch for CUDA 12, cuda-bindings would load
-CUDA 12's, which lacks the newer cards.
+It loads libnvJitLink itself, and prefers CUDA 13's. Beside a PyTorch for CUDA 12, cuda-bindings
+would load only CUDA 12's, which lacks the newest cards.
 """
 
 import contextlib
 import ctypes
 import functools
+import re
 import sys
 from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py.target import GENERATIONS, Architecture
 
-_LIBRARY = "libnvJitLink.so.13"
+_LIBRARIES = ("libnvJitLink.so.13", "libnvJitLink.so.12")
+_UPGRADE = "Upgrade nvidia-nvjitlink, or in conda libnvjitlink."
 _PTX_INPUT = 2
 
 
@@ -29,13 +31,15 @@ def assemble(ptx: str, target: str) -> str:
     card = max(Architecture.parse(target), Architecture(min(GENERATIONS)))
     options = (ctypes.c_char_p * 3)(f"-arch={card}".encode(), b"-Xptxas=-v", b"-no-cache")
     if library.nvJitLinkCreate(ctypes.byref(linker), len(options), options):
-        raise RuneError(f"NVIDIA's compiler does not support {target}", "Upgrade nvidia-nvjitlink.")
+        raise RuneError(f"NVIDIA's compiler does not support {target}", _UPGRADE)
     try:
         text = ptx.encode() + b"\0"
         size = ctypes.c_size_t(len(text))
         failed = library.nvJitLinkAddData(linker, _PTX_INPUT, text, size, b"kernel")
         if failed or library.nvJitLinkComplete(linker):
             said = _log(linker, "Error").strip()
+            if re.search(r"(?i)unsupported \.version|newer than|unsupported ptx version", said):
+                raise RuneError(f"NVIDIA's compiler is too old for the PTX: {said[:200]}", _UPGRADE)
             raise AssemblyError(f"NVIDIA's compiler rejects the PTX: {said[:1000]}")
         return _log(linker, "Info")
     finally:
@@ -46,10 +50,12 @@ def assemble(ptx: str, target: str) -> str:
 def _library() -> ctypes.CDLL:
     """Look where pip and conda put it, and then where the loader looks."""
     folders = [*(Path(entry, "nvidia/cu13/lib") for entry in sys.path), Path(sys.prefix, "lib")]
-    for name in [*(str(folder.absolute() / _LIBRARY) for folder in folders), _LIBRARY]:
-        with contextlib.suppress(OSError):
-            return ctypes.CDLL(name)
-    raise RuneError(f"{_LIBRARY} was not found", "Run `pip install nvidia-nvjitlink`.")
+    for name in _LIBRARIES:
+        for place in [*(str(folder.absolute() / name) for folder in folders), name]:
+            with contextlib.suppress(OSError):
+                if hasattr(library := ctypes.CDLL(place), "nvJitLinkCreate"):
+                    return library
+    raise RuneError("libnvJitLink was not found", "Run `pip install nvidia-nvjitlink`.")
 
 
 def _log(linker: ctypes.c_void_p, kind: str) -> str:

@@ -46,7 +46,7 @@ def read_sources(
 ) -> Sources:
     """Read `source` and all that it may import, directly or not.
 
-    The names in `provided` are the toolchain's, and no folder can hide them.
+    The names in `provided` are the toolchain's, which nothing in `include` can hide.
     """
     beside = list(implicit_folders(source))
     found = Sources(list(dict.fromkeys([*beside, *include])))
@@ -59,7 +59,7 @@ def read_sources(
     while wanted := wanted - found.names:
         name = wanted.pop()
         found.names.add(name)
-        stems = [f / name for f in found.folders if name not in provided or f in beside[:-1]]
+        stems = [f / name for f in found.folders if name not in provided or f in beside]
         stems += [package for package in own if package.name == name]
         found.packages.update(filter(os.path.isdir, stems))
         for path in (file for stem in stems for file in _module_files(stem)):

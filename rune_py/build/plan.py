@@ -8,6 +8,7 @@ from rune_py._paths import mojo_include_dir
 from rune_py.build.options import BuildOptions, checked_toolchain
 from rune_py.project import (
     Project,
+    absolute,
     extension_name,
     find_project,
     is_program,
@@ -112,7 +113,7 @@ def archs_for(archs: Sequence[str], options: BuildOptions, project: Project) -> 
 
 
 def _import_path(options: BuildOptions, project: Project, toolchain: Toolchain) -> tuple[Path, ...]:
-    folders = [folder.absolute() for folder in (*options.include, *project.include)]
+    folders = [absolute(folder) for folder in (*options.include, *project.include)]
     # The user's own copy of the package wins, but not a folder that is merely called `rune`.
     has_copy = any((folder / "rune/__init__.mojo").is_file() for folder in folders)
     folders.insert(len(folders) if has_copy else 0, mojo_include_dir())

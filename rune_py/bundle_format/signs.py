@@ -10,14 +10,27 @@ LICENSE_NAME = "licenses/RUNE-LICENSE"
 
 # Every launcher has this message, as launcher.c must go on doing.
 _LAUNCHER_MARK = b".\nCopy the whole bundle, or link to this file.\0"
+_LARGEST_LAUNCHER = 100_000
 
 
 def is_launcher(path: Path) -> bool:
-    return is_elf(path) and holds(path, _LAUNCHER_MARK)
+    return is_elf(path) and path.stat().st_size < _LARGEST_LAUNCHER and holds(path, _LAUNCHER_MARK)
 
 
 def is_bundle(folder: Path) -> bool:
     """Whether `folder` is a bundle, whole or not."""
+    programs = (path for path in folder.glob("bin/*") if not path.is_symlink())
+    return _has_signs(folder) or any(map(is_launcher, programs))
+
+
+def bundled_program(path: Path) -> Path | None:
+    """Recognise a bundle's bin/NAME, or a link to it. It may be only a launcher."""
+    if not path.is_file() or (real := path.resolve()).parent.name != "bin":
+        return None
+    return real if _has_signs(real.parents[1]) or is_launcher(real) else None
+
+
+def _has_signs(folder: Path) -> bool:
     if has_manifest(folder):
         return True
     if not any((folder / name).is_dir() for name in ("bin", "lib", "libexec")):
@@ -28,13 +41,4 @@ def is_bundle(folder: Path) -> bool:
         any((folder / name).exists() for name in own_files)
         or (notice.is_file() and holds(notice, NOTICE_START.encode()))
         or any(folder.glob("libexec/sm_[0-9]*"))
-        or any(is_launcher(path) for path in folder.glob("bin/*") if not path.is_symlink())
     )
-
-
-def bundled_program(path: Path) -> Path | None:
-    """Recognise a bundle's bin/NAME, or a link to it. It may be only a launcher."""
-    if not path.is_file():
-        return None
-    real = path.resolve()
-    return real if real.parent.name == "bin" and is_bundle(real.parents[1]) else None

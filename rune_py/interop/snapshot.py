@@ -22,7 +22,7 @@ from rune_py.build import (
     plan_builds,
     read_sources,
 )
-from rune_py.project import Project, find_project, is_program
+from rune_py.project import Project, absolute, find_project, is_program
 
 INIT = "__init__.mojo"
 TOP = Path()
@@ -107,7 +107,7 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
         raise RuneError(
             "no Mojo file was named", "Name one, or list some under `python.modules` in rune.toml."
         )
-    wanted = {file.absolute(): is_named for path in paths for file, is_named in _members(path)}
+    wanted = {file: is_named for path in paths for file, is_named in _members(path)}
     project = options.project or find_project(paths[0])
     plan = plan_builds(wanted, replace(options, project=project))[0]
     provided = plan.toolchain.package_names()
@@ -118,9 +118,10 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
         f for f in dict.fromkeys([*beside, *plan.folders]) if f != ours or f in plan.searched
     ]
     held: dict[Path, bytes | None] = {}
-    for file in wanted:
-        found = read_sources(file, folders, provided, whole_package=not wanted[file])
-        held = {**dict.fromkeys(found.packages), **found.files, **held}
+    for file, is_named in wanted.items():
+        if is_named or file not in held:
+            found = read_sources(file, folders, provided, whole_package=not is_named)
+            held = {**dict.fromkeys(found.packages), **found.files, **held}
 
     # A kernel has no host code, and so nothing to link.
     settings = replace(options, defines=plan.defines, link=(), toolchain=plan.toolchain)
@@ -145,13 +146,13 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
 def _members(path: Path) -> Iterator[tuple[Path, bool]]:
     """A package stands for its `__init__.mojo` and its public modules."""
     if not path.is_dir():
-        yield path.resolve() if ".." in path.parts else path, True
+        yield absolute(path), True
         return
     if not is_package(path):
         raise RuneError(
             f"{path} is not a Mojo package: it has no {INIT}", "Name its files instead."
         )
-    path = path.resolve() if ".." in path.parts else path.absolute()
+    path = absolute(path)
     yield path / INIT, True
     for file in sorted(path.rglob("*.mojo")):
         parts = file.relative_to(path).with_suffix("").parts

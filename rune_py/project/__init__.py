@@ -6,6 +6,7 @@ from rune_py.project.link import library_folders as library_folders
 from rune_py.project.link import library_names as library_names
 from rune_py.project.link import linker_words as linker_words
 from rune_py.project.settings import read_settings as read_settings
+from rune_py.project.sources import absolute as absolute
 from rune_py.project.sources import extension_name as extension_name
 from rune_py.project.sources import find_programs as find_programs
 from rune_py.project.sources import find_sources as find_sources

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py.project.settings import read_settings
-from rune_py.project.sources import find_programs
+from rune_py.project.sources import absolute, find_programs
 
 _TEST_FOLDERS = ("tests", "test")
 _ROOT_MARKERS = ("pixi.toml", "pyproject.toml", ".git")
@@ -43,13 +43,13 @@ class Project:
 
     def is_test(self, source: Path) -> bool:
         """A test is under `tests/` or in `tests`, or is called `test_*.mojo` or `*_test.mojo`."""
-        path = _absolute(source)
+        path = absolute(source)
         folders = path.relative_to(self.root).parts if path.is_relative_to(self.root) else ()
         return (
             path.stem.startswith("test_")
             or path.stem.endswith("_test")
             or any(name in folders for name in _TEST_FOLDERS)
-            or any(path.is_relative_to(_absolute(named)) for named in self.tests)
+            or any(path.is_relative_to(absolute(named)) for named in self.tests)
         )
 
     def programs(self, *, with_tests: bool = True) -> list[Path]:
@@ -73,7 +73,7 @@ def find_project(start: str | os.PathLike[str] | None = None) -> Project:
     above it takes those of the current folder. With no settings at all, a folder is its own root,
     and a file's root is the folder that holds its `src/` or `tests/`, or the like.
     """
-    place, here = _absolute(Path(start or ".")), Path.cwd()
+    place, here = absolute(Path(start or ".")), Path.cwd()
     is_file = not place.is_dir() or (start is not None and (place / "__init__.mojo").is_file())
     for folder in dict.fromkeys(
         [place, *place.parents, *([here, *here.parents] if is_file else [])]
@@ -97,14 +97,9 @@ def _completed(project: Project, *tops: Path) -> Project:
     """Add the folders that need no naming."""
     implied = (folder for top in tops for folder in (top, top / "src"))
     prefixes = filter(None, (*map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), sys.prefix))
-    packages = (_absolute(Path(prefix, "lib/mojo")) for prefix in prefixes)
+    packages = (absolute(Path(prefix, "lib/mojo")) for prefix in prefixes)
     return replace(
         project,
         include=tuple(dict.fromkeys([*project.include, *filter(os.path.isdir, implied)])),
         packages=tuple(dict.fromkeys(filter(os.path.isdir, packages))),
     )
-
-
-def _absolute(path: Path) -> Path:
-    """Remove `..`, so that a file's parents are the folders above it."""
-    return path.resolve() if ".." in path.parts else path.absolute()

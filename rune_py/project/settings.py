@@ -9,6 +9,7 @@ from typing import Any
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py.project.link import linker_words
+from rune_py.project.sources import absolute
 from rune_py.target import Architecture
 
 CONFIG_NAME = "rune.toml"
@@ -116,14 +117,21 @@ def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
         values = [value] if isinstance(value, str) else value
         if not isinstance(values, list) or not all(isinstance(v, str) and v for v in values):
             raise _wrong_type(key, "a list of strings")
+        if "\0" in "".join(values):
+            raise RuneError(f"`{key}` holds a NUL character")
         return values
 
     def paths(key: str) -> tuple[Path, ...]:
-        found = tuple(root / name for name in strings(key))
-        for path in found:
-            if not (os.path.isdir if key == "include" else os.path.exists)(path):
+        return tuple(absolute(root / name) for name in strings(key))
+
+    # A missing policy or module shows when it is used. A missing test would go unnoticed.
+    for key, exists in (("include", os.path.isdir), ("tests", os.path.exists)):
+        for path in paths(key):
+            if not exists(path):
                 raise RuneError(f"`{key}` names {path}, which does not exist")
-        return found
+    for path in paths("tests"):
+        if not path.is_relative_to(root):
+            raise RuneError(f"`tests` names {path}, which is outside the project")
 
     return {
         "arch": tuple(dict.fromkeys(str(Architecture.parse(name)) for name in strings("arch"))),

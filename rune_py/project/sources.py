@@ -40,7 +40,19 @@ def require_source(source: Path) -> Path:
         raise RuneError(f"{source} {'is not a file' if source.exists() else 'does not exist'}")
     if source.suffix != ".mojo":
         raise RuneError(f"{source} is not a Mojo source file", "Its name must end in .mojo.")
-    return source.absolute()
+    return absolute(source)
+
+
+def absolute(path: Path) -> Path:
+    """Also remove `..`, so that the path's parents are the folders above it. Other links stay."""
+    path = path.absolute()
+    if ".." not in path.parts:
+        return path
+    after = path.parts[::-1].index("..")
+    return Path(
+        os.path.realpath(path.parents[after - 1] if after else path),
+        *path.parts[len(path.parts) - after :],
+    )
 
 
 def source_text(source: Path) -> str:

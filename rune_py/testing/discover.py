@@ -15,8 +15,8 @@ from rune_py.project import (
     source_text,
 )
 
-_IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t][^\n#]*", re.MULTILINE)
-_TEST_FUNCTION = re.compile(r"^(?:def|fn)[ \t]+test_\w*[ \t]*[(\[]", re.MULTILINE)
+# As `TestSuite` has it, a test function takes nothing and returns nothing.
+_TEST_FUNCTION = re.compile(r"(?m)^(?:def|fn)[ \t]+(test_\w*)\s*\(\s*\)[^:>]*(?:->\s*None\s*)?:")
 
 
 def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()) -> list[Path]:
@@ -30,7 +30,8 @@ def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()
         project = project or find_project()
         top, base = project.shown_root, Path()
     else:
-        project = find_project(top := (base := Path(project)))
+        top = base = Path(project)
+        project = find_project(top)
 
     def tests() -> list[Path]:
         return list(filter(project.is_test, _runnable(top)))
@@ -48,15 +49,17 @@ def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()
 
 
 def _runnable(folder: Path) -> list[Path]:
-    """List the programs, and the files of test functions that no other file imports."""
+    """List the programs, and the other files that have a test function which no file imports."""
     texts = {path: source_text(path) for path in find_sources(folder)}
-    statements = (_IMPORT.findall(text) for text in texts.values())
-    imported = set(re.findall(r"\w+", " ".join(line for found in statements for line in found)))
-    return [
-        path
-        for path, text in texts.items()
-        if is_program(path) or (_TEST_FUNCTION.search(text) and path.stem not in imported)
-    ]
+
+    def is_forgotten(path: Path) -> bool:
+        if not (functions := set(_TEST_FUNCTION.findall(texts[path]))):
+            return False
+        imports_it = re.compile(rf"(?m)^[ \t]*(from|import)[ \t][^\n#]*\b{re.escape(path.stem)}\b")
+        users = (text for other, text in texts.items() if other != path and imports_it.search(text))
+        return not functions <= {word for text in users for word in re.findall(r"\w+", text)}
+
+    return [path for path in texts if is_program(path) or is_forgotten(path)]
 
 
 def _select(path: Path, word: str, all_tests: Callable[[], list[Path]]) -> list[Path]:

@@ -70,8 +70,12 @@ def test_portable_assembles_each_kernel_for_its_own_target():
     audit(embedding(module.format("sm_52", "ret").encode()), "--portable", status=0)
     report = audit(embedding(module.format("sm_80", fence).encode()), "--portable", status=1)
     assert found(report) == ["bad-kernel"]
-    report = audit(embedding(module.format("sm_990", "ret").encode()), "--portable", status=2)
-    assert found(report, "inconclusive") == ["unchecked-kernels"]
+    for future in (
+        module.format("sm_990", "ret"),
+        module.replace("8.0", "99.0").format("sm_80", "ret"),
+    ):
+        report = audit(embedding(future.encode()), "--portable", status=2)
+        assert found(report, "inconclusive") == ["unchecked-kernels"]
 
 
 def test_gpu_code_that_cannot_be_read_is_reported(cubin):
@@ -119,7 +123,7 @@ def test_a_large_library_is_read_in_less_than_twice_its_size(cubin):
 def test_libraries_that_a_file_would_open_are_reported():
     imports = "from _cublas.cublaslt import cublasLtGetVersion"
     source = mojo_program("blas.mojo", "print(cublasLtGetVersion())", imports=imports)
-    assert "may open at run time: libcublasLt.so.13" in rune("bundle", source, "-o", "out").stdout
+    assert "may open libcublasLt.so.13 at run time" in rune("bundle", source, "-o", "out").stdout
     assert audit("out", status=0)["files"][0]["opens"] == ["libcublasLt.so.13", "libcublasLt.so.12"]
 
 

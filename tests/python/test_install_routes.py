@@ -63,6 +63,11 @@ def test_pixi_add_then_the_toolchain_installs_itself(pixi, outside, tmp_path):
     assert "1 (sm_80 PTX" in pixi("run", "rune-py", "audit", env=env).stdout
 
 
+def test_the_package_solves_in_an_environment_for_cuda_12(pixi):
+    pixi("add", "--no-install", "rune-gpu", "cuda-version=12.9")
+    assert "/libnvjitlink-12.9." in Path("pixi.lock").read_text()
+
+
 def test_with_modulars_wheels_in_the_project_nothing_is_downloaded(pixi, outside, tmp_path):
     env = {**outside, "RUNE_CACHE_DIR": tmp_path / "cache"}
     write("kernel.mojo", KERNEL_PROGRAM)
@@ -131,7 +136,7 @@ def test_the_package_and_the_wheel_ask_for_the_same_things(package):
     contents = read_package(package)
     project = tomllib.loads((TOP / "pyproject.toml").read_text())["project"]
     wanted = {*project["dependencies"], f"python{project['requires-python']}", "strace"}
-    wanted = {spec.replace("nvidia-", "lib") for spec in wanted}
+    wanted = {spec.replace("nvidia-nvjitlink>=13", "libnvjitlink>=12.9") for spec in wanted}
     required = {
         spec.replace(" ", "") for spec in contents.requirements if "if installed" not in spec
     }

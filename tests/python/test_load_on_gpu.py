@@ -27,10 +27,11 @@ SLOW_NS = 200_000_000
 random = np.random.default_rng(0)
 
 
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
+@pytest.fixture(scope="module", params=[[], ["sm_80"]], ids=["local", "sm_80"])
+def bundle(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
     return create_python_bundle(
-        DATA / "kernels.mojo", tmp_path_factory.mktemp("bundle"), kernels=BOUND
+        DATA / "kernels.mojo", folder, kernels=BOUND, archs=request.param
     ).path
 
 

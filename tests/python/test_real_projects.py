@@ -193,6 +193,16 @@ def test_the_projects_policy_applies_unless_a_flag_overrides_it():
         rune(*command, "--policy", default)
 
 
+def test_a_bundle_cannot_bring_its_own_policy():
+    rune("bundle", cc("app"), "-o", "out")
+    write("out/lax.toml", rune("audit", "--print-policy").stdout)
+    write("out/rune.toml", 'policy = "lax.toml"')
+    write("strict.toml", "schema = 1")
+    write("rune.toml", 'policy = "strict.toml"')
+    for path in ("out", "out/bin/app"):
+        assert "unknown-library" in found(audit(path, status=1))
+
+
 def test_a_python_extension_builds_under_its_name_and_bundles():
     source = write("module.mojo", EXTENSION)
     twice = [sys.executable, "-c", "import fastmod; print(fastmod.twice(21))"]

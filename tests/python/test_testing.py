@@ -85,7 +85,8 @@ def test_a_test_that_prints_without_end_is_stopped_at_the_limit(printer, monkeyp
 def test_test_functions_that_nothing_runs_fail():
     write("tests/test_forgotten.mojo", "def test_it() raises:\n    pass\n")
     write("tests/test_shared.mojo", "def test_shared() raises:\n    pass\n")
-    write("tests/test_data.mojo", "comptime N = 3\n")
+    write("tests/test_data.mojo", "def test_values() -> Int:\n    return 3\n")
+    write("tests/helper.mojo", "from test_forgotten import something_else\n")
     imports = "# rune: no-gpu\nfrom test_shared import test_shared"
     mojo_program("tests/all.mojo", "test_shared()", 'print("PASS")', imports=imports)
     for wanted in ([], ["tests"]):

@@ -1,0 +1,114 @@
+"""The rules of the static audit that apply to every file. portable.py has the others."""
+
+from collections.abc import Iterator, Sequence
+
+from rune_py.audit.policy import Policy, Role, is_driver
+from rune_py.audit.report import FileFacts, Problem
+from rune_py.binary import (
+    Dependency,
+    Elf,
+    Unread,
+    exported_symbols,
+    holds,
+    narrowest,
+    unknown_versions,
+)
+from rune_py.bundle_format import is_launcher
+
+# `std.python` links nothing. It finds libpython at run time, through this variable.
+_PYTHON_MARK = b"MOJO_PYTHON_LIBRARY"
+
+
+def link_problems(member: Dependency, role: Role) -> Iterator[Problem]:
+    if role == "forbidden":
+        others = ", ".join(alias for alias in dict.fromkeys(member.aliases) if alias != member.name)
+        yield (
+            "forbidden-library",
+            "error",
+            f"{member.name}{f' (really {others})' if others else ''} is forbidden",
+            "Remove the import or linker flag that brings it in.",
+        )
+    elif role == "unknown":
+        yield (
+            "unknown-library",
+            "error",
+            f"{member.name} is not in the policy",
+            "Remove it, name it under `link` in rune.toml, or list it under `own` or `system` in a "
+            "policy file (--policy).",
+        )
+    # The driver comes with the machine that runs the program, and the one that builds needs none.
+    if member.elf is None and ("/" in member.name or not is_driver(member.name)):
+        yield (
+            "missing-library",
+            "error",
+            f"the loader would not find {member.name}",
+            "Rebuild the file, or name the library's folder with --library-path.",
+        )
+
+
+def content_problems(name: str, elf: Elf, policy: Policy) -> Iterator[Problem]:
+    for needed in elf.needed:
+        if policy.role(needed) == "runtime_support":
+            yield (
+                "direct-link",
+                "error",
+                f"{name} links {needed}, which only Modular's runtime may",
+                "Remove the linker flag that names it.",
+            )
+    if not policy.allow_python and holds(elf.path, _PYTHON_MARK) and not _is_extension(elf):
+        message = f"{name} would load Python at run time"
+        yield "loads-python", "error", message, "Remove the use of `std.python`."
+
+
+def _is_extension(elf: Elf) -> bool:
+    """Python loads an extension module, and not the other way round."""
+    symbols = () if elf.is_program else exported_symbols(elf.path)
+    return any(symbol.startswith("PyInit_") for symbol in symbols)
+
+
+def unread_problems(name: str, unread: Sequence[Unread]) -> Iterator[Problem]:
+    if damaged := [code.what for code in unread if code.damaged]:
+        message = f"{name} holds GPU code that Rune cannot read: {damaged[0]}"
+        yield "unread-kernels", "inconclusive", message, "Copy or build it again."
+    if packed := [code.what for code in unread if not code.damaged]:
+        message = f"{name} holds kernels that are not counted or checked: {', '.join(packed[:20])}"
+        yield "unread-kernels", "warning", message, "Give nvcc --no-compress to have them read."
+
+
+def open_problems(opener: str, library: str, policy: Policy) -> Iterator[Problem]:
+    role = policy.role(library)
+    if role == "forbidden":
+        message = f"{opener} names {library}, which is forbidden, to open it at run time"
+        yield "forbidden-library", "error", message, "Remove the code that loads it."
+    elif role != "system":
+        yield (
+            "opens-library",
+            "warning",
+            f"{opener} may open {library} at run time",
+            "Make sure that the target machine has it, or name it among the files to bundle. "
+            "`--trace` shows what a run opens.",
+        )
+
+
+def overall_problems(elf: Elf, facts: FileFacts, versions: set[str]) -> Iterator[Problem]:
+    targets = ", ".join(sorted({kernel.target for kernel in facts.kernels}))
+    if is_launcher(elf.path):
+        yield (
+            "launcher-only",
+            "error",
+            "it is only a bundle's launcher, and the programs that it starts are elsewhere",
+            "Use the whole bundle. Link to a launcher, since a copy of it cannot run.",
+        )
+    elif not facts.kernels:
+        remedy = "If it should, build it with `rune-py build`, or with --target-accelerator."
+        yield "no-kernels", "warning", "it holds no GPU kernel that Rune can read", remedy
+    elif any(kernel.format == "amdgpu" for kernel in facts.kernels):
+        message = f"it holds kernels for AMD's GPUs, and its targets are {targets}"
+        yield "other-vendor", "warning", message, "Rune bundles only for NVIDIA's GPUs."
+    elif narrowest(facts.kernels) is None:
+        message = f"no GPU runs all of its kernels, which are for {targets}"
+        remedy = "Build it, and the libraries that it links, for one architecture."
+        yield "mixed-targets", "warning", message, remedy
+    if unknown := unknown_versions(versions):
+        message = f"its glibc floor may be too low, since it also needs {', '.join(unknown)}"
+        yield "unknown-floor", "warning", message, "Build it on an older distribution."
