@@ -20,6 +20,16 @@ def check_integers[dtype: DType](ctx: DeviceContext, mut random: Random) raises:
             var dst = Guarded[dtype](ctx, length)
             add(ctx, dst.buffer, src.buffer, src.buffer)
             assert_true(dst.read(ctx) == [x + x for x in values], String(dtype))
+    # Each distance between the operands' vectors is shifted in its own way.
+    var a = random.values[dtype](2051)
+    var b = random.values[dtype](2051)
+    for skew in range(17):
+        var on_a = Guarded(ctx, a, 2 * skew + 1)
+        var on_b = Guarded(ctx, b, skew)
+        var dst = Guarded[dtype](ctx, 2051, 1)
+        add(ctx, dst.buffer, on_a.buffer, on_b.buffer)
+        var want = [a[i] + b[i] for i in range(2051)]
+        assert_true(dst.read(ctx) == want, String(t"{dtype}, skew {skew}"))
     # The extremes show an overflow, or a lost sign, in any partial sum.
     var many = ctx.enqueue_create_buffer[dtype](40_000_003)
     for value in [Scalar[dtype].MIN, Scalar[dtype].MAX]:

@@ -10,6 +10,7 @@ from rune.gpu import (
     DeviceBuffer,
     DeviceContext,
     StaticTuple,
+    bitcast,
     block_idx,
     ceildiv,
     thread_idx,
@@ -17,11 +18,14 @@ from rune.gpu import (
 
 from ._overlap import await_earlier_work, overlapped
 from ._vectors import (
-    VECTOR_BYTES,
     Input,
     Output,
     VectorSplit,
+    Words,
+    load_shifted,
+    load_words,
     misalignment,
+    store_words,
     vector_width,
 )
 
@@ -60,71 +64,57 @@ def add[
         )
     if length == 0:
         return
-    var blocks = ceildiv(length, _THREADS * vector_width[dtype])
-    if misalignment(dst) == misalignment(a) == misalignment(b):
-        ctx.enqueue_function[_add_vectors[dtype]](
-            dst,
-            a,
-            b,
-            Int64(length),
-            grid_dim=blocks,
-            block_dim=_THREADS,
-            attributes=overlapped(),
-        )
+    var is_aligned = misalignment(dst) == misalignment(a) == misalignment(b)
+    comptime for aligned in [True, False]:
+        if aligned == is_aligned:
+            ctx.enqueue_function[_add_vectors[dtype, aligned]](
+                dst,
+                a,
+                b,
+                Int64(length),
+                grid_dim=ceildiv(length, _THREADS * vector_width[dtype]),
+                block_dim=_THREADS,
+                attributes=overlapped(),
+            )
+
+
+@always_inline
+def _add_words[dtype: DType](x: Words, y: Words) -> Words:
+    comptime width = vector_width[dtype]
+    comptime if dtype.is_integral() and width == 16:
+        # Four bytes add at once, if no carry can leave a byte's top bit.
+        comptime top = Words(0x80808080)
+        return ((x & ~top) + (y & ~top)) ^ ((x ^ y) & top)
     else:
-        ctx.enqueue_function[_add_elements[dtype]](
-            dst,
-            a,
-            b,
-            Int64(length),
-            grid_dim=blocks,
-            block_dim=_THREADS,
-            attributes=overlapped(),
+        return bitcast[.uint32, 4](
+            bitcast[dtype, width](x) + bitcast[dtype, width](y)
         )
 
 
-@__name(t"rune_add_vectors_{dtype}")
+@__name(t"rune_add_{'aligned' if aligned else 'shifted'}_{dtype}")
 @__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _add_vectors[
-    dtype: DType
+    dtype: DType, aligned: Bool
 ](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):
-    """Adds operands whose vector boundaries coincide."""
-    comptime width = vector_width[dtype]
+    """Adds in the vectors of `dst`. `aligned` says that those of `a` and `b` coincide with them.
+    """
     var split = VectorSplit[dtype](Int(dst), Int(length))
     var thread = block_idx.x * _THREADS + thread_idx.x
     await_earlier_work()
     if thread < split.vectors:
         var i = split.vector_index(thread)
-        var x = a.unsafe_load[width=width, alignment=VECTOR_BYTES](i)
-        var y = b.unsafe_load[width=width, alignment=VECTOR_BYTES](i)
-        dst.unsafe_store[alignment=VECTOR_BYTES](i, x + y)
+        comptime if aligned:
+            var total = _add_words[dtype](load_words(a, i), load_words(b, i))
+            store_words(dst, i, total)
+        else:
+            if 0 < thread < split.vectors - 1:
+                var x, y = load_shifted(a, i), load_shifted(b, i)
+                store_words(dst, i, _add_words[dtype](x, y))
+            else:
+                for j in range(i, i + vector_width[dtype]):
+                    dst[unsafe_offset=j] = (
+                        a[unsafe_offset=j] + b[unsafe_offset=j]
+                    )
     if thread < split.ragged():
         var i = split.ragged_index(thread)
         dst[unsafe_offset=i] = a[unsafe_offset=i] + b[unsafe_offset=i]
-
-
-@__name(t"rune_add_elements_{dtype}")
-@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
-def _add_elements[
-    dtype: DType
-](dst: Output[dtype], a: Input[dtype], b: Input[dtype], length: Int64):
-    """Adds operands that no vector access can serve together.
-
-    A thread still has 16 bytes of each operand in flight, as single elements a
-    block's width apart, so that a warp's accesses stay contiguous.
-    """
-    comptime count = vector_width[dtype]
-    var first = block_idx.x * (_THREADS * count) + thread_idx.x
-    await_earlier_work()
-    var x = SIMD[dtype, count]()
-    var y = SIMD[dtype, count]()
-    comptime for step in range(count):
-        var i = first + step * _THREADS
-        if i < Int(length):
-            x[step] = a[unsafe_offset=i]
-            y[step] = b[unsafe_offset=i]
-    var total = x + y
-    comptime for step in range(count):
-        var i = first + step * _THREADS
-        if i < Int(length):
-            dst[unsafe_offset=i] = total[step]

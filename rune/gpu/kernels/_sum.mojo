@@ -22,7 +22,14 @@ from rune.gpu import (
 )
 
 from ._overlap import await_earlier_work, overlapped
-from ._vectors import VECTOR_BYTES, Input, Output, VectorSplit, vector_width
+from ._vectors import (
+    Input,
+    Output,
+    VectorSplit,
+    Words,
+    load_words,
+    vector_width,
+)
 
 comptime SumType[dtype: DType]: DType = (
     (
@@ -51,7 +58,7 @@ comptime _RESIDENT_BLOCKS = 2 if DeviceContext.default_device_info.compute < 8.0
 # One block sums this many tiles in less time than a second launch takes.
 comptime _ONE_BLOCK_TILES = 8
 
-comptime _Words = Array[SIMD[.uint32, 4], _LOADS_IN_FLIGHT]
+comptime _Loaded = Array[Words, _LOADS_IN_FLIGHT]
 
 
 def sum[
@@ -139,7 +146,7 @@ def sum[
 
 
 @always_inline
-def _sum_words[dtype: DType](words: _Words) -> Scalar[SumType[dtype]]:
+def _sum_words[dtype: DType](words: _Loaded) -> Scalar[SumType[dtype]]:
     """Adds the elements that one thread has loaded from one tile."""
     comptime width = vector_width[dtype]
     comptime if not dtype.is_floating_point() and width > 4:
@@ -181,15 +188,11 @@ def _sum_tiles[
     var first = block_idx.x * _TILE_VECTORS + thread_idx.x
     await_earlier_work()
     while first < split.vectors:
-        var words = _Words(fill=0)
+        var words = _Loaded(fill=0)
         comptime for step in range(_LOADS_IN_FLIGHT):
             var vector = first + step * _THREADS
             if vector < split.vectors:
-                words[step] = (
-                    src.unsafe_offset(split.vector_index(vector))
-                    .unsafe_bitcast[UInt32]()
-                    .unsafe_load[width=4, alignment=VECTOR_BYTES]()
-                )
+                words[step] = load_words(src, split.vector_index(vector))
         total += _sum_words[dtype](words).cast[Partial]()
         first += grid_dim.x * _TILE_VECTORS
     if block_idx.x == 0 and thread_idx.x < split.ragged():
