@@ -55,6 +55,7 @@ def cubin():
     return Path("k.cubin").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_kernel_that_no_card_can_load_is_not_bundled():
     source = write("big.mojo", TOO_MUCH_SHARED)
     shown = rune("bundle", source, "--arch", "sm_80", "-o", "out", status=1).stdout
@@ -96,6 +97,7 @@ def test_gpu_code_that_cannot_be_read_is_reported(cubin):
         assert (len(report["files"][0]["kernels"]), found(report, "warning")) == (kernels, warnings)
 
 
+@pytest.mark.slow
 def test_amds_code_objects_are_counted_and_named(toolchain, kernel_source):
     include = ["-I", Path(__file__).parents[2], "--target-cpu=x86-64-v3"]
     flags = ["build", *include, "--target-accelerator=gfx942", kernel_source, "-o", "amd"]

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 AMPERE = BuildOptions(arch="sm_80")
 
 
+@pytest.mark.slow
 def test_a_precompiled_package_that_only_another_imports_is_in_the_key(toolchain):
     def precompile(name, text):
         write(f"packages/{name}/__init__.mojo", text)
@@ -91,6 +92,7 @@ def test_a_full_cache_keeps_no_part_of_an_entry(own_cache, monkeypatch, caplog):
     assert "No space left" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_built_again(own_cache):
     source = mojo_program("app.mojo", 'print("as it was written")')
     build(source, Path("app"), AMPERE)

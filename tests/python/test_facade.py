@@ -82,6 +82,7 @@ def test_plain_mojo_runs_a_program_from_the_checkout(toolchain, kernel_source):
     assert call(*command, cwd=TOP, env=toolchain.environment()).stdout == "PASS started\n"
 
 
+@pytest.mark.slow
 def test_add_and_sum_use_16_byte_accesses():
     source = mojo_program(
         "wide.mojo",

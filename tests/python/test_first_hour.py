@@ -27,6 +27,7 @@ def main() raises:
 """
 
 
+@pytest.mark.slow
 def test_a_new_project_tests_and_bundles_at_once(no_gpu):
     write("my project/README.md", "mine")
     rune("new", "my project")
@@ -50,6 +51,7 @@ def test_new_overwrites_nothing(taken):
     assert snapshot("project") == {taken: b"mine"}
 
 
+@pytest.mark.slow
 def test_inspect_agrees_with_ptxas():
     flags = ["--arch", "sm_80", "--arch", "sm_90", "--ptx"]
     kernels = rune_json("inspect", write("my.mojo", HUNGRY), *flags)["kernels"]
@@ -68,6 +70,7 @@ def test_inspect_agrees_with_ptxas():
         ) in said
 
 
+@pytest.mark.slow
 def test_a_file_of_kernels_is_inspected_and_is_not_built_as_a_program():
     source = TOP / "rune_py/starter/kernels.mojo"
     assert [kernel["name"] for kernel in rune_json("inspect", source)["kernels"]] == ["saxpy"]

@@ -102,6 +102,7 @@ def test_verbose_shows_the_compilers_own_text():
     assert "fix:" not in shown
 
 
+@pytest.mark.slow
 def test_a_kernel_beside_discovered_tests_is_explained_and_the_fix_works():
     kernel = "from rune.gpu import global_idx\ndef halve(v: Pointer[Float32, MutAnyOrigin]):\n"
     kernel += "    v[unsafe_offset=global_idx.x] /= 2\n"
@@ -116,7 +117,7 @@ def test_a_kernel_beside_discovered_tests_is_explained_and_the_fix_works():
 
 
 DEEP = "".join(f"def f{i}[n: Int]():\n    f{i + 1}[n]()\n" for i in range(30))
-DEEP += "def f30[n: Int]():\n    _ = SIMD[.bool, n]() + SIMD[.bool, n]()\n"
+DEEP += "def f30[n: Int]():\n    print(SIMD[.bool, n]() + SIMD[.bool, n]())\n"
 
 
 @pytest.mark.parametrize(

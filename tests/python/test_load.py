@@ -146,6 +146,7 @@ def test_counts_ranges_and_contiguity(kernels):
     ("dtype", "fits", "overflows"),
     [("float32", 3.4028235e38, 3.4028236e38), ("float16", -65519.9, -65520.0)],
 )
+@pytest.mark.slow
 def test_a_scalar_that_rounds_to_the_largest_value_fits(kernels, dtype, fits, overflows):
     x = np.zeros(1, dtype)
     with pytest.raises(NoGpuError):
@@ -154,6 +155,7 @@ def test_a_scalar_that_rounds_to_the_largest_value_fits(kernels, dtype, fits, ov
         kernels.scale(x, x, overflows, 1, **ONE_BLOCK)
 
 
+@pytest.mark.slow
 def test_a_stride_that_wrapped_around_is_refused(kernels):
     """CuPy's DLPack divides a negative stride by the element's size as an unsigned number."""
     reversed_ = WithExchange(np.zeros((2, 3, 4), np.int32), first_stride=2**62 - 12)
@@ -319,6 +321,7 @@ except rune_py.NoGpuError:
 """
 
 
+@pytest.mark.slow
 def test_pickles_and_bundles_need_no_source_and_no_toolchain(no_gpu, tmp_path):
     source = write(
         "odd näme-1.0.mojo",
@@ -350,6 +353,7 @@ def test_pickles_and_bundles_need_no_source_and_no_toolchain(no_gpu, tmp_path):
         rune_py.load("moved")
 
 
+@pytest.mark.slow
 def test_a_bundle_holds_the_parametric_kernels_that_were_named():
     source = TOP / "examples/swiglu.mojo"
     assert "--kernel" in rune("bundle", source, "--python", "-o", "out", status=2).stderr
@@ -360,6 +364,7 @@ def test_a_bundle_holds_the_parametric_kernels_that_were_named():
         bundled.swiglu["float32"]
 
 
+@pytest.mark.slow
 def test_loading_does_not_start_cuda_in_a_process_that_may_fork(fake_driver):
     script = f"""
 import rune_py

@@ -39,6 +39,7 @@ def stores(kernel_, value):
     return b" %d;" % value in kernel_._builds["sm_80"]
 
 
+@pytest.mark.slow
 def test_a_file_with_relative_imports_loads_and_is_inspected(package):
     assert stores(rune_py.load(package / "kernels.mojo", arch="sm_80").one, 1110001)
     kernels = rune_json("inspect", package / "kernels.mojo", "--arch", "sm_80")["kernels"]
@@ -83,6 +84,7 @@ def test_a_package_and_other_files_make_one_bundle_with_one_runtime(package):
     assert names(package, *flags, *bindings) == ["times[n=2]", "times[n=3]"]
 
 
+@pytest.mark.slow
 def test_inspect_binds_a_parametric_kernel_as_bundle_does():
     text = "def k[dtype: DType, n: Int](p: Pointer[Scalar[dtype], MutAnyOrigin]):\n"
     source = write("k.mojo", text + "    p[] = Scalar[dtype](n)\n")
@@ -102,6 +104,7 @@ def test_two_kernels_of_one_name_are_refused_by_their_files():
 
 
 @pytest.mark.parametrize("name", ["layout", "my-package"])
+@pytest.mark.slow
 def test_a_package_whose_name_cannot_be_imported_loads_and_names_its_errors(package, name):
     package = package.rename(name)
     write(package / "kernels.mojo", "from .util import VALUE\n" + kernel("one", "nonsense"))

@@ -121,6 +121,7 @@ def test_the_supported_range_is_one_minor_series():
 
 
 @pytest.mark.usefixtures("no_environment")
+@pytest.mark.slow
 def test_the_order_is_named_then_environment_then_cache(index, monkeypatch, tmp_path, caplog):
     assert find_toolchain() is None
     install_pinned(index.pins, index.pins.wheels)
@@ -150,6 +151,7 @@ def test_telemetry_is_off_unless_the_user_turns_it_on(toolchain, monkeypatch):
     assert toolchain.environment()["MODULAR_TELEMETRY_ENABLED"] == "true"
 
 
+@pytest.mark.slow
 def test_full_adds_to_an_install_and_a_damaged_one_is_repaired(index):
     pins = index.pins
     root = install_pinned(pins, pins.wheels).root
@@ -162,6 +164,7 @@ def test_full_adds_to_an_install_and_a_damaged_one_is_repaired(index):
     assert (install_pinned(pins, pins.wheels).root / "lib/libmax.so").exists()
 
 
+@pytest.mark.slow
 def test_a_wheel_with_another_hash_installs_nothing(index, own_cache):
     tampered = (index.pins.wheels[0], replace(index.pins.wheels[1], sha256="0" * 64))
     with pytest.raises(RuneError, match="does not have the pinned hash"):
@@ -169,6 +172,7 @@ def test_a_wheel_with_another_hash_installs_nothing(index, own_cache):
     assert not [path for path in (own_cache / "toolchains").iterdir() if path.is_dir()]
 
 
+@pytest.mark.slow
 def test_downloads_go_through_the_users_proxy(index, monkeypatch):
     monkeypatch.setenv("http_proxy", index.url)
     install_pinned(index.pins, index.pins.wheels)
@@ -186,6 +190,7 @@ def test_downloads_go_through_the_users_proxy(index, monkeypatch):
         "[install]\nextra-index-url =\n    {0}/other\n    {0}",
     ],
 )
+@pytest.mark.slow
 def test_the_index_that_the_user_installs_from_is_used(index, monkeypatch, setting):
     monkeypatch.delenv("PIP_INDEX_URL")
     config, text = f"[global]\nindex-url = {index.url}/nothing\n", setting.format(index.url)
@@ -198,6 +203,7 @@ def test_the_index_that_the_user_installs_from_is_used(index, monkeypatch, setti
     assert len(index.downloads) == 2
 
 
+@pytest.mark.slow
 def test_two_installs_at_once_download_once(index):
     installs = [subprocess.Popen([sys.executable, "-c", INSTALL]) for _ in range(2)]
     assert [install.wait() for install in installs] == [0, 0]
@@ -205,6 +211,7 @@ def test_two_installs_at_once_download_once(index):
     assert installed_toolchain(index.pins)
 
 
+@pytest.mark.slow
 def test_a_killed_install_leaves_no_toolchain_and_the_next_cleans_up(index, own_cache):
     index.stall = threading.Event()
     install = subprocess.Popen([sys.executable, "-c", INSTALL])
