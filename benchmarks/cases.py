@@ -48,27 +48,33 @@ def require_close(reference: torch.Tensor, tolerance: float, *results: torch.Ten
             raise AssertionError(f"a result is off by {error}, where {tolerance} is allowed")
 
 
-def add(length: int) -> Case:
-    a, b, mine, theirs = random(length), random(length), poisoned(length), poisoned(length)
+def add(length: int, dtype: torch.dtype = torch.float32, skew: int = 0) -> Case:
+    """`skew` is how many elements past an aligned address the second operand starts."""
+    a, b = random(length, dtype=dtype), random(skew + length, dtype=dtype)[skew:]
+    mine, theirs = poisoned(length, dtype=dtype), poisoned(length, dtype=dtype)
     return Case(
         "torch.add",
         "GB/s",
         3 * a.nbytes / 1e9,
-        ours("add", mine, a, b, length),
+        ours("add", int(dtype == torch.bfloat16), mine, a, b, length),
         torch_work(lambda: torch.add(a, b, out=theirs)),
-        lambda: require_close((a.double() + b.double()).float().double(), 0, mine, theirs),
+        lambda: require_close((a.double() + b.double()).to(dtype).double(), 0, mine, theirs),
     )
 
 
-def total(length: int) -> Case:
+def total(length: int, *, of_int8: bool = False) -> Case:
     values, mine, theirs = random(length), poisoned(1), poisoned(1)
+    if of_int8:
+        values = torch.randint(-128, 128, (length,), device="cuda", dtype=torch.int8)
+        mine, theirs = (torch.full((1,), 2**62, device="cuda") for _ in range(2))
+    tolerance = 0 if of_int8 else 1e-5 * length**0.5
     return Case(
         "CUB",
         "GB/s",
         values.nbytes / 1e9,
-        ours("sum", mine, values, length),
-        peer("sum", theirs, values, length),
-        lambda: require_close(values.double().sum(), 1e-5 * length**0.5, mine, theirs),
+        ours("sum", int(of_int8), mine, values, length),
+        peer("sum", int(of_int8), theirs, values, length),
+        lambda: require_close(values.double().sum(), tolerance, mine, theirs),
     )
 
 
@@ -156,7 +162,9 @@ _DIRECTIONS = {"host_to_device": True, "device_to_host": False}
 
 CASES: dict[str, Callable[[], Case]] = {
     "add, 2^27 floats": partial(add, 2**27),
+    "add, 2^28 bf16, one operand misaligned": partial(add, 2**28, torch.bfloat16, skew=1),
     "sum, 2^27 floats": partial(total, 2**27),
+    "sum, 2^29 int8": partial(total, 2**29, of_int8=True),
     "sum, 2^20 floats": partial(total, 2**20),
     "sum, 2^16 floats": partial(total, 2**16),
     **{f"matmul fp32, {name}": partial(matmul, torch.float32, *s) for name, s in _SHAPES.items()},

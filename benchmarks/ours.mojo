@@ -13,7 +13,7 @@ from rune.gpu import (
     host_to_device,
     launch,
 )
-from rune.gpu.kernels import add, matmul, sum
+from rune.gpu.kernels import SumType, add, matmul, sum
 
 from small_add import small_add
 
@@ -55,14 +55,14 @@ def ours_open() abi("C") -> Int:
         return 0
 
 
-@export("ours_add")
-def ours_add(
-    context: Context, dst: Int, a: Int, b: Int, length: Int, repeats: Int
-) abi("C") -> Int32:
-    var ctx = context[]
-    var on_dst = view[.float32](ctx, dst, length)
-    var on_a = view[.float32](ctx, a, length)
-    var on_b = view[.float32](ctx, b, length)
+def add_views[
+    dtype: DType
+](
+    ctx: DeviceContext, dst: Int, a: Int, b: Int, length: Int, repeats: Int
+) -> Int32:
+    var on_dst = view[dtype](ctx, dst, length)
+    var on_a = view[dtype](ctx, a, length)
+    var on_b = view[dtype](ctx, b, length)
 
     def work() raises {imm}:
         add(ctx, on_dst, on_a, on_b)
@@ -70,18 +70,45 @@ def ours_add(
     return repeat(ctx, repeats, work)
 
 
-@export("ours_sum")
-def ours_sum(
-    context: Context, dst: Int, src: Int, length: Int, repeats: Int
+@export("ours_add")
+def ours_add(
+    context: Context,
+    is_bf16: Int,
+    dst: Int,
+    a: Int,
+    b: Int,
+    length: Int,
+    repeats: Int,
 ) abi("C") -> Int32:
-    var ctx = context[]
-    var on_dst = view[.float32](ctx, dst, 1)
-    var on_src = view[.float32](ctx, src, length)
+    if is_bf16:
+        return add_views[.bfloat16](context[], dst, a, b, length, repeats)
+    return add_views[.float32](context[], dst, a, b, length, repeats)
+
+
+def sum_view[
+    dtype: DType
+](ctx: DeviceContext, dst: Int, src: Int, length: Int, repeats: Int) -> Int32:
+    var on_dst = view[SumType[dtype]](ctx, dst, 1)
+    var on_src = view[dtype](ctx, src, length)
 
     def work() raises {imm}:
         sum(ctx, on_dst, on_src)
 
     return repeat(ctx, repeats, work)
+
+
+@export("ours_sum")
+def ours_sum(
+    context: Context,
+    is_int8: Int,
+    dst: Int,
+    src: Int,
+    length: Int,
+    repeats: Int,
+) abi("C") -> Int32:
+    if is_int8:
+        return sum_view[.int8](context[], dst, src, length, repeats)
+    return sum_view[.float32](context[], dst, src, length, repeats)
 
 
 def multiply[

@@ -38,6 +38,18 @@ cublasHandle_t cublas() {
   return created;
 }
 
+template <typename Element, typename Total>
+int sum(void *dst, const void *src, int64_t length, int64_t repeats) {
+  // CUB gets its scratch memory once, outside the timing.
+  static size_t scratch_bytes = 1 << 20;
+  static void *scratch = nullptr;
+  if (!scratch && cudaMalloc(&scratch, scratch_bytes)) return cudaErrorMemoryAllocation;
+  return repeat(repeats, [&] {
+    return cub::DeviceReduce::Sum(scratch, scratch_bytes, static_cast<const Element *>(src),
+                                  static_cast<Total *>(dst), int(length), stream());
+  });
+}
+
 __global__ void small_add(float *c, const float *a, const float *b, int length) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < length) c[i] = a[i] + b[i];
@@ -45,14 +57,10 @@ __global__ void small_add(float *c, const float *a, const float *b, int length) 
 
 }  // namespace
 
-extern "C" int peer_sum(float *dst, const float *src, int64_t length, int64_t repeats) {
-  // CUB gets its scratch memory once, outside the timing.
-  static size_t scratch_bytes = 1 << 20;
-  static void *scratch = nullptr;
-  if (!scratch && cudaMalloc(&scratch, scratch_bytes)) return cudaErrorMemoryAllocation;
-  return repeat(repeats, [&] {
-    return cub::DeviceReduce::Sum(scratch, scratch_bytes, src, dst, int(length), stream());
-  });
+extern "C" int peer_sum(int64_t is_int8, void *dst, const void *src, int64_t length,
+                        int64_t repeats) {
+  return is_int8 ? sum<int8_t, int64_t>(dst, src, length, repeats)
+                 : sum<float, float>(dst, src, length, repeats);
 }
 
 // cuBLAS is column-major, so it computes the transpose: b by a. CUBLAS_COMPUTE_32F rules out TF32.

@@ -117,14 +117,14 @@ def test_a_kernel_beside_discovered_tests_is_explained_and_the_fix_works():
 
 
 DEEP = "".join(f"def f{i}[n: Int]():\n    f{i + 1}[n]()\n" for i in range(30))
-DEEP += "def f30[n: Int]():\n    print(SIMD[.bool, n]() + SIMD[.bool, n]())\n"
+DEEP += "def f30[n: Int]():\n    print(SIMD[.int8, n]().slice[8]())\n"
 
 
 @pytest.mark.parametrize(
     ("statements", "above", "line", "reason"),
     [
         (['print(abs("[red]"))'], "", 3, "abs"),
-        (["f0[2]()"], DEEP, 62, "the SIMD type must be numeric"),
+        (["f0[2]()"], DEEP, 62, "output width must be"),
         ([f"use_{i}()" for i in range(40)], "", 3, "unknown declaration 'use_0'"),
         (["_ = String(1).join(1, 2, sep=" + "1 + " * 200 + "1)"], "", 3, "join"),
     ],
