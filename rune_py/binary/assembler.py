@@ -16,6 +16,9 @@ from rune_py.target import GENERATIONS, Architecture
 
 _LIBRARIES = ("libnvJitLink.so.13", "libnvJitLink.so.12")
 _UPGRADE = "Upgrade nvidia-nvjitlink, or in conda libnvjitlink."
+_TOO_OLD = re.compile(
+    r"(?i)unsupported (\.|ptx )version|newer than|not defined for option 'gpu-name'"
+)
 _PTX_INPUT = 2
 
 
@@ -38,7 +41,7 @@ def assemble(ptx: str, target: str) -> str:
         failed = library.nvJitLinkAddData(linker, _PTX_INPUT, text, size, b"kernel")
         if failed or library.nvJitLinkComplete(linker):
             said = _log(linker, "Error").strip()
-            if re.search(r"(?i)unsupported \.version|newer than|unsupported ptx version", said):
+            if _TOO_OLD.search(said):
                 raise RuneError(f"NVIDIA's compiler is too old for the PTX: {said[:200]}", _UPGRADE)
             raise AssemblyError(f"NVIDIA's compiler rejects the PTX: {said[:1000]}")
         return _log(linker, "Info")
