@@ -55,4 +55,9 @@ def main() raises:
     assert_equal(sum(ctx, host_to_device(ctx, flags)), 100_001)
     var doubles = [Float64(i) for i in range(300_001)]
     assert_equal(sum(ctx, host_to_device(ctx, doubles)), 45_000_150_000)
+    comptime if ctx.default_device_info.compute != 11.0:
+        var eighths = [
+            Float32(i % 8).cast[.float8_e4m3fn]() for i in range(80_003)
+        ]
+        assert_equal(sum(ctx, host_to_device(ctx, eighths)), 280_003)
     print("PASS rune-gpu-reduce-dtypes")

@@ -40,11 +40,12 @@ def audit_paths(
     raises RuneError, and one in a folder makes the report inconclusive.
     """
     options = options or BuildOptions()
-    given = as_paths(paths) or [(options.project or find_project()).shown_root]
+    named = as_paths(paths)
+    given = named or [(options.project or find_project()).shown_root]
     if trace and save_trace:
         _outputs.require_replaceable(Path(save_trace), STRACE_LOG)
     with ExitStack() as temporary:
-        subjects = Subjects(temporary)
+        subjects = Subjects(temporary, hidden=bool(named))
         for path in given:
             subjects.add(path)
 

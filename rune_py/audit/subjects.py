@@ -21,14 +21,15 @@ class Subjects:
     `bundles` maps each to the programs that were named in it, or to None for all. `files` maps
     each binary or source to whether it was named itself. `names` maps each temporary folder to
     the archive that it came from. Those folders last until `temporary` closes.
+    Without `hidden`, folders whose names start with a dot are left out, as they are of a project.
     """
 
-    def __init__(self, temporary: ExitStack) -> None:
+    def __init__(self, temporary: ExitStack, *, hidden: bool) -> None:
         self.bundles: dict[Path, list[Path] | None] = {}
         self.files: dict[Path, bool] = {}
         self.names: dict[str, str] = {}
         self.report = Report()
-        self._temporary = temporary
+        self._temporary, self._hidden = temporary, hidden
         self._met = 0
 
     def add(self, path: Path) -> None:
@@ -80,10 +81,10 @@ class Subjects:
                     self._met += 1
                     self.bundles[folder] = None
                 elif programs and folder != top and is_environment(folder):
-                    message = "it is a Python environment, and not part of the project"
+                    message = "it is an environment or a toolchain, and not part of the project"
                     self._skip(folder, "warning", message, "To audit it too, name it.")
                 else:
-                    entries = sorted(path for path in folder.iterdir() if path.name != ".git")
+                    entries = sorted(folder.iterdir())
                     pending += reversed(
                         [path for path in entries if self._add_entry(path, in_archive)]
                     )
@@ -91,10 +92,10 @@ class Subjects:
                 self._skip(folder, "inconclusive", str(error.strerror), "Make it readable.")
 
     def _add_entry(self, path: Path, in_archive: bool) -> bool:
-        """Add a member of a folder, or return True if it is a folder itself."""
+        """Add a member of a folder, or return True if it is a folder to look in."""
         try:
             if path.is_dir():
-                return True
+                return in_archive or (path.name != ".git" if self._hidden else path.name[0] != ".")
             if is_elf(path):
                 self._add_file(path, named=False)
             elif is_archive(path) and not in_archive:

@@ -9,7 +9,8 @@ from rune_py._errors import RuneError
 
 _MAIN = re.compile(r"^(?:def|fn)[ \t]+main[ \t]*\(", re.MULTILINE)
 _EXTENSION = re.compile(r"""^@export(?:\(\s*["']|\s+def[ \t]+)PyInit_(\w+)""", re.MULTILINE)
-_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+# Those of a virtual environment, a conda environment and Rune's copy of a toolchain.
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "INSTALLED-BY-RUNE")
 
 
 def find_sources(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,12 @@ class FolderChannel:
             staged.mkdir()
             for package in (*self._noarch.glob("*.conda"), *self._noarch.glob("*.tar.bz2")):
                 (staged / package.name).symlink_to(package.absolute())
+            # Only from an archive does conda-index apply patches to a sharded index too.
+            patches = scratch / "patches.tar.bz2"
             (staged / _PATCHES).write_text(json.dumps(self._instructions()))
+            with tarfile.open(patches, "w:bz2") as archive:
+                archive.add(staged / _PATCHES, f"noarch/{_PATCHES}")
+            flags.append(f"--patch-generator={patches}")
             command = [sys.executable, "-m", "conda_index", str(scratch), "--threads=1", *flags]
             _process.run(command).require(f"cannot index {self.folder}", TOOLS_HINT)
             (staged / _PATCHES).unlink()

@@ -160,6 +160,8 @@ def test_everything_in_a_folder_is_judged():
     ]
     assert found(report) == ["forbidden-library"]
     assert [f["file"] for f in report["findings"] if f["rule"] == "not-read"] == ["project/env"]
+    assert len(audit(cwd="project", status=0)["files"]) == 4, "a project has no hidden folders"
+    Path("project/tools/.old").rename("project/tools/old")
     assert found(audit(cwd="project", status=1)) == ["forbidden-library"]
     assert found(audit("project/env", status=1)) == ["forbidden-library"]
 

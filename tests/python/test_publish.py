@@ -9,7 +9,9 @@ from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgpack
 import pytest
+import zstandard
 from conda_package_handling import api as conda_files
 from helpers import TOP, call, rune, rune_json, serving, snapshot, write
 
@@ -193,8 +195,7 @@ def test_a_folder_keeps_every_version_and_replaces_none(package, repacked):
 
 
 @pytest.mark.usefixtures("no_trial")
-@pytest.mark.parametrize("index_flags", [[], ["--write-shards"]], ids=["plain", "sharded"])
-def test_a_channels_patches_and_withdrawals_stay(package, repacked, index_flags):
+def test_a_channels_patches_and_withdrawals_stay(package, repacked):
     patched, withdrawn, revoked = (repacked(version) for version in ("1.0", "2.0", "3.0"))
     instructions = {
         "patch_instructions_version": 1,
@@ -205,7 +206,8 @@ def test_a_channels_patches_and_withdrawals_stay(package, repacked, index_flags)
     patches = write("channel/noarch/patch_instructions.json", json.dumps(instructions))
     for path in (patched, withdrawn, revoked):
         shutil.copy(path, "channel/noarch")
-    call(sys.executable, "-m", "conda_index", "channel", *index_flags)
+    call(sys.executable, "-m", "conda_index", "channel")
+    shards = write("channel/noarch/repodata_shards.msgpack.zst", "")
     page = write("channel/noarch/index.html", "mine")
     index = Path("channel/noarch/repodata.json")
     before = json.loads(index.read_text())
@@ -216,6 +218,15 @@ def test_a_channels_patches_and_withdrawals_stay(package, repacked, index_flags)
     assert after == before
     assert after["packages.conda"][patched.name]["depends"] == ["python <4"]
     assert (json.loads(patches.read_text()), page.read_text()) == (instructions, "mine")
+
+    def unpacked(path):
+        return msgpack.loads(zstandard.decompress(path.read_bytes()))
+
+    shard = unpacked(
+        shards.with_name(f"{unpacked(shards)['shards']['rune-gpu'].hex()}.msgpack.zst")
+    )
+    assert shard["packages.conda"][patched.name]["depends"] == ["python <4"]
+    assert withdrawn.name not in shard["packages.conda"]
     with pytest.raises(CheckError, match="was withdrawn"):
         publish_package(withdrawn, "channel")
 

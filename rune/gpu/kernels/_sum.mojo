@@ -53,8 +53,13 @@ comptime _LOADS_IN_FLIGHT = 4
 comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
 comptime _MAX_BLOCKS = 4096
 # Three blocks' loads keep the memory busy, and leave each thread 40 registers. Left to
-# itself, ptxas takes more for some dtypes and loses 5%. Turing has room for only two.
-comptime _RESIDENT_BLOCKS = 2 if DeviceContext.default_device_info.compute < 8.0 else 3
+# itself, ptxas takes more for some dtypes and loses 5%. Turing has room for only two
+# blocks, and before Ada, converting 8-bit floats takes the registers of the third.
+comptime _resident_blocks[
+    dtype: DType
+] = 2 if DeviceContext.default_device_info.compute < Float32(
+    8.8 if dtype.is_float8() else 8.0
+) else 3
 # One block sums this many tiles in less time than a second launch takes.
 comptime _ONE_BLOCK_TILES = 8
 
@@ -167,16 +172,20 @@ def _sum_words[dtype: DType](words: _Loaded) -> Scalar[SumType[dtype]]:
     else:
         # Only these few values meet in Float32. The running total is Float64, so
         # the error does not grow with the length.
-        var lanes = SIMD[SumType[dtype], width](0)
+        comptime part = 4 if width > 8 else width
+        comptime part_words = 4 * part // width
+        var lanes = SIMD[SumType[dtype], part](0)
         comptime for step in range(_LOADS_IN_FLIGHT):
-            lanes += bitcast[dtype, width](words[step]).cast[SumType[dtype]]()
+            comptime for start in range(0, 4, part_words):
+                var piece = words[step].slice[part_words, offset=start]()
+                lanes += bitcast[dtype, part](piece).cast[SumType[dtype]]()
         return lanes.reduce_add()
 
 
 @__name(t"rune_sum_tiles_{dtype}_{result}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS),
-    `nvvm.minctasm`=SIMDLength(_RESIDENT_BLOCKS),
+    `nvvm.minctasm`=SIMDLength(_resident_blocks[dtype]),
 )
 def _sum_tiles[
     dtype: DType, result: DType

@@ -5,12 +5,14 @@ from rune.gpu.kernels import add, matmul, sum
 
 
 def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
+    # Mojo cannot add Bools. It adds 8-bit floats on few cards, and on sm_110 it has none.
+    comptime card = Int(round(10 * ctx.default_device_info.compute))
+    comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
     var values = ctx.enqueue_create_buffer[dtype](1)
-    # Mojo cannot add Bools, nor 8-bit floats before Hopper.
-    comptime before_hopper = ctx.default_device_info.compute < 9.0
-    comptime if not (dtype == .bool or (dtype.is_float8() and before_hopper)):
+    comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
         add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
-    print(sum(ctx, values))
+    comptime if card != 110 or not dtype.is_float8():
+        print(sum(ctx, values))
 
 
 def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:
