@@ -54,12 +54,10 @@ comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
 comptime _MAX_BLOCKS = 4096
 # Three blocks' loads keep the memory busy, and leave each thread 40 registers. Left to
 # itself, ptxas takes more for some dtypes and loses 5%. Turing has room for only two
-# blocks, and before Ada, converting 8-bit floats takes the registers of the third.
+# blocks, and converting 8-bit floats takes the registers of the third.
 comptime _resident_blocks[
     dtype: DType
-] = 2 if DeviceContext.default_device_info.compute < Float32(
-    8.8 if dtype.is_float8() else 8.0
-) else 3
+] = 2 if dtype.is_float8() or DeviceContext.default_device_info.compute < 8.0 else 3
 # One block sums this many tiles in less time than a second launch takes.
 comptime _ONE_BLOCK_TILES = 8
 
