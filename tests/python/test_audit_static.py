@@ -257,6 +257,7 @@ def test_v3_instructions_and_data_that_looks_like_avx_512_are_portable():
     audit(program, "--portable", status=0)
 
 
+@pytest.mark.slow
 def test_mojo_code_for_an_avx_512_processor_is_caught(kernel_source):
     report = audit(kernel_source, "--cpu", "x86-64-v4", "--portable", status=1)
     assert ("cpu-instructions", []) in errors(report)

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 AMPERE = BuildOptions(arch="sm_80")
 
 
+@pytest.mark.slow
 def test_each_change_rebuilds_and_no_change_does_not():
     source = mojo_program(
         "src/app.mojo",
@@ -122,6 +123,7 @@ def test_a_failed_build_keeps_the_old_output():
     assert Path("app").read_bytes() == old
 
 
+@pytest.mark.slow
 def test_parallel_builds_and_clears_do_not_disturb_each_other():
     source = mojo_program("app.mojo", 'print("whole")')
     commands = [["build", source, "-o", f"app{i % 2}"] for i in range(3)]

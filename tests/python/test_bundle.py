@@ -188,6 +188,7 @@ def test_a_manifest_that_cannot_be_trusted_exits_2(change, message):
 
 
 @pytest.mark.parametrize("output", ["out", "out.tar.gz"])
+@pytest.mark.slow
 def test_a_failure_leaves_the_existing_output_as_it_was(output):
     good = announcing("sm_80")
     thick = cc("thick", MAIN, library("libmax.so"), "-Wl,-rpath,$ORIGIN")

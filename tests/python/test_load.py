@@ -374,6 +374,7 @@ print(*kernel._builds, "libcuda" in open("/proc/self/maps").read())
     assert call(sys.executable, "-c", script, env=fake_driver(89)).stdout == "sm_89 False\n"
 
 
+@pytest.mark.slow
 def test_one_load_builds_every_kernel_from_one_version():
     body = "(values: Pointer[Int32, MutAnyOrigin]):\n    values[] = VALUE\n"
     source = write("two.mojo", f"from pkg.value import VALUE\ndef first{body}def second{body}")

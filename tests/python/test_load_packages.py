@@ -46,6 +46,7 @@ def test_a_file_with_relative_imports_loads_and_is_inspected(package):
     assert [k["name"] for k in kernels] == ["one"]
 
 
+@pytest.mark.slow
 def test_the_names_that_a_file_imports_from_its_project_are_its_kernels(package):
     text = '''"""from pkg.inner.more import times"""
 from std.math import sqrt

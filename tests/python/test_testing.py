@@ -10,6 +10,7 @@ from rune_py.testing import find_tests
 NO_GPU = "# rune: no-gpu\nfrom std.time import sleep"
 
 
+@pytest.mark.slow
 def test_each_way_to_fail_is_reported_in_text_and_junit(no_gpu):
     mojo_program("tests/good.mojo", 'print("PASS good")', imports=NO_GPU)
     mojo_program("tests/silent.mojo", 'print("BYPASS, or PASS mid-line")', imports=NO_GPU)
