@@ -1,6 +1,7 @@
 # rune: no-gpu
 """The copy and timing helpers on MAX's CPU device, and the choices made before a launch."""
 
+from std.memory import bitcast
 from std.testing import (
     assert_almost_equal,
     assert_equal,
@@ -18,6 +19,7 @@ from rune.gpu import (
     measure_kernel,
 )
 from rune.gpu.kernels._matmul.paths import Path, choose_path
+from rune.gpu.kernels._sum import _widened
 from support.copies import check_copies
 
 
@@ -106,6 +108,16 @@ def check_choice_of_tiles() raises:
     assert_equal(choose_path[.float16, on_hopper=False](9, 9, 108), Path.MMA)
 
 
+def check_widening() raises:
+    """`sum` widens each of the 256 values of float8_e5m2 as Mojo's cast does.
+    """
+    for bits in range(256):
+        var value = bitcast[DType.float8_e5m2, 1](UInt8(bits))
+        assert_equal(
+            String(_widened(value)), String(value.cast[DType.float32]())
+        )
+
+
 def main() raises:
     var ctx = DeviceContext(api="cpu")
     check_copies(ctx)
@@ -113,4 +125,5 @@ def main() raises:
     check_statistics()
     check_impossible_launches(ctx)
     check_choice_of_tiles()
+    check_widening()
     print("PASS rune-gpu-host-helpers")

@@ -149,6 +149,20 @@ def sum[
 
 
 @always_inline
+def _widened[
+    dtype: DType, width: SIMDLength
+](values: SIMD[dtype, width]) -> SIMD[SumType[dtype], width]:
+    """Casts to the type of the sum."""
+    comptime if dtype == .float8_e5m2:
+        # It is the upper byte of a Float16. On some cards Mojo's own cast is a long
+        # routine, which spills registers.
+        var bits = bitcast[DType.uint8, width](values).cast[DType.uint16]() << 8
+        return bitcast[DType.float16, width](bits).cast[SumType[dtype]]()
+    else:
+        return values.cast[SumType[dtype]]()
+
+
+@always_inline
 def _sum_words[dtype: DType](words: _Loaded) -> Scalar[SumType[dtype]]:
     """Adds the elements that one thread has loaded from one tile."""
     comptime width = vector_width[dtype]
@@ -176,7 +190,7 @@ def _sum_words[dtype: DType](words: _Loaded) -> Scalar[SumType[dtype]]:
         comptime for step in range(_LOADS_IN_FLIGHT):
             comptime for start in range(0, 4, part_words):
                 var piece = words[step].slice[part_words, offset=start]()
-                lanes += bitcast[dtype, part](piece).cast[SumType[dtype]]()
+                lanes += _widened(bitcast[dtype, part](piece))
         return lanes.reduce_add()
 
 
