@@ -29,7 +29,7 @@ def imports(text: str) -> list[tuple[str, list[str]]]:
 
 def own_declarations() -> dict[str, Any]:
     """Map each public name under rune/gpu to its documentation."""
-    files = ["copy", "launch", "bench", "_measurement"]
+    files = ["copy", "queue", "launch", "bench", "_measurement"]
     files += ["kernels/_add", "kernels/_sum", "kernels/_matmul/dispatch"]
     found: dict[str, Any] = {}
     for name in files:

@@ -29,7 +29,6 @@ requirements:
   run:
     - python >=3.11.4
     - capstone >=5,<6
-    - cuda-bindings >=12.9,<14
     - filelock >=3.13
     # One conda environment has one CUDA, where pip can hold CUDA 13's beside CUDA 12's.
     - libnvjitlink >=12.9,<14

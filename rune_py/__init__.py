@@ -4,6 +4,7 @@ The public interface is the `__all__` of this package and of its subpackages.
 The modules inside a subpackage are private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rune_py._errors import CheckError, RuneError
@@ -22,4 +23,6 @@ def __getattr__(name: str) -> object:
         from rune_py import interop
 
         return getattr(interop, name)
+    if name in ("jax", "kernels", "torch"):
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'rune_py' has no attribute {name!r}")

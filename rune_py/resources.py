@@ -1,8 +1,9 @@
 """What each kernel asks of a GPU, according to NVIDIA's own compiler. It needs no GPU."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from rune_py._values import Paths, as_paths, listed
 from rune_py.binary import assemble, embedded_kernels, ptx_kernels, read_elf
 from rune_py.build import BuildOptions, archs_for, build
 from rune_py.bundle_format import CATALOG_NAME, bundled_program, is_archive, read_manifest, unpacked
-from rune_py.interop import Request, bound_kernels, bundle_catalog, is_package, ready_kernels
+from rune_py.calling import not_bundled
+from rune_py.interop import Code, Request, bound_kernels, bundled_code, is_package, ready_kernels
 from rune_py.project import extension_name, find_project, is_program, require_source
 
 __all__ = ["KernelResources", "inspect_kernels", "inspect_paths", "inspect_source"]
@@ -113,10 +115,10 @@ def _inspect_sources(
                 )
     if modules or not programs:
         request = Request.read(modules, options, archs)
-        declarations = request.source.exports.declarations
-        wanted = {} if bindings else ready_kernels(declarations)
-        wanted |= bound_kernels(declarations, bindings or request.bindings)
-        found += _inspect_builds(request.build(wanted, None))
+        declarations = request.exports.declarations
+        named = bound_kernels(declarations, bindings or request.bindings)
+        wanted = named if bindings else ready_kernels(declarations) | named
+        found += _inspect_code(request.build(wanted, named, None))
     return found
 
 
@@ -132,24 +134,39 @@ def _inspect_built(path: Path, bindings: Sequence[str]) -> list[KernelResources]
     with unpacked(program.parents[1] if program else path) as folder:
         manifest = read_manifest(folder)
         if CATALOG_NAME in manifest.files:
-            catalog = bundle_catalog(folder)
-            wanted = bound_kernels(catalog.declarations, bindings)
-            builds = {text: catalog.compiled(found, text) for text, found in wanted.items()}
-            return _inspect_builds(builds or catalog.builds)
+            declarations, held = bundled_code(folder)
+            wanted = bound_kernels(declarations, bindings) or held
+            if missing := next((text for text in wanted if text not in held), None):
+                raise not_bundled(str(path), missing, held)
+            claimed = {name for code in held.values() for name in code.kernels.values()}
+            return _inspect_code({text: held[text] for text in wanted}, claimed)
         entries = [e for e in manifest.entries if not program or e.name == program.name]
         files = [] if bindings else [folder / b.path for entry in entries for b in entry.builds]
         return [kernel for file in files for kernel in inspect_kernels(file)]
 
 
-def _inspect_builds(builds: Mapping[str, Mapping[str, bytes]]) -> list[KernelResources]:
-    """Name each kernel as Mojo spells it, with its parameters."""
+def _inspect_code(built: Mapping[str, Code], claimed: Iterable[str] = ()) -> list[KernelResources]:
+    """Name each kernel as Mojo spells it, with its parameters.
+
+    An op stands for the kernels in its library that are not `claimed`, or built here, on their own.
+    """
+    claimed = {*claimed, *(name for code in built.values() for name in code.kernels.values())}
+
+    @functools.cache
+    def inspect(library: bytes) -> list[KernelResources]:
+        with _files.scratch_folder() as scratch:
+            (path := scratch / "library.so").write_bytes(library)
+            return inspect_kernels(path)
+
     found = []
-    with _files.scratch_folder() as scratch:
-        for expression, by_target in builds.items():
-            for code in by_target.values():
-                (library := scratch / "kernel.so").write_bytes(code)
-                found += [replace(kernel, name=expression) for kernel in inspect_kernels(library)]
-    return found
+    for expression, code in built.items():
+        for target, library in code.libraries.items():
+            for kernel in inspect(library):
+                if code.declaration.is_op:
+                    found += [] if kernel.symbol in claimed else [kernel]
+                elif kernel.symbol == code.kernels.get(target, kernel.symbol):
+                    found.append(replace(kernel, name=expression))
+    return list(dict.fromkeys(found))
 
 
 def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:

@@ -27,6 +27,7 @@ from std.builtin.device_passable import DevicePassable
 # Checked copies and launches
 from .copy import device_to_host, host_to_device
 from .launch import launch, open_gpu
+from .queue import Queue
 
 # Streams, events and graphs
 from max.gpu.host import (

@@ -4,6 +4,7 @@ from max.gpu.host import DeviceAttribute, DeviceContext
 from std.time import perf_counter_ns
 
 from ._measurement import Measurement, format_duration
+from .queue import Queue
 
 # Long enough for an idle card to raise its clocks.
 comptime _WARM_UP_NS = 25_000_000
@@ -17,10 +18,8 @@ comptime _L2_CACHE_SIZE = DeviceAttribute(38)
 
 
 def bench_kernel[
-    Launch: def(DeviceContext) raises -> None
-](
-    name: StringSpan, ctx: DeviceContext, launch: Launch, iters: Int = 100
-) raises -> Int:
+    Launch: def(Queue) raises -> None
+](name: StringSpan, ctx: Queue, launch: Launch, iters: Int = 100) raises -> Int:
     """Times `launch` on the device's clock and prints the time a launch.
 
     Untimed launches come first, so that neither loading the kernel nor an idle
@@ -31,7 +30,7 @@ def bench_kernel[
 
     Args:
         name: The label of the printed line.
-        ctx: The context passed to `launch`.
+        ctx: The queue passed to `launch`.
         launch: Enqueues the work once.
         iters: How many launches to time, back to back.
 
@@ -44,16 +43,16 @@ def bench_kernel[
     if iters < 1:
         raise Error(t"bench_kernel: iters must be at least 1, not {iters}")
     _ = _warm_up(ctx, launch)
-    var total = ctx.execution_time(launch, iters)
+    var total = _time(ctx, launch, iters)
     var each = format_duration(Float64(total) / Float64(iters))
     print(t"{name}: {each} a launch ({iters} launches)")
     return total
 
 
 def measure_kernel[
-    Launch: def(DeviceContext) raises -> None
+    Launch: def(Queue) raises -> None
 ](
-    ctx: DeviceContext,
+    ctx: Queue,
     launch: Launch,
     *,
     bytes: Int = 0,
@@ -68,7 +67,7 @@ def measure_kernel[
         Launch: The type of `launch`.
 
     Args:
-        ctx: The context passed to `launch`.
+        ctx: The queue passed to `launch`.
         launch: Enqueues the work once.
         bytes: The bytes that one launch reads and writes, for GB/s.
         flops: The floating-point operations of one launch, for TFLOP/s.
@@ -89,8 +88,10 @@ def measure_kernel[
             "measure_kernel: bytes, flops, max_noise and max_seconds cannot be"
             " negative"
         )
-    var flushed = 2 * ctx.get_attribute(_L2_CACHE_SIZE) if cold_l2 else 0
-    var flusher = ctx.enqueue_create_buffer[.uint8](flushed)
+    var flushed = (
+        2 * ctx.context.get_attribute(_L2_CACHE_SIZE) if cold_l2 else 0
+    )
+    var flusher = ctx.context.enqueue_create_buffer[.uint8](flushed)
     var estimate = _warm_up(ctx, launch)
     var batch = 1 if cold_l2 else max(1, Int(_SAMPLE_NS / max(estimate, 100)))
     var samples = List[Float64]()
@@ -99,12 +100,10 @@ def measure_kernel[
     while True:
         # Work queued ahead of the timer hides the delay of the first timed launch.
         if cold_l2:
-            ctx.enqueue_memset(flusher, 0)
+            ctx.context.enqueue_memset(flusher, 0)
         elif batch > 1:
             launch(ctx)
-        samples.append(
-            Float64(ctx.execution_time(launch, batch)) / Float64(batch)
-        )
+        samples.append(Float64(_time(ctx, launch, batch)) / Float64(batch))
         var elapsed = perf_counter_ns() - start
         if Float64(elapsed) > max_seconds * 1e9 and len(samples) >= 3:
             break
@@ -115,9 +114,103 @@ def measure_kernel[
     return Measurement(samples^, bytes=bytes, flops=flops)
 
 
-def _warm_up[
+def bench_kernel[
     Launch: def(DeviceContext) raises -> None
-](ctx: DeviceContext, launch: Launch) raises -> Float64:
+](
+    name: StringSpan, ctx: DeviceContext, launch: Launch, iters: Int = 100
+) raises -> Int:
+    """Does as the form above, for a `launch` that takes a `DeviceContext`.
+
+    Parameters:
+        Launch: The type of `launch`.
+
+    Args:
+        name: The label of the printed line.
+        ctx: The context passed to `launch`.
+        launch: Enqueues the work once.
+        iters: How many launches to time, back to back.
+
+    Returns:
+        The total nanoseconds of the `iters` launches.
+
+    Raises:
+        If `iters` is not positive, or `launch` raises.
+    """
+
+    def on_queue(queue: Queue) raises {imm}:
+        launch(queue.context)
+
+    return bench_kernel(name, Queue(ctx), on_queue, iters)
+
+
+def measure_kernel[
+    Launch: def(DeviceContext) raises -> None
+](
+    ctx: DeviceContext,
+    launch: Launch,
+    *,
+    bytes: Int = 0,
+    flops: Int = 0,
+    cold_l2: Bool = False,
+    max_noise: Float64 = 0.002,
+    max_seconds: Float64 = 2,
+) raises -> Measurement:
+    """Does as the form above, for a `launch` that takes a `DeviceContext`.
+
+    Parameters:
+        Launch: The type of `launch`.
+
+    Args:
+        ctx: The context passed to `launch`.
+        launch: Enqueues the work once.
+        bytes: The bytes that one launch reads and writes.
+        flops: The floating-point operations of one launch.
+        cold_l2: Whether to flush the L2 cache before each launch.
+        max_noise: Stop when the result's `noise` is at most this.
+        max_seconds: Stop after this long, however noisy.
+
+    Returns:
+        The timings and their statistics.
+
+    Raises:
+        If an argument is negative, or `launch` raises.
+    """
+
+    def on_queue(queue: Queue) raises {imm}:
+        launch(queue.context)
+
+    return measure_kernel(
+        Queue(ctx),
+        on_queue,
+        bytes=bytes,
+        flops=flops,
+        cold_l2=cold_l2,
+        max_noise=max_noise,
+        max_seconds=max_seconds,
+    )
+
+
+def _time[
+    Launch: def(Queue) raises -> None
+](queue: Queue, launch: Launch, count: Int) raises -> Int:
+    """Returns the nanoseconds of `count` launches.
+
+    MAX's timer runs on the context's stream, so the queue's is tied to it at both ends.
+    """
+
+    def batch(context: DeviceContext) raises {imm}:
+        queue._wait_for_context()
+        for _ in range(count):
+            launch(queue)
+        queue._hold_back_context()
+
+    queue._hold_back_context()
+    return queue.context.execution_time(batch, 1)
+
+
+def _warm_up[
+    Launch: def(Queue) raises -> None
+](ctx: Queue, launch: Launch) raises -> Float64:
     """Loads the kernel, keeps the device busy for a while, and estimates a launch's nanoseconds.
     """
     launch(ctx)
@@ -125,7 +218,7 @@ def _warm_up[
     var start = perf_counter_ns()
     var batch = 1
     while True:
-        var took = ctx.execution_time(launch, batch)
+        var took = _time(ctx, launch, batch)
         if perf_counter_ns() - start >= _WARM_UP_NS or batch >= 1 << 16:
             return Float64(took) / Float64(batch)
         batch *= 2

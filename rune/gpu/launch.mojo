@@ -1,18 +1,17 @@
 """Opening the GPU and launching kernels, with mistakes reported in plain words."""
 
-from max.gpu.host import DeviceContext, Dim, FuncAttribute
+from max.gpu.host import DeviceContext, Dim
 from std.builtin.device_passable import DevicePassable
-from std.collections import OptionalReg
 from std.ffi import OwnedDLHandle
 from std.math import ceildiv
 from std.os import setenv
 from std.reflection import reflect
 
+from .queue import Queue
+
 # Every kernel can run this many threads a block, however many registers it uses.
 comptime _BLOCK_THREADS = 256
 comptime _MOST_BLOCKS = 2**31 - 1
-# A kernel must ask for more shared memory than this.
-comptime _DEFAULT_SHARED_BYTES = 48 * 1024
 
 
 def open_gpu(device_id: Int = 0) raises -> DeviceContext:
@@ -57,9 +56,7 @@ def launch[
     //,
     kernel: def(* args: * Declared) thin -> None,
     *Given: DevicePassable,
-](
-    ctx: DeviceContext, *args: *Given, count: Int, block: Int = _BLOCK_THREADS
-) raises:
+](ctx: Queue, *args: *Given, count: Int, block: Int = _BLOCK_THREADS) raises:
     """Enqueues a kernel with at least `count` threads along x. A count of 0 does nothing.
 
     The last block is whole, so the kernel must compare `global_idx.x` with its length.
@@ -70,7 +67,7 @@ def launch[
         Given: The types of `args`, which are checked against `Declared`.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         args: The kernel's arguments. Buffers live until the kernel has run.
         count: How many elements there are.
         block: The threads in a block.
@@ -94,7 +91,7 @@ def launch[
     kernel: def(* args: * Declared) thin -> None,
     *Given: DevicePassable,
 ](
-    ctx: DeviceContext,
+    ctx: Queue,
     *args: *Given,
     grid: Dim,
     block: Dim = _BLOCK_THREADS,
@@ -108,7 +105,7 @@ def launch[
         Given: The types of `args`, which are checked against `Declared`.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         args: The kernel's arguments. Buffers live until the kernel has run.
         grid: The blocks in the grid.
         block: The threads in a block.
@@ -128,17 +125,11 @@ def launch[
             and 0 <= shared_mem_bytes <= Int(Int32.MAX)
         ):
             raise _impossible_launch(grid, block, shared_mem_bytes)
-        var attribute = OptionalReg[FuncAttribute]()
-        if shared_mem_bytes > _DEFAULT_SHARED_BYTES:
-            attribute = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
-                UInt32(shared_mem_bytes)
-            )
         ctx.enqueue_function[kernel](
             *args,
             grid_dim=grid,
             block_dim=block,
             shared_mem_bytes=shared_mem_bytes,
-            func_attribute=attribute,
         )
 
 
@@ -149,7 +140,7 @@ def launch[
     kernel: def(* args: * Declared) thin -> None,
     *Given: AnyType,
 ](
-    ctx: DeviceContext,
+    ctx: Queue,
     *args: *Given,
     count: Int = 0,
     grid: Dim = 1,

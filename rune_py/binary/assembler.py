@@ -1,7 +1,7 @@
 """Assembling PTX with NVIDIA's own compiler, as the driver would. It needs no GPU.
 
-It loads libnvJitLink itself, and prefers CUDA 13's. Beside a PyTorch for CUDA 12, cuda-bindings
-would load only CUDA 12's, which lacks the newest cards.
+It prefers CUDA 13's libnvJitLink, even beside a PyTorch for CUDA 12, whose copy lacks the newest
+cards.
 """
 
 import contextlib

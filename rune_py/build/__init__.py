@@ -1,6 +1,9 @@
 """A request and a project become a plan, and a plan gives an artifact."""
 
 from rune_py.build.cache import CacheUsage, cache_usage, clear_cache
+from rune_py.build.cache import recall as recall
+from rune_py.build.cache import remember as remember
+from rune_py.build.cache import stamp as stamp
 from rune_py.build.commands import build_all, run_program
 from rune_py.build.compile import Artifact, build
 from rune_py.build.compile import carry_out as carry_out

@@ -49,6 +49,16 @@ def clear_cache() -> CacheUsage:
     return usage
 
 
+def recall(name: str) -> bytes | None:
+    """Return what `remember` stored, for as long as the cache keeps it."""
+    built = fetch(hashlib.sha256(os.fsencode(name)).hexdigest())
+    return built.content if built else None
+
+
+def remember(name: str, content: bytes) -> None:
+    store(hashlib.sha256(os.fsencode(name)).hexdigest(), Built(content, ""))
+
+
 def stamp(path: Path) -> list[int]:
     """What stands for the content of a file that is too large to hash on each build."""
     try:

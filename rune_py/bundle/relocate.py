@@ -23,5 +23,13 @@ def relocate(path: Path, search: str | None) -> None:
         # RPATH, unlike RUNPATH, wins over an LD_LIBRARY_PATH that names another Mojo.
         edits.append(["--force-rpath", "--set-rpath", search])
     for edit in edits:
-        patchelf = _process.require_tool("patchelf", "Install it: `pip install patchelf`.")
-        _process.run([patchelf, *edit, path.absolute()]).require(f"cannot relocate {path.name}")
+        _patch(path, edit)
+
+
+def set_soname(path: Path, name: str) -> None:
+    _patch(path, ["--set-soname", name])
+
+
+def _patch(path: Path, edit: list[str]) -> None:
+    patchelf = _process.require_tool("patchelf", "Install it: `pip install patchelf`.")
+    _process.run([patchelf, *edit, path.absolute()]).require(f"cannot relocate {path.name}")

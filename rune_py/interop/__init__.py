@@ -1,13 +1,28 @@
-"""Mojo kernels, called from Python on NumPy, CuPy and PyTorch arrays."""
+"""Mojo kernels and ops, called from Python on NumPy, CuPy and PyTorch arrays.
 
+This package is the compile side. `rune_py.calling` is the call side.
+"""
+
+import sys
+
+from rune_py.calling import (
+    GpuError,
+    Kernel,
+    KernelModule,
+    KernelTemplate,
+    Measurement,
+    NoGpuError,
+    Op,
+    OpTemplate,
+)
 from rune_py.interop.ahead_of_time import Request as Request
 from rune_py.interop.ahead_of_time import bound_kernels as bound_kernels
 from rune_py.interop.ahead_of_time import create_python_bundle
 from rune_py.interop.ahead_of_time import ready_kernels as ready_kernels
-from rune_py.interop.catalog import bundle_catalog as bundle_catalog
-from rune_py.interop.kernel import Kernel, Measurement
-from rune_py.interop.module import KernelModule, KernelTemplate, load
-from rune_py.interop.native import GpuError, NoGpuError
+from rune_py.interop.catalog import Code as Code
+from rune_py.interop.catalog import bundled_code as bundled_code
+from rune_py.interop.module import load
+from rune_py.interop.module import load_alone as load_alone
 from rune_py.interop.snapshot import is_package as is_package
 
 __all__ = [
@@ -17,6 +32,12 @@ __all__ = [
     "KernelTemplate",
     "Measurement",
     "NoGpuError",
+    "Op",
+    "OpTemplate",
     "create_python_bundle",
     "load",
 ]
+
+# Pickles of Rune 0.1.0 find their classes by these names.
+for _old, _new in {"kernel": "", "native": ".native"}.items():
+    sys.modules[f"{__name__}.{_old}"] = sys.modules[f"rune_py.calling{_new}"]

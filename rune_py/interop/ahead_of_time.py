@@ -1,6 +1,6 @@
-"""Building a module's kernels all at once: for a bundle, so that `load` needs no toolchain."""
+"""Building a module's functions all at once: for a bundle, so that `load` needs no toolchain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,17 +10,20 @@ from rune_py._log import log
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
 from rune_py.audit import Policy, load_policy
-from rune_py.binary import AssemblyError
+from rune_py.binary import AssemblyError, assemble, ptx_kernels
 from rune_py.build import BuildError, BuildOptions, archs_for
 from rune_py.bundle import Bundle, create_bundle, require_replaceable
 from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME
-from rune_py.interop.binding import bind, parse_binding, spell
-from rune_py.interop.catalog import CATALOG_SCHEMA, Listing, compile_runtime
-from rune_py.interop.declarations import Declaration
-from rune_py.interop.exports import AMBIGUOUS
-from rune_py.interop.glue import KernelSource
-from rune_py.interop.kernel import Kernel
+from rune_py.calling import Build, Declaration, bind, compiled, kernel_name, parse_binding, spell
+from rune_py.interop.catalog import CATALOG_SCHEMA, Code, Listing
+from rune_py.interop.exports import AMBIGUOUS, Exports, read_exports
+from rune_py.interop.generate import Binding
+from rune_py.interop.libraries import binding_of, build_libraries
+from rune_py.interop.runtime import build_runtime, with_linked_libraries
+from rune_py.interop.snapshot import BRIDGE, Snapshot, take_snapshot
 from rune_py.project import Project, find_project
+
+_HEADER_NAME = "include/rune_convention.h"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Request:
     """
 
     project: Project
-    source: KernelSource
+    snapshot: Snapshot
+    exports: Exports
     archs: Sequence[str]
     bindings: Sequence[str]
 
@@ -42,30 +46,67 @@ class Request:
         targets = [
             arch or options.arch_for(project) for arch in archs_for(listed(archs), options, project)
         ]
-        source = KernelSource.read(
-            named or project.python_modules, replace(options, project=project)
-        )
-        known = source.exports.declarations
+        snapshot = take_snapshot(named or project.python_modules, replace(options, project=project))
+        exports = read_exports(snapshot)
+        known = exports.declarations
         bindings = [t for t in project.python_bindings if not named or parse_binding(t)[0] in known]
-        return cls(project, source, targets, bindings)
+        return cls(project, snapshot, exports, targets, bindings)
 
     def build(
-        self, wanted: Mapping[str, Declaration], jobs: int | None
-    ) -> dict[str, dict[str, bytes]]:
-        """Map each bound kernel that builds to its library for each target."""
+        self, wanted: Mapping[str, Declaration], named: Collection[str], jobs: int | None
+    ) -> dict[str, Code]:
+        """Build them into one library for each target.
 
-        def build_one(expression: str) -> dict[str, bytes]:
-            declaration = wanted[expression]
-            if expression not in self.source.exports.helpers:
-                return self.source.build(declaration, expression, self.archs)
+        An imported helper, or a function of a DeviceContext, may never have been meant for Python.
+        Unless it is among `named`, it is left out if it does not build.
+        """
+        batch = []
+        for expression, declaration in wanted.items():
             try:
-                return self.source.build(declaration, expression, self.archs, assembled=True)
-            except (BuildError, AssemblyError):
-                log.warning("leaving out the imported %s, which is not a kernel", expression)
-                return {}
+                batch.append(binding_of(self.snapshot, self.exports, declaration, expression))
+            except TypeError as error:
+                log.warning("leaving out %s", error)
+        doubtful = [b for b in batch if b.expression not in named and self._is_doubtful(b)]
+        try:
+            return self._build(batch, jobs, assembled=bool(doubtful))
+        except (BuildError, AssemblyError):
+            if not doubtful:
+                raise
+        verdicts = in_parallel(self._builds_alone, doubtful, jobs)
+        failed = [binding for binding, builds in zip(doubtful, verdicts, strict=True) if not builds]
+        return self._build([binding for binding in batch if binding not in failed], jobs)
 
-        builds = zip(wanted, in_parallel(build_one, list(wanted), jobs), strict=True)
-        return {expression: code for expression, code in builds if code}
+    def _is_doubtful(self, binding: Binding) -> bool:
+        found = binding.declaration
+        return found.name in self.exports.helpers or found.runs_on == "DeviceContext"
+
+    def _builds_alone(self, binding: Binding) -> bool:
+        try:
+            self._build([binding], 1, assembled=True)
+        except (BuildError, AssemblyError):
+            reason = "the imported {}, which is not a kernel"
+            reason = "{}, which does not build as an op" if binding.declaration.is_op else reason
+            log.warning("leaving out %s", reason.format(binding.expression))
+            return False
+        return True
+
+    def _build(
+        self, batch: Sequence[Binding], jobs: int | None, *, assembled: bool = False
+    ) -> dict[str, Code]:
+        """`assembled` also tries the PTX, since a host function can compile to some that is void."""
+        libraries = build_libraries(self.snapshot, batch, self.archs, jobs) if batch else {}
+        with _files.scratch_folder() as scratch:
+            for code in libraries.values() if assembled else ():
+                (library := scratch / "library.so").write_bytes(code)
+                for kernel, ptx in ptx_kernels(library):
+                    assemble(ptx, kernel.target)
+
+        def code_of(binding: Binding) -> Code:
+            held = {} if binding.declaration.is_op else libraries
+            kernels = {target: kernel_name(code, binding.symbol) for target, code in held.items()}
+            return Code(binding.declaration, libraries, binding.symbol, kernels)
+
+        return {binding.expression: code_of(binding) for binding in batch}
 
 
 def create_python_bundle(
@@ -79,52 +120,60 @@ def create_python_bundle(
     license_file: Path | None = None,
     jobs: int | None = None,
 ) -> Bundle:
-    """Build each kernel that needs no parameter, and those in `kernels`: "scale[int8, 4]".
+    """Build each function that needs no parameter, and those in `kernels`: "scale[int8, 4]".
 
     `source` is a Mojo file, a package, or several. With none, it is the project's modules.
     `kernels`, `archs` and `policy` default to the project's too.
     """
     require_replaceable(Path(output))
     request = Request.read(source, options or BuildOptions(), archs)
-    declarations = request.source.exports.declarations
-    wanted = ready_kernels(declarations) | bound_kernels(
-        declarations, listed(kernels) or request.bindings
-    )
+    declarations = request.exports.declarations
+    named = bound_kernels(declarations, listed(kernels) or request.bindings)
+    wanted = ready_kernels(declarations) | named
     for declaration in declarations.values():
         if declaration.obstacle.startswith(AMBIGUOUS):
             raise RuneError(f"{declaration.name} cannot be bundled: {declaration.obstacle}")
         if not declaration.obstacle and declaration not in wanted.values():
             log.warning("leaving out %s: bind its parameters with --kernel", declaration.name)
 
-    runtime = compile_runtime(request.source.snapshot.options)
-    files = {name: runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
-    builds: dict[str, dict[str, str]] = {}
-    for number, (expression, compiled) in enumerate(request.build(wanted, jobs).items()):
+    built = request.build(wanted, named, jobs)
+    libraries = next(iter(built.values())).libraries if built else {}
+    runtime = build_runtime(request.snapshot.options)
+    if request.snapshot.link and libraries:
+        runtime = with_linked_libraries(runtime, list(libraries.values()))
+    for expression, code in list(built.items()):
         try:
-            Kernel(wanted[expression], compiled, runtime)
+            compiled(code.declaration, Build(libraries, runtime, code.symbol))
         except TypeError as error:
             log.warning("leaving out %s", error)
-            continue
-        for target, code in compiled.items():
-            name = f"libkernel{number}_{wanted[expression].name}_{target}.so"
-            files[name] = code
-            builds.setdefault(expression, {})[target] = f"lib/{name}"
-    if not builds:
+            del built[expression]
+    if not built:
         raise RuneError("there is no kernel to bundle", "Name a parametric one with --kernel.")
+
+    has_op = any(code.declaration.is_op for code in built.values())
+    stem = "libops" if has_op else "libkernels"
+    names = {target: f"{stem}_{target.removesuffix('a')}.so" for target in libraries}
     listing = Listing(
-        tuple(declarations.values()), tuple(f"lib/{n}" for n in runtime.files), builds
+        tuple(declarations.values()),
+        tuple(f"lib/{name}" for name in runtime.files),
+        {text: {target: f"lib/{name}" for target, name in names.items()} for text in built},
+        {text: code.symbol for text, code in built.items()},
+        {text: dict(code.kernels) for text, code in built.items() if code.kernels},
     )
-    text = _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)})
+    extra = {CATALOG_NAME: _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()}
+    extra |= {_HEADER_NAME: (BRIDGE / "convention.h").read_bytes()} if has_op else {}
+    files = {name: runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
+    files |= {names[target]: code for target, code in libraries.items()}
     with _files.scratch_folder() as scratch:
-        for name, code in files.items():
-            (scratch / name).write_bytes(code)
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)
         return create_bundle(
             [scratch / name for name in files],
             output,
-            BuildOptions(project=Project(root=scratch)),
+            BuildOptions(link=request.snapshot.link, project=Project(root=scratch)),
             policy=policy or load_policy(request.project.policy),
             license_file=license_file,
-            extra_files={CATALOG_NAME: text.encode()},
+            extra_files=extra,
         )
 
 

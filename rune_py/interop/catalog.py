@@ -1,67 +1,78 @@
-"""Where a module's compiled kernels come from: a source file, or a bundle."""
+"""python/kernels.json, which lists the functions in a bundle, and reading a bundle by it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._values import from_json
-from rune_py.audit import FileFacts, audit_files
-from rune_py.binary import read_elf
-from rune_py.build import BuildOptions
 from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME, read_manifest, unpacked
-from rune_py.interop.declarations import Declaration
-from rune_py.interop.glue import KernelSource, Source, build_runtime
-from rune_py.interop.native import Runtime
+from rune_py.calling import Build, Catalog, Declaration, Runtime
+from rune_py.interop.runtime import named
 
-CATALOG_SCHEMA = 1
+CATALOG_SCHEMA = 2
 
 
 @dataclass(frozen=True)
 class Listing:
-    """python/kernels.json. `runtime` and `builds` hold paths in the bundle."""
+    """`runtime` and `builds` hold paths in the bundle. `builds` maps each bound function to its
+    library for each target, `symbols` to the name of its exports, and `kernels`, for a kernel, to
+    its name in each target's PTX. Schema 1 has neither of the last two, and a library a kernel.
+    """
 
     declarations: tuple[Declaration, ...]
     runtime: tuple[str, ...]
     builds: dict[str, dict[str, str]]
+    symbols: dict[str, str]
+    kernels: dict[str, dict[str, str]]
 
 
-@dataclass
-class Catalog:
-    """`builds` maps a bound kernel, as Mojo spells it, to its code for each target."""
+@dataclass(frozen=True)
+class Code:
+    """A bound function's library for each target, and if it is a kernel, its name in each."""
 
-    name: str
-    declarations: dict[str, Declaration]
-    runtime: Runtime
-    builds: dict[str, dict[str, bytes]] = field(default_factory=dict)
-    source: KernelSource | Source | None = None
-    archs: Sequence[str] = ()
-
-    def compiled(self, declaration: Declaration, expression: str) -> dict[str, bytes]:
-        if expression not in self.builds:
-            if self.source is None:
-                held = "; ".join(self.builds) or "none"
-                raise RuneError(
-                    f"the bundle {self.name} was made without {expression}. Its kernels: {held}",
-                    "Make it again, and name that kernel with --kernel.",
-                )
-            self.builds[expression] = self.source.build(declaration, expression, self.archs)
-        return self.builds[expression]
-
-
-def source_catalog(name: str, source: KernelSource, archs: Sequence[str]) -> Catalog:
-    runtime = compile_runtime(source.snapshot.options)
-    return Catalog(name, source.exports.declarations, runtime, source=source, archs=archs)
-
-
-def compile_runtime(options: BuildOptions) -> Runtime:
-    with _files.scratch_folder() as scratch:
-        return _read_runtime(audit_files(build_runtime(scratch, options)).files)
+    declaration: Declaration
+    libraries: Mapping[str, bytes]
+    symbol: str
+    kernels: Mapping[str, str]
 
 
 def bundle_catalog(path: Path) -> Catalog:
+    with _opened(path) as (listing, read):
+        files = {Path(name).name: read(name) for name in listing.runtime}
+        runtime = Runtime({name: named(name, content) for name, content in files.items()})
+        builds = {
+            expression: Build(code.libraries, runtime, code.symbol)
+            for expression, code in _code(listing, read).items()
+        }
+        return Catalog(str(path), {d.name: d for d in listing.declarations}, runtime, builds)
+
+
+def bundled_code(path: Path) -> tuple[dict[str, Declaration], dict[str, Code]]:
+    """Return a bundle's declarations and its code, none of which is loaded."""
+    with _opened(path) as (listing, read):
+        return {found.name: found for found in listing.declarations}, _code(listing, read)
+
+
+def _code(listing: Listing, read: Callable[[str], bytes]) -> dict[str, Code]:
+    declarations = {found.name: found for found in listing.declarations}
+    return {
+        expression: Code(
+            declarations[expression.partition("[")[0]],
+            {target: read(name) for target, name in builds.items()},
+            listing.symbols.get(expression, ""),
+            listing.kernels.get(expression, {}),
+        )
+        for expression, builds in listing.builds.items()
+    }
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Listing, Callable[[str], bytes]]]:
+    """Yield the listing, and a function that reads a file if it has its hash."""
     with unpacked(path) as folder:
         hashes = read_manifest(folder).files
         if CATALOG_NAME not in hashes:
@@ -69,6 +80,7 @@ def bundle_catalog(path: Path) -> Catalog:
                 f"{path} holds no kernels for Python", "Make it with `bundle --python`."
             )
 
+        @cache
         def verified(name: str) -> bytes:
             file = folder / name
             if name not in hashes or not file.is_file() or _files.sha256(file) != hashes[name]:
@@ -76,36 +88,20 @@ def bundle_catalog(path: Path) -> Catalog:
             return file.read_bytes()
 
         verified(CATALOG_NAME)
-        listing = _read_listing(folder / CATALOG_NAME)
-        return Catalog(
-            str(path),
-            {declaration.name: declaration for declaration in listing.declarations},
-            Runtime({Path(name).name: verified(name) for name in listing.runtime}),
-            {
-                expression: {target: verified(name) for target, name in builds.items()}
-                for expression, builds in listing.builds.items()
-            },
-        )
+        yield _read_listing(folder / CATALOG_NAME), verified
 
 
 def _read_listing(path: Path) -> Listing:
     try:
-        listing = from_json(Listing, _files.read_versioned_json(path, CATALOG_SCHEMA))
+        document = _files.read_versioned_json(path, CATALOG_SCHEMA)
+        listing = from_json(Listing, {"symbols": {}, "kernels": {}} | document)
         if not {SUPPORT_NAME, FASTCALL_NAME} <= {Path(name).name for name in listing.runtime}:
             raise ValueError("its runtime is incomplete")
-        if not all(listing.builds.values()):
-            raise ValueError("a kernel has no build")
+        names = {found.name for found in listing.declarations}
+        for expression, builds in listing.builds.items():
+            has_symbol = document["schema"] == 1 or listing.symbols.get(expression)
+            if not (builds and has_symbol and expression.partition("[")[0] in names):
+                raise ValueError(f"{expression} lacks a build, a symbol or a declaration")
     except ValueError as error:
         raise RuneError(f"{path} is damaged: {error}", "Make the bundle again.") from error
     return listing
-
-
-def _read_runtime(built: Sequence[FileFacts]) -> Runtime:
-    """Gather libraries and their closure, each after those that it links."""
-    closure = (library for facts in built for library in facts.closure if library.role != "system")
-    paths = {library.name: Path(library.path) for library in closure if library.path}
-    paths |= {Path(facts.path).name: Path(facts.path) for facts in built}
-    links = {name: [n for n in read_elf(path).needed if n in paths] for name, path in paths.items()}
-    return Runtime(
-        {name: paths[name].read_bytes() for name in TopologicalSorter(links).static_order()}
-    )

@@ -1,43 +1,13 @@
-"""The kernels that a Mojo file declares, as `mojo doc` reports them."""
+"""The kernels and ops that a Mojo file declares, as `mojo doc` reports them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
+from rune_py.calling import Declaration, Slot
 
-@dataclass(frozen=True)
-class Slot:
-    """A parameter or an argument. `type` is the compiler's spelling of it."""
-
-    name: str
-    type: str
-    has_default: bool = False
-
-    def mentions(self, parameter: "Slot") -> bool:
-        return parameter.name in re.findall(r"(?<![.\w])\w+", self.type)
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """`obstacle` says why the function cannot be a kernel, if that shows in its declaration."""
-
-    name: str
-    parameters: tuple[Slot, ...]
-    arguments: tuple[Slot, ...]
-    summary: str
-    obstacle: str
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether it can be built as a kernel with no parameter given."""
-        return not self.obstacle and all(slot.has_default for slot in self.parameters)
-
-    def __str__(self) -> str:
-        parameters, arguments = (
-            ", ".join(f"{slot.name}: {slot.type}" for slot in slots)
-            for slots in (self.parameters, self.arguments)
-        )
-        return f"{self.name}{f'[{parameters}]' if parameters else ''}({arguments})"
+_RUNS_ON = {"Queue": "Queue", "DeviceContextBase": "DeviceContext"}
+_NUMBER = re.compile(r"Bool|Byte|U?Int\d*|B?Float\w+|Scalar\[.*\]")
 
 
 def read_declarations(documentation: dict[str, Any]) -> dict[str, Declaration]:
@@ -48,18 +18,42 @@ def read_declarations(documentation: dict[str, Any]) -> dict[str, Declaration]:
 
 def _declaration(function: dict[str, Any]) -> Declaration:
     first = function["overloads"][0]
-    if len(function["overloads"]) > 1:
-        obstacle = "it is overloaded"
-    elif first.get("raises"):
-        obstacle = "it raises"
-    elif first.get("returns"):
-        obstacle = f"it returns {first['returns']['type']}"
-    elif other := next((a for a in first["args"] if a["convention"] != "imm"), None):
-        obstacle = f"its argument {other['name']!r} is `{other['convention']}`"
-    else:
-        obstacle = ""
-    parameters, arguments = (
-        tuple(Slot(slot["name"], slot["type"], "default" in slot) for slot in first[key])
-        for key in ("parameters", "args")
+    parameters, arguments = (tuple(map(_slot, first[key])) for key in ("parameters", "args"))
+    runs_on = _RUNS_ON.get(arguments[0].type, "") if arguments else ""
+    returns = (first.get("returns") or {}).get("type", "")
+    arguments = arguments[1:] if runs_on else arguments
+    found = Declaration(
+        function["name"], parameters, arguments, first["summary"], "", runs_on, returns
     )
-    return Declaration(function["name"], parameters, arguments, first["summary"], obstacle)
+    return replace(found, obstacle=_obstacle(found, function["overloads"]))
+
+
+def _slot(listed: dict[str, Any]) -> Slot:
+    default, is_keyword = listed.get("default", ""), listed["passingKind"] == "kw"
+    return Slot(listed["name"], listed["type"], "default" in listed, default, is_keyword)
+
+
+def _obstacle(found: Declaration, overloads: list[dict[str, Any]]) -> str:
+    if len(overloads) > 1:
+        return "it is overloaded"
+    if overloads[0].get("raises") and not found.is_op:
+        return "it raises, and its first argument is not a Queue"
+    if found.returns and not (found.is_op and _NUMBER.fullmatch(found.returns)):
+        return f"it returns {found.returns}"
+    if other := next((a for a in overloads[0]["args"] if a["convention"] != "imm"), None):
+        return f"its argument {other['name']!r} is `{other['convention']}`"
+    for slot in found.arguments:
+        if not slot.name.isidentifier():
+            return f"its argument {slot.name!r} is variadic, or has no plain name"
+        has_origin = "Origin" in slot.type or any(
+            "Origin" in parameter.type and slot.mentions(parameter)
+            for parameter in found.parameters
+        )
+        if re.search(rf"\b{slot.name}\.\w", slot.type) or (
+            slot.is_array and not slot.is_buffer and not has_origin
+        ):
+            return (
+                f"the type of its argument {slot.name!r} is not complete. Give it an origin such "
+                "as MutAnyOrigin, and name any other part as a parameter"
+            )
+    return ""

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from rune_py._parallel import in_parallel
 from rune_py.build import document
-from rune_py.interop.declarations import Declaration, read_declarations
+from rune_py.calling import Declaration
+from rune_py.interop.declarations import read_declarations
 from rune_py.interop.snapshot import Snapshot
 from rune_py.target import DEFAULT_ARCH
 
@@ -73,8 +74,13 @@ def read_exports(snapshot: Snapshot) -> Exports:
     return Exports(declarations, origins, frozenset(helpers))
 
 
+def function_names(snapshot: Snapshot) -> list[str]:
+    """The functions that the named files define. It does not need the compiler."""
+    return [name for file in snapshot.named for name in _FUNCTION.findall(_code(snapshot, file))]
+
+
 def _declared(snapshot: Snapshot, file: Path) -> dict[str, Declaration]:
-    with snapshot.planned(file, DEFAULT_ARCH) as plan:
+    with snapshot.planned([file], DEFAULT_ARCH) as plan:
         return read_declarations(json.loads(document(plan)))
 
 

@@ -1,101 +1,93 @@
-"""Building what Python loads: a small module for each kernel, and the runtime that they share."""
+"""Building a loaded module's functions as Python asks for them, in few runs of the compiler."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rune_py import _files
 from rune_py._parallel import in_parallel
-from rune_py.binary import assemble, embedded_kernels, narrowest, ptx_kernels
-from rune_py.build import BuildOptions, build, carry_out, implicit_folders
-from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
-from rune_py.interop.declarations import Declaration
-from rune_py.interop.exports import Exports, read_exports
-from rune_py.interop.snapshot import Snapshot, take_snapshot
+from rune_py.build import BuildError, BuildOptions, implicit_folders
+from rune_py.calling import Build, Declaration, Runtime, spell
+from rune_py.interop.exports import read_exports
+from rune_py.interop.generate import Binding
+from rune_py.interop.history import Batch, History
+from rune_py.interop.libraries import binding_of, build_libraries
+from rune_py.interop.runtime import build_runtime, with_linked_libraries
+from rune_py.interop.snapshot import take_snapshot
 from rune_py.project import Project
-from rune_py.target import DEFAULT_ARCH
-from rune_py.toolchain import compile_helper
-
-_HERE = Path(__file__).parent
-_MODULE = """\
-from rune.gpu import *
-from {module} import *
-from {module} import {name} as _named
-import rune_interop.arguments as _arguments
-import rune_interop.calls as _calls
-import rune_interop.kernel as _kernel
-
-comptime _bound = {expression}
-comptime _Declared = _arguments.ArgumentsOf[_bound]
-comptime _description = String("[", {descriptions}"]")
-comptime _supported = _arguments.UNSUPPORTED not in _description
 
 
-@export("rune_describe")
-def _rune_describe(text: _calls.Text, capacity: Int) abi("C"):
-    _calls.write_text(text, capacity, _description)
-
-
-@export("rune_open")
-def _rune_open(
-    ctx: _calls.Context, opened: _calls.Handle[Int], message: _calls.Text
-) abi("C") -> Int32:
-    def work() raises {{imm}}:
-        comptime if _supported:
-            opened[] = _kernel.open_kernel[_bound](ctx[])
-
-    return _calls.guarded(message, work)
-
-
-@export("rune_launch")
-def _rune_launch(
-    opened: Int, stream: Int, words: _arguments.Words, message: _calls.Text
-) abi("C") -> Int32:
-    def work() raises {{imm}}:
-        comptime if _supported:
-            {take}
-            _kernel.launch_kernel[_bound](opened, stream, words{values})
-
-    return _calls.guarded(message, work)
-"""
-
-
-@dataclass(frozen=True)
 class KernelSource:
-    """Mojo files as they were when they were loaded, and the functions that they offer."""
+    """Mojo files as they were when they were loaded, and what has been built from them."""
 
-    snapshot: Snapshot
-    exports: Exports
+    def __init__(self, paths: Sequence[Path], options: BuildOptions, archs: Sequence[str]) -> None:
+        self._snapshot, self._archs = take_snapshot(paths, options), archs
+        self._history = History(self._snapshot, archs)
+        self._built: dict[Binding, Build] = {}
+        self._plain_misses = 0
+        # Reading the declarations takes a run of the compiler, which the builds need not wait for.
+        expected = self._history.used_before_an_edit()
+        steps: list[Callable[[], Any]] = [
+            lambda: read_exports(self._snapshot),
+            lambda: build_runtime(self._snapshot.options),
+            lambda: self._try_to_build(expected),
+        ]
+        self.exports, runtime, libraries = in_parallel(lambda step: step(), steps, len(steps))
+        self.runtime: Runtime = runtime
+        if expected:
+            self._keep(expected if libraries else (), libraries)
 
-    @classmethod
-    def read(cls, paths: Sequence[Path], options: BuildOptions) -> "KernelSource":
-        snapshot = take_snapshot(paths, options)
-        return cls(snapshot, read_exports(snapshot))
+    def build(self, declaration: Declaration, expression: str, archs: Sequence[str]) -> Build:
+        """`archs` are those that it was made with."""
+        wanted = binding_of(self._snapshot, self.exports, declaration, expression)
+        if wanted not in self._built:
+            batch = self._history.batch_with(wanted) or self._with_companions(wanted)
+            libraries = self._try_to_build(batch) if len(batch) > 1 else {}
+            if libraries:
+                self._keep(batch, libraries)
+            else:
+                self._build((wanted,))
+        self._history.note_used(wanted)
+        return self._built[wanted]
 
-    def build(
-        self,
-        declaration: Declaration,
-        expression: str,
-        archs: Sequence[str],
-        *,
-        assembled: bool = False,
-    ) -> dict[str, bytes]:
-        """Return a bound kernel's library for each target. `assembled` also tries its PTX."""
-        origin = self.exports.origins[declaration.name]
-        module = self.snapshot.module_name(origin.file)
-        glue = _module_text(module, origin.name, declaration, expression)
+    def build_all(self, wanted: Mapping[str, Declaration]) -> None:
+        """Build these bound functions together."""
+        batch = [binding_of(self._snapshot, self.exports, d, text) for text, d in wanted.items()]
+        if any(binding not in self._built for binding in batch):
+            self._build(tuple(batch))
 
-        def build_for(arch: str) -> tuple[str, bytes]:
-            with (
-                _files.scratch_folder() as out,
-                self.snapshot.planned(origin.file, arch, (declaration.name, glue)) as plan,
-            ):
-                built = carry_out(plan, out / "kernel.so").path
-                for kernel, ptx in ptx_kernels(built) if assembled else ():
-                    assemble(ptx, kernel.target)
-                return str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
+    def _with_companions(self, wanted: Binding) -> Batch:
+        """A program that names a second function with no parameters will likely name the rest."""
+        self._plain_misses += not wanted.declaration.parameters
+        if wanted.declaration.parameters or self._plain_misses != 2:
+            return (wanted,)
+        batch = [wanted]
+        for found in self.exports.declarations.values():
+            is_sure = found.name not in self.exports.helpers and found.runs_on != "DeviceContext"
+            if is_sure and not found.obstacle and not found.parameters:
+                try:
+                    batch.append(binding_of(self._snapshot, self.exports, found, spell(found, {})))
+                except TypeError:
+                    continue
+        return tuple(binding for binding in dict.fromkeys(batch) if binding not in self._built)
 
-        return dict(in_parallel(build_for, archs, None))
+    def _try_to_build(self, batch: Batch) -> dict[str, bytes]:
+        """A fault in a function that nobody has named is no error."""
+        try:
+            return build_libraries(self._snapshot, batch, self._archs) if batch else {}
+        except BuildError:
+            return {}
+
+    def _build(self, batch: Batch) -> None:
+        self._keep(batch, build_libraries(self._snapshot, batch, self._archs))
+
+    def _keep(self, batch: Batch, libraries: Mapping[str, bytes]) -> None:
+        runtime = self.runtime
+        if self._snapshot.link and libraries:
+            runtime = with_linked_libraries(runtime, list(libraries.values()))
+        self._built |= {binding: Build(libraries, runtime, binding.symbol) for binding in batch}
+        self._history.note_built(batch)
 
 
 @dataclass(frozen=True)
@@ -106,41 +98,9 @@ class Source:
     text: bytes
     options: BuildOptions
 
-    def build(
-        self, declaration: Declaration, expression: str, archs: Sequence[str]
-    ) -> dict[str, bytes]:
+    def build(self, declaration: Declaration, expression: str, archs: Sequence[str]) -> Build:
         include = tuple(filter(Path.is_dir, [*implicit_folders(self.path), *self.options.include]))
         with _files.scratch_folder() as scratch:
             (copy := scratch / self.path.name).write_bytes(self.text)
             options = replace(self.options, include=include, project=Project(root=scratch))
-            return KernelSource.read([copy], options).build(declaration, expression, archs)
-
-
-def build_runtime(folder: Path, options: BuildOptions) -> list[Path]:
-    """Build the two libraries that every kernel's module needs beside Modular's."""
-    # It holds no kernel, so one build serves every GPU, and no project's settings apply.
-    plain = BuildOptions(
-        arch=DEFAULT_ARCH,
-        cpu=options.cpu,
-        shared=True,
-        strip=True,
-        toolchain=options.toolchain,
-        project=Project(root=_HERE),
-    )
-    build(_HERE / "mojo/support.mojo", folder / SUPPORT_NAME, plain)
-    compile_helper(_HERE / "fastcall.c", folder / FASTCALL_NAME, "-O2", "-shared", "-fPIC")
-    return [folder / SUPPORT_NAME, folder / FASTCALL_NAME]
-
-
-def _module_text(module: str, name: str, declaration: Declaration, expression: str) -> str:
-    types = [f"_arguments.Type[_Declared[{i}]]()" for i in range(len(declaration.arguments))]
-    take = [f"var _{i} = _arguments.take(rest, {declared})" for i, declared in enumerate(types)]
-    start = f"{'var rest' if take else '_'} = words.unsafe_offset(_kernel.GEOMETRY_WORDS)"
-    return _MODULE.format(
-        module=module,
-        name=name,
-        expression="_named" + expression.removeprefix(declaration.name),
-        descriptions='",", '.join(f"_arguments.describe({declared}), " for declared in types),
-        take="\n            ".join([start, *take]),
-        values="".join(f", _{i}" for i in range(len(types))),
-    )
+            return KernelSource([copy], options, archs).build(declaration, expression, archs)

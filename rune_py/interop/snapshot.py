@@ -3,8 +3,9 @@
 Kernels are built later, each from a copy of the snapshot, so one module is one version.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +28,11 @@ from rune_py.project import Project, absolute, find_project, is_program
 INIT = "__init__.mojo"
 TOP = Path()
 
-_INTEROP = Path(__file__).parent / "mojo"
+BRIDGE = Path(__file__).parent / "bridge"
+
+# Line tables name the copies in the tree. Under a folder with a name this long, they leave room
+# to write the originals' paths over them.
+_ROOM = "_" * 255
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Snapshot:
     `originals` maps places in the tree to what they are copies of. `named` maps each module that
     was asked for to whether it was named itself, and not as a member of a package. `foreign` are
     the folders that belong to the environment, and `provided` the names that they cannot hide.
+    `link` holds the project's libraries, which an op may call and a kernel cannot.
     """
 
     options: BuildOptions
@@ -47,6 +53,7 @@ class Snapshot:
     originals: dict[Path, Path] = field(default_factory=dict)
     named: dict[Path, bool] = field(default_factory=dict)
     foreign: list[Path] = field(default_factory=list)
+    link: tuple[str, ...] = ()
 
     def find(self, name: str) -> Path | None:
         """Return where the compiler finds a top-level module, without its suffix."""
@@ -68,29 +75,46 @@ class Snapshot:
         top = next(place for place in (file, *file.parents) if place in self.originals)
         return self.originals[top] / file.relative_to(top)
 
-    @contextmanager
-    def planned(self, file: Path, arch: str, glue: tuple[str, str] | None = None) -> Iterator[Plan]:
-        """Write the tree out, and yield a plan to build `file`, or else a module that imports it.
+    def with_original_paths(self, library: bytes) -> bytes:
+        """Make the line tables in a library's PTX name the user's files, and not the copies."""
 
-        `glue` is the name and the text of that module.
+        def renamed(found: re.Match[bytes]) -> bytes:
+            copy = Path(os.fsdecode(found[1]))
+            is_users = any(place in self.originals for place in (copy, *copy.parents))
+            path = os.fsencode(self.original(copy) if is_users else copy)
+            text = b'"%s"' % re.sub(rb"[^ !#-\[\]-~]", lambda odd: b"\\%03o" % odd[0][0], path)
+            return text.ljust(len(found[0])) if len(text) <= len(found[0]) else found[0]
+
+        return re.sub(rb'"%s/([^"\n\0]*)"' % _ROOM.encode(), renamed, library)
+
+    @contextmanager
+    def planned(
+        self, files: Sequence[Path], arch: str, glue: Mapping[str, str] | None = None
+    ) -> Iterator[Plan]:
+        """Write the tree out, and yield a plan to build the first of `files`, or else `glue`.
+
+        That maps the names of modules that import `files` to their text. Its first is built.
         """
-        with _files.scratch_folder() as scratch:
+        with _files.scratch_folder() as anchor:
+            scratch = anchor / _ROOM if self.options.debug else anchor
             for name, content in self.files.items():
                 path = scratch / name
                 (path if content is None else path.parent).mkdir(parents=True, exist_ok=True)
                 if content is not None:
                     path.write_bytes(content)
-            source = scratch / (file if glue is None else f"rune-glue/kernel_{glue[0]}.mojo")
-            if glue is not None:
-                _files.write_text(source, glue[1])
+            generated = {scratch / f"rune-glue/{m}.mojo": text for m, text in (glue or {}).items()}
+            for path, text in generated.items():
+                _files.write_text(path, text)
+            source = next(iter(generated), scratch / files[0])
             own = tuple(scratch / f for f in self.folders if f not in self.foreign)
             project = Project(root=scratch, packages=tuple(scratch / f for f in self.foreign))
-            options = replace(self.options, arch=arch, include=(_INTEROP, *own), project=project)
+            options = replace(self.options, arch=arch, include=(BRIDGE, *own), project=project)
             searched = tuple(self.originals[folder] for folder in self.folders[1:])
             try:
-                yield replace(plan_build(source, options), anchor=scratch, searched=searched)
+                yield replace(plan_build(source, options), anchor=anchor, searched=searched)
             except BuildError as error:
-                message = error.message.replace(f"{source} does", f"{self.original(file)} does", 1)
+                subject = " or ".join(str(self.original(file)) for file in files)
+                message = error.message.replace(f"{source} does", f"{subject} does", 1)
                 for place, original in sorted(self.originals.items(), reverse=True):
                     whole = rf"{re.escape(str(scratch / place))}(?![\w.])"
                     message = re.sub(whole, str(original).replace("\\", r"\\"), message)
@@ -123,9 +147,8 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
             found = read_sources(file, folders, provided, whole_package=not is_named)
             held = {**dict.fromkeys(found.packages), **found.files, **held}
 
-    # A kernel has no host code, and so nothing to link.
     settings = replace(options, defines=plan.defines, link=(), toolchain=plan.toolchain)
-    snapshot = Snapshot(replace(settings, shared=True, strip=not options.debug), provided)
+    snapshot = Snapshot(replace(settings, shared=True, strip=True), provided, link=plan.link)
     for number, folder in enumerate(folders):
         place = Path(f".{number}")
         snapshot.folders.append(place)

@@ -50,11 +50,12 @@ def with_compiler(toolchain, tmp_path_factory):
 @pytest.fixture
 def without_a_gpu(monkeypatch):
     absent = Driver(problem="there is none")
-    monkeypatch.setattr("rune_py.interop.native.query_driver", lambda: absent)
+    monkeypatch.setattr("rune_py.calling.native.query_driver", lambda: absent)
 
 
 def array_library(name, request):
-    required = request.config.getoption("require_gpu")
+    option = request.config.getoption
+    required = option("require_gpu") or option("markexpr") == "frameworks"
     return importlib.import_module(name) if required else pytest.importorskip(name)
 
 
@@ -72,6 +73,11 @@ def cupy(request):
 def jax(request):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     return array_library("jax", request)
+
+
+@pytest.fixture(scope="session")
+def tvm_ffi(request):
+    return array_library("tvm_ffi", request)
 
 
 @pytest.fixture(scope="session")

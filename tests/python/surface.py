@@ -17,12 +17,24 @@ def parameters(function):
         found = inspect.signature(function).parameters.values()
     except ValueError:
         return []
-    return [[p.name, p.kind.name, p.default is not p.empty] for p in found]
+    # No caller writes the name of *args or **kwargs.
+    return [
+        [p.kind.name if "VAR" in p.kind.name else p.name, p.kind.name, p.default is not p.empty]
+        for p in found
+    ]
+
+
+def members(kind):
+    """With those that it inherits from Rune's own classes."""
+    bases = (base for base in reversed(kind.__mro__) if base.__module__.startswith("rune_py"))
+    return {name: held for base in bases for name, held in vars(base).items()}
 
 
 def python_names():
     """Map each public name, and each public member of a class, to its parameters."""
     modules = [m.name for m in pkgutil.iter_modules(rune_py.__path__) if m.name[0] != "_"]
+    # These two import their frameworks. test_operators.py calls them with every keyword.
+    modules = [name for name in modules if name not in ("torch", "jax")]
     names = {}
     for module in [rune_py, *(importlib.import_module(f"rune_py.{name}") for name in modules)]:
         for name in getattr(module, "__all__", ()):
@@ -30,7 +42,7 @@ def python_names():
             names[path] = parameters(value) if callable(value) else []
             if dataclasses.is_dataclass(value):
                 names |= {f"{path}.{field.name}": [] for field in dataclasses.fields(value)}
-            for member, held in vars(value).items() if inspect.isclass(value) else ():
+            for member, held in members(value).items() if inspect.isclass(value) else ():
                 if member[0] != "_" or member in ("__call__", "__getitem__", "__add__", "__iter__"):
                     names[f"{path}.{member}"] = parameters(held) if callable(held) else []
     return names

@@ -26,10 +26,9 @@ from hypothesis import strategies as st
 import rune_py
 from rune_py import NoGpuError, RuneError, device
 from rune_py.build import BuildError
-from rune_py.interop import native
-from rune_py.interop.binding import bind, parse_binding, spell
-from rune_py.interop.declarations import Declaration, Slot
-from rune_py.interop.host_arrays import Range, merge_overlaps
+from rune_py.calling import Declaration, Slot, bind, native, parse_binding, spell
+from rune_py.calling.geometry import check_geometry
+from rune_py.calling.host_arrays import Range, merge_overlaps
 
 pytestmark = pytest.mark.usefixtures("without_a_gpu")
 ONE_BLOCK = {"grid": 1, "block": 32}
@@ -104,8 +103,13 @@ class OnTheCpu:
         ({"size": 1.0}, TypeError, "'size' must be an integer"),
         ({"size": floats()}, TypeError, "'size' must be an integer"),
         ({"extra": 1}, TypeError, "'extra' is not one"),
-        ({"grid": 0}, ValueError, "'grid' must be from 1"),
-        ({"grid": (1, 65536)}, ValueError, "'grid' must be from 1 to 65535"),
+        ({"grid": -1}, ValueError, "'grid' must be from 0"),
+        ({"grid": (1, 65536)}, ValueError, "'grid' must be from 0 to 65535"),
+        ({"grid": None}, TypeError, "needs a 'grid', or a 'count'"),
+        ({"count": 5}, TypeError, "takes a 'grid' or a 'count', and was given both"),
+        ({"grid": None, "count": -1}, ValueError, "'count' must be from 0"),
+        ({"grid": None, "count": 2**60}, ValueError, "must be from 0"),
+        ({"grid": 0, "size": 0.5}, TypeError, "'size' must be an integer"),
         ({"grid": 1.5}, TypeError, "'grid' takes integers"),
         ({"block": (32, 33)}, ValueError, "'block' has 1056 threads"),
         ({"block": (1, 1, 1, 1)}, ValueError, "'block' must have 1 to 3 dimensions"),
@@ -235,33 +239,49 @@ def views(draw):
 scalars = st.sampled_from([0, 1, -1, 127, 128, -129, 2**31, 2**63, 2**64, 0.5, 7e4, 1e309, None])
 
 
+# The bytes of each parameter that a kernel's PTX declares.
+PARAMETER_BYTES = {"add_kernel": [8, 8, 8, 4], "number": [48, 4], "echo": [8, 1, 8, 2, 8]}
+
+
 @pytest.fixture
 def recording(kernels, monkeypatch):
     """Give a kernel's name, and get it with a list of what it asks of a GPU, in place of one."""
     two_gpus = device.Driver(13000, (device.Gpu("", 80, 0),) * 2)
-    for module in ("native", "call"):
-        monkeypatch.setattr(f"rune_py.interop.{module}.query_driver", lambda: two_gpus)
+    for module in ("native", "call", "entry"):
+        monkeypatch.setattr(f"rune_py.calling.{module}.query_driver", lambda: two_gpus)
     monkeypatch.setattr(native.Support, "context", lambda *_: 1)
 
     def recorded(name):
         kernel, launches = pickle.loads(pickle.dumps(getattr(kernels, name))), []
-        count = 7 + sum(1 + 2 * len(argument.shape) for argument in kernel._arguments)
-        word = ctypes.c_int64
+        words = ctypes.POINTER(ctypes.c_int64)
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.POINTER(word), ctypes.c_void_p)
-        def record(opened, stream, words, message):
-            launches.append((stream, words[:count]))
+        @ctypes.CFUNCTYPE(ctypes.c_int, words, words, ctypes.c_int)
+        def enqueue(launch, parameters, count):
+            """Read the stream and the geometry from a RuneLaunch."""
+            passed = map(ctypes.string_at, parameters[:count], PARAMETER_BYTES[name])
+            launches.append((launch[1], launch[7:14], list(passed)))
             return 0
 
         def wait(context, stream, message):
             launches.append((stream.value, "wait"))
 
-        monkeypatch.setattr(kernel._support.library, "rune_synchronize", wait)
-        kernel._loaded = {0: (record, 1), 1: (record, 1)}
-        kernel._plan = kernel._write_plan()
+        library = kernel._support.library
+        monkeypatch.setattr(library, "rune_synchronize", wait)
+        monkeypatch.setattr(library, "rune_load", lambda *_: 0)
+        monkeypatch.setattr(library, "rune_enqueue", enqueue)
         return kernel, launches
 
     return recorded
+
+
+def test_a_count_gives_the_grid_and_an_empty_launch_does_nothing(recording):
+    (kernel, launches), x = recording("add_kernel"), WithExchange(floats())
+    # The second round takes the quick path.
+    for _ in range(2):
+        launches.clear()
+        for geometry in ({"count": 257}, {"count": 0}, {"grid": (4, 0)}, {"count": 9, "block": 3}):
+            kernel(x, x, x, 1, **geometry)
+        assert [launch[1][:4] for launch in launches] == [[2, 1, 1, 256], [3, 1, 1, 3]]
 
 
 @pytest.mark.parametrize("kind", [LikeJax, WithDlpack])
@@ -291,19 +311,11 @@ def test_the_quick_path_launches_only_what_the_full_checks_pass(recording, name)
     @given(st.dictionaries(st.integers(0, len(valid) - 1), views() | scalars, max_size=2))
     def agree(changes):
         arguments = tuple(changes.get(i, value) for i, value in enumerate(valid))
-        if kernel._launch_quickly(kernel._plan, arguments, (2, 3), 32, 16, 0):
-            names = [argument.name for argument in kernel._arguments]
-            kernel(
-                **dict(zip(names, arguments, strict=True)),
-                grid=(2, 3),
-                block=32,
-                shared_mem_bytes=16,
-            )
-            assert launches[-1] == launches[-2]
-            assert (launches[-1][0], launches[-1][1][:7]) == (
-                CURRENT_STREAM,
-                [2, 3, 1, 32, 1, 1, 16],
-            )
+        if kernel._quickly(arguments, {}, 0, (2, 3), 32, 16) is not NotImplemented:
+            quick = launches.pop()
+            kernel._run(arguments, {}, check_geometry((2, 3), 32, 16), 0, None)
+            assert quick == launches.pop()
+            assert quick[:2] == (CURRENT_STREAM, [2, 3, 1, 32, 1, 1, 16])
             accepted.append(changes)
 
     agree()

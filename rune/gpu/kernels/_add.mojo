@@ -8,7 +8,7 @@ data, which lets the hardware keep all multiprocessors busy to the end.
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
-    DeviceContext,
+    Queue,
     StaticTuple,
     bitcast,
     block_idx,
@@ -37,7 +37,7 @@ comptime _THREADS = 768
 def add[
     dtype: DType
 ](
-    ctx: DeviceContext,
+    ctx: Queue,
     dst: DeviceBuffer[dtype],
     a: DeviceBuffer[dtype],
     b: DeviceBuffer[dtype],
@@ -48,7 +48,7 @@ def add[
         dtype: The element type.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         dst: The result. It may be `a` or `b`, but must not partly overlap them.
         a: The first operand.
         b: The second operand.

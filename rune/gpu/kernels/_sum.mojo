@@ -10,6 +10,7 @@ from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
     DeviceContext,
+    Queue,
     StaticTuple,
     bitcast,
     block,
@@ -66,11 +67,7 @@ comptime _Loaded = Array[Words, _LOADS_IN_FLIGHT]
 
 def sum[
     dtype: DType, result: DType
-](
-    ctx: DeviceContext,
-    dst: DeviceBuffer[result],
-    src: DeviceBuffer[dtype],
-) raises:
+](ctx: Queue, dst: DeviceBuffer[result], src: DeviceBuffer[dtype],) raises:
     """Enqueues the sum of `src` into `dst`, for any length and alignment.
 
     Parameters:
@@ -78,7 +75,7 @@ def sum[
         result: The type that the finished sum is cast to.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         dst: A buffer of one element, for the result.
         src: The values. The sum of none is zero.
 
@@ -87,9 +84,6 @@ def sum[
     """
     if len(dst) != 1:
         raise Error(t"sum: dst must have 1 element but has {len(dst)}")
-    if len(src) == 0:
-        ctx.enqueue_memset(dst, 0)
-        return
     comptime Partial = _PartialType[dtype]
     var tiles = ceildiv(len(src), _TILE_VECTORS * vector_width[dtype])
     var length = Int64(len(src))
@@ -104,7 +98,7 @@ def sum[
         )
         return
     var blocks = min(tiles, _MAX_BLOCKS)
-    var partials = ctx.enqueue_create_buffer[Partial](blocks)
+    var partials = ctx.scratch[Partial](blocks)
     ctx.enqueue_function[_sum_tiles[dtype, Partial]](
         partials,
         src,
@@ -125,16 +119,14 @@ def sum[
 
 def sum[
     dtype: DType
-](ctx: DeviceContext, src: DeviceBuffer[dtype]) raises -> Scalar[
-    SumType[dtype]
-]:
+](ctx: Queue, src: DeviceBuffer[dtype]) raises -> Scalar[SumType[dtype]]:
     """Sums `src` and waits for the result.
 
     Parameters:
         dtype: The element type.
 
     Args:
-        ctx: The context to run on.
+        ctx: The queue or context to run on.
         src: The values. The sum of none is zero.
 
     Returns:
@@ -143,9 +135,10 @@ def sum[
     Raises:
         If a launch fails.
     """
-    var dst = ctx.enqueue_create_buffer[SumType[dtype]](1)
+    var dst = ctx.scratch[SumType[dtype]](1)
     sum(ctx, dst, src)
-    return device_to_host(ctx, dst)[0]
+    ctx._hold_back_context()
+    return device_to_host(ctx.context, dst)[0]
 
 
 @always_inline

@@ -1,7 +1,5 @@
 /* Answers what Rune asks the CUDA driver. FAKE_GPUS=80,90 lists the cards' compute capabilities,
  * FAKE_CUDA_VERSION and FAKE_INIT_ERROR override the rest, and CUDA_VISIBLE_DEVICES is obeyed. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +30,7 @@ int cuInit(unsigned flags) {
 int cuDriverGetVersion(int *version) { return *version = setting("FAKE_CUDA_VERSION", 13000), 0; }
 int cuDeviceGetCount(int *answer) { return *answer = count, 0; }
 int cuDeviceGet(int *device, int index) { return *device = index, index < count ? 0 : 101; }
-int cuDeviceTotalMem(size_t *bytes, int device) { return *bytes = 1L << 34, 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = 1L << 34, 0; }
 
 int cuDeviceGetName(char *name, int size, int device) {
   return snprintf(name, size, "Fake GPU %d", cards[device]), 0;
@@ -42,7 +40,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   return *value = attribute == 75 ? cards[device] / 10 : cards[device] % 10, 0;
 }
 
-int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
-  *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
-  return 0;
+int cuGetErrorName(int status, const char **name) {
+  *name = status == 100 ? "CUDA_ERROR_NO_DEVICE" : status == 803 ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" : 0;
+  return !*name;
 }

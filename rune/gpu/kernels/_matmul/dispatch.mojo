@@ -1,6 +1,6 @@
 """Checking the operands of a product, and launching it."""
 
-from rune.gpu import DeviceBuffer, DeviceContext, TileTensor, size_of
+from rune.gpu import DeviceBuffer, DeviceContext, Queue, TileTensor, size_of
 
 from .matrix import Matrix
 from .paths import candidates, choose_path, multiply
@@ -13,7 +13,7 @@ comptime _LONGEST_AXIS = 2**31 - 2**10
 def matmul[
     result: DType, dtype: DType
 ](
-    ctx: DeviceContext,
+    ctx: Queue,
     c: DeviceBuffer[result],
     a: DeviceBuffer[dtype],
     b: DeviceBuffer[dtype],
@@ -32,7 +32,7 @@ def matmul[
         dtype: The type of the operands: float32, bfloat16 or float16.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         c: The `m` by `n` result. It may not overlap an operand.
         a: The `m` by `k` operand.
         b: The `k` by `n` operand.
@@ -49,7 +49,7 @@ def matmul[
     comptime assert (
         result == dtype or result == .float32
     ), "matmul's result has the type of its operands, or float32"
-    comptime generation = ctx.default_device_info.compute
+    comptime generation = DeviceContext.default_device_info.compute
     comptime assert (
         generation >= 8.0
     ), "matmul needs Ampere or later: build for sm_80 or above"
@@ -62,10 +62,10 @@ def matmul[
     if len(c) == 0:
         return
     if k == 0:
-        ctx.enqueue_memset(c, 0)
+        ctx.fill(c, 0)
         return
     comptime on_hopper = generation == 9.0
-    var workers = multiprocessors(ctx)
+    var workers = multiprocessors(ctx.context)
     var chosen = choose_path[dtype, on_hopper=on_hopper](m, n, workers)
     comptime for path in candidates(dtype, on_hopper=on_hopper):
         if path == chosen:
@@ -73,7 +73,7 @@ def matmul[
 
 
 def matmul(
-    ctx: DeviceContext,
+    ctx: Queue,
     c: TileTensor[mut=True, ...],
     a: TileTensor,
     b: TileTensor[a.dtype, ...],
@@ -83,7 +83,7 @@ def matmul(
     It is the form above, with the shape taken from the tensors.
 
     Args:
-        ctx: The context to enqueue on.
+        ctx: The queue or context to enqueue on.
         c: The M by N result.
         a: The M by K operand.
         b: The K by N operand.
@@ -153,6 +153,8 @@ def _shape(name: StaticString, tensor: TileTensor) raises -> Tuple[Int, Int]:
 
 
 def _view(
-    ctx: DeviceContext, tensor: TileTensor, length: Int
+    ctx: Queue, tensor: TileTensor, length: Int
 ) -> DeviceBuffer[tensor.dtype]:
-    return DeviceBuffer[tensor.dtype](ctx, tensor.ptr, length, owning=False)
+    return DeviceBuffer[tensor.dtype](
+        ctx.context, tensor.ptr, length, owning=False
+    )

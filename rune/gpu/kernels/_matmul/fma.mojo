@@ -12,8 +12,7 @@ register loads one step ahead.
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    DeviceContext,
-    FuncAttribute,
+    Queue,
     StaticTuple,
     async_copy_commit_group,
     async_copy_wait_group,
@@ -85,7 +84,7 @@ def fma_cost[shape: _Shape](m: Int, n: Int, workers: Int) -> Int:
 def fma_matmul[
     shape: _Shape
 ](
-    ctx: DeviceContext,
+    queue: Queue,
     c: Matrix[.float32],
     a: Matrix[.float32],
     b: Matrix[.float32],
@@ -95,7 +94,7 @@ def fma_matmul[
     var tiles = TileGrid[shape.height, shape.width](
         m=Int32(c.rows), n=Int32(c.columns)
     )
-    ctx.enqueue_function[_fma_kernel[shape]](
+    queue.enqueue_function[_fma_kernel[shape]](
         c.buffer,
         a.buffer,
         b.buffer,
@@ -106,9 +105,6 @@ def fma_matmul[
         grid_dim=Int(tiles.count()),
         block_dim=shape.threads(),
         shared_mem_bytes=shared_bytes,
-        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
-            UInt32(shared_bytes)
-        ),
         attributes=overlapped(),
     )
 

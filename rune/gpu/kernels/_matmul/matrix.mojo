@@ -3,7 +3,7 @@
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
-    DeviceContext,
+    Queue,
     StaticTuple,
     block_idx,
     ceildiv,
@@ -32,7 +32,7 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
             and self.stride % vector_width[Self.dtype] == 0
         )
 
-    def with_aligned_rows(self, ctx: DeviceContext) raises -> Self:
+    def with_aligned_rows(self, queue: Queue) raises -> Self:
         """Returns this matrix, or a copy whose rows are zero-padded to whole vectors.
 
         The fast ways into shared memory all need 16-byte alignment. One pass over
@@ -45,8 +45,8 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
         comptime line = 128 // size_of[Self.dtype]()
         var unit = line if self.columns > 4 * line else width
         var stride = ceildiv(self.columns, unit) * unit
-        var padded = ctx.enqueue_create_buffer[Self.dtype](self.rows * stride)
-        ctx.enqueue_function[_pad_rows[Self.dtype]](
+        var padded = queue.scratch[Self.dtype](self.rows * stride)
+        queue.enqueue_function[_pad_rows[Self.dtype]](
             padded,
             self.buffer,
             Int64(self.rows),

@@ -8,7 +8,7 @@ multiprocessor on every card, so one computes while the other waits at a barrier
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    DeviceContext,
+    Queue,
     StaticTuple,
     async_copy_commit_group,
     async_copy_wait_group,
@@ -42,12 +42,10 @@ comptime _Patch = Array[SIMD[.float32, 4], _DOWN * _ACROSS]
 
 def mma_matmul[
     result: DType, dtype: DType
-](
-    ctx: DeviceContext, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]
-) raises:
+](queue: Queue, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]) raises:
     """Multiplies operands whose rows are aligned."""
     var tiles = TileGrid[_TILE, _TILE](m=Int32(c.rows), n=Int32(c.columns))
-    ctx.enqueue_function[_mma_kernel[result, dtype]](
+    queue.enqueue_function[_mma_kernel[result, dtype]](
         c.buffer,
         a.buffer,
         b.buffer,

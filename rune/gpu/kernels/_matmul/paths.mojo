@@ -1,6 +1,6 @@
 """The ways to multiply. Choosing one is a pure function, so a test can check it or overrule it."""
 
-from rune.gpu import DeviceContext
+from rune.gpu import Queue
 
 from .fma import LARGE, SMALL, fma_cost, fma_matmul
 from .matrix import Matrix
@@ -61,25 +61,25 @@ def choose_path[
 def multiply[
     path: Path, result: DType, dtype: DType
 ](
-    ctx: DeviceContext,
+    queue: Queue,
     c: Matrix[result],
     a: Matrix[dtype],
     b: Matrix[dtype],
     workers: Int,
 ) raises:
     """Enqueues a product with no empty axis, whose shapes have been checked."""
-    var right = b.with_aligned_rows(ctx)
+    var right = b.with_aligned_rows(queue)
     comptime if path == Path.FMA_LARGE or path == Path.FMA_SMALL:
         fma_matmul[LARGE if path == Path.FMA_LARGE else SMALL](
-            ctx,
+            queue,
             rebind[Matrix[.float32]](c),
             rebind[Matrix[.float32]](a),
             rebind[Matrix[.float32]](right),
         )
     elif path == Path.MMA:
-        mma_matmul(ctx, c, a.with_aligned_rows(ctx), right)
+        mma_matmul(queue, c, a.with_aligned_rows(queue), right)
     else:
         comptime narrower = MEDIUM if path == Path.WGMMA_MEDIUM else NARROW
         wgmma_matmul[WIDE if path == Path.WGMMA_WIDE else narrower](
-            ctx, c, a.with_aligned_rows(ctx), right, workers
+            queue, c, a.with_aligned_rows(queue), right, workers
         )

@@ -16,9 +16,8 @@ Narrower tiles serve the products that are too small to give every block a wide 
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    DeviceContext,
+    Queue,
     Dim,
-    FuncAttribute,
     StaticTuple,
     TMADescriptor,
     WGMMADescriptor,
@@ -99,7 +98,7 @@ def wgmma_cost[shape: _Shape](m: Int, n: Int, workers: Int) -> Int:
 def wgmma_matmul[
     shape: _Shape, result: DType, dtype: DType
 ](
-    ctx: DeviceContext,
+    queue: Queue,
     c: Matrix[result],
     a: Matrix[dtype],
     b: Matrix[dtype],
@@ -109,7 +108,7 @@ def wgmma_matmul[
     """
     var tiles = _Tiles[shape](m=Int32(c.rows), n=Int32(c.columns))
     var in_bulk = result == dtype and c.has_aligned_rows()
-    ctx.enqueue_function[_wgmma_kernel[shape, result, dtype]](
+    queue.enqueue_function[_wgmma_kernel[shape, result, dtype]](
         tma.describe(a, _HEIGHT),
         tma.describe(b, _DEPTH),
         tma.describe(c, _WARP_ROWS) if in_bulk else TMADescriptor(),
@@ -123,9 +122,6 @@ def wgmma_matmul[
         block_dim=_THREADS,
         cluster_dim=Dim(shape.cluster),
         shared_mem_bytes=_SHARED_BYTES,
-        func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
-            _SHARED_BYTES
-        ),
         attributes=overlapped(),
     )
 

@@ -1,0 +1,28 @@
+"""The call side of interop: compiled ops and kernels, as Python, PyTorch and JAX call them.
+
+It needs no toolchain. It imports the standard library, `_errors`, `_driver` and `_architecture`,
+all by relative imports, so a copy of these works under any package's name. It is internal to Rune.
+"""
+
+from .binding import bind as bind
+from .binding import parse_binding as parse_binding
+from .binding import spell as spell
+from .catalog import Build as Build
+from .catalog import Catalog as Catalog
+from .catalog import not_bundled as not_bundled
+from .compiled import Kernel as Kernel
+from .compiled import Op as Op
+from .compiled import compiled as compiled
+from .declarations import Declaration as Declaration
+from .declarations import Slot as Slot
+from .dtypes import DTYPES as DTYPES
+from .entry import kernel_name as kernel_name
+from .function import Measurement as Measurement
+from .module import KernelModule as KernelModule
+from .module import KernelTemplate as KernelTemplate
+from .module import OpTemplate as OpTemplate
+from .native import GpuError as GpuError
+from .native import NoGpuError as NoGpuError
+from .native import Runtime as Runtime
+from .native import require_gpu as require_gpu
+from .signature import unsupported as unsupported

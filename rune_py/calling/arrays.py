@@ -1,0 +1,174 @@
+"""Reading where an array is, and how it is laid out. No array library is imported."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import BuiltinFunctionType
+from typing import Any
+
+from . import libraries, streams
+from .dtypes import BY_DLPACK, BY_TYPESTR
+
+# DLPack's device types for CUDA memory and CUDA managed memory.
+_GPU_MEMORY = (2, 13)
+
+
+@dataclass(slots=True)
+class Array:
+    """A view of someone else's array.
+
+    `strides` are in elements. `device` is None if only the driver can tell, and `stream` is the one
+    that its library is using, or 0. `exporter` is set if its library must be told ours instead.
+    `host` is the NumPy array, if it is one, and `allocate` gives scratch memory from its library.
+    """
+
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    read_only: bool
+    host: Any = None
+    device: int | None = None
+    stream: int = 0
+    exporter: Any = None
+    keep_alive: object = None
+    allocate: libraries.Allocate | None = None
+
+    @property
+    def reach(self) -> range:
+        """The offsets, in elements, from its lowest element to its highest."""
+        steps = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        ends = (sum(min(0, step) for step in steps), sum(max(0, step) for step in steps) + 1)
+        return range(*ends) if all(self.shape) else range(0)
+
+    @property
+    def has_dense_rows(self) -> bool:
+        """Whether a row-major layout can describe it. bridge.c has the same test."""
+        return not (self.shape and all(self.shape)) or 1 in (self.shape[-1], self.strides[-1])
+
+
+def read_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
+    """Raise TypeError or ValueError, with a message that follows the argument's name."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray):
+        if (masked := sys.modules.get("numpy.ma")) and masked.is_masked(value):
+            raise ValueError("has a mask, which a kernel would not see")
+        dtype = value.dtype.name if value.dtype.isnative else str(value.dtype)
+        address, read_only = value.ctypes.data, not value.flags.writeable
+        strides = _in_elements(value.shape, value.strides, value.itemsize)
+        return Array(address, dtype, value.shape, strides, read_only, host=value)
+    _require_values_in_memory(value)
+    with _sharing():
+        array = _read_gpu_array(value, read_dlpack)
+    if all(array.shape) and not array.address:
+        raise ValueError("has no memory of its own; pass a plain array with its values")
+    if not array.stream and hasattr(value, "__dlpack__"):
+        array.exporter = value
+    array.allocate = libraries.allocator_of(value)
+    return array
+
+
+def _read_gpu_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
+    if described := read_dlpack(value):
+        libraries.admit_exchanged(value)
+        return _from_dlpack(described, None)
+    if (cupy := sys.modules.get("cupy")) and type(value) is cupy.ndarray:
+        return _from_cupy(value)
+    device = (
+        _gpu_number(*value.__dlpack_device__()) if hasattr(value, "__dlpack_device__") else None
+    )
+    interface = _cuda_interface(value)
+    if interface and (interface["typestr"] in BY_TYPESTR or device is None):
+        return _from_interface(value, interface, device)
+    if device is None:
+        raise TypeError(f"must be a NumPy array or a GPU array, not {type(value).__name__}")
+    stream = streams.library_stream(value, interface)
+    capsule = export(value, stream or streams.DEFAULT_STREAM)
+    if not (described := read_dlpack(capsule)):
+        raise ValueError("gives a version of DLPack that Rune does not know")
+    array = _from_dlpack(described, capsule)
+    array.stream = stream
+    return array
+
+
+def _require_values_in_memory(value: Any) -> None:
+    """PyTorch hands out a tensor's memory even where that does not hold the tensor's values."""
+    kind = type(value)
+    if not isinstance(getattr(kind, "__torch_dispatch__", len), BuiltinFunctionType):
+        local = ", such as its `to_local()`" if hasattr(kind, "to_local") else ""
+        raise TypeError(
+            f"is a {kind.__name__}, whose values are not simply its memory; "
+            f"pass a plain tensor{local}"
+        )
+    if hasattr(kind, "is_neg") and value.is_neg():
+        raise ValueError("is negated lazily, so its memory has the wrong sign; use resolve_neg()")
+
+
+def export(value: Any, stream: int) -> object:
+    """Ask for a DLPack capsule. The library makes `stream` wait for the array's contents."""
+    with _sharing():
+        try:
+            return value.__dlpack__(stream=stream, max_version=(1, 3))
+        except TypeError:
+            return value.__dlpack__(stream=stream)
+
+
+@contextmanager
+def _sharing() -> Iterator[None]:
+    try:
+        yield
+    except (BufferError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"cannot be shared: {reason}") from error
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _cuda_interface(value: object) -> dict[str, Any] | None:
+    try:
+        return getattr(value, "__cuda_array_interface__", None)
+    except (KeyError, RuntimeError, TypeError):
+        return None
+
+
+def _gpu_number(device_type: int, device: int) -> int:
+    if device_type not in _GPU_MEMORY:
+        raise ValueError("is not on an NVIDIA GPU; move it to one, or pass a NumPy array")
+    return device
+
+
+def _from_dlpack(described: tuple[Any, ...], capsule: object) -> Array:
+    address, device_type, device, code, shape, strides, read_only, stream = described
+    dtype = BY_DLPACK.get(code, f"DLPack type {code & 0xFF} of {code >> 8 & 0xFF} bits")
+    strides = dense_strides(shape) if strides is None else strides
+    device = _gpu_number(device_type, device)
+    return Array(address, dtype, shape, strides, read_only, None, device, stream, None, capsule)
+
+
+def _from_cupy(value: Any) -> Array:
+    libraries.admit_cupy(value)
+    strides = _in_elements(value.shape, value.strides, value.itemsize)
+    place = (value.data.device_id, streams.library_stream(value, None))
+    return Array(value.data.ptr, value.dtype.name, value.shape, strides, False, None, *place)
+
+
+def _from_interface(value: object, interface: dict[str, Any], device: int | None) -> Array:
+    if interface.get("mask") is not None:
+        raise ValueError("has a mask, which a kernel would not see")
+    typestr, shape, (address, read_only) = (interface[key] for key in ("typestr", "shape", "data"))
+    strides = _in_elements(shape, interface.get("strides"), int(typestr[2:].partition("[")[0]))
+    stream = streams.library_stream(value, interface)
+    dtype = BY_TYPESTR.get(typestr, typestr)
+    return Array(address, dtype, tuple(shape), strides, read_only, None, device, stream)
+
+
+def _in_elements(shape: Sequence[int], strides: Sequence[int] | None, size: int) -> tuple[int, ...]:
+    if strides is None or size == 0:
+        return dense_strides(shape)
+    if any(stride % size for stride in strides):
+        raise ValueError(f"has strides of {tuple(strides)} bytes, which are not whole elements")
+    return tuple(stride // size for stride in strides)

@@ -1,0 +1,120 @@
+"""One call that takes the full checks: its arguments, its device and its stream."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from .._driver import device_of_address, query_driver
+from . import native, streams
+from .arrays import Array, export
+from .host_arrays import DeviceCopies
+from .libraries import Allocate
+from .signature import Argument, Value, check_argument, whole_number, with_argument_name
+
+
+class Call:
+    """Making one checks everything that can be checked with no GPU. `open` then finds the GPU."""
+
+    device: int
+    context: int
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Argument],
+        values: Sequence[object],
+        support: native.Support,
+        device: object,
+    ) -> None:
+        self._name, self._support = name, support
+        self._checked: list[tuple[Argument, Value]] = []
+        for wanted, value in zip(arguments, values, strict=True):
+            with with_argument_name(name, wanted.name):
+                checked = check_argument(wanted, value, support.read_dlpack)
+            self._checked += [(wanted, got) for got in checked]
+        arrays = [(wanted, got) for wanted, got in self._checked if isinstance(got, Array)]
+        self._on_gpu = {wanted.name: array for wanted, array in arrays if array.host is None}
+        self._on_host = {wanted: array for wanted, array in arrays if array.host is not None}
+        self._places = (
+            {} if device is None else {"device": whole_number("device", device, 0, 2**31 - 1)}
+        )
+        self._places |= {n: a.device for n, a in self._on_gpu.items() if a.device is not None}
+        self._require_one_device(self._places)
+
+    def open(self) -> None:
+        self.device = self._find_device()
+        self.context = self._support.context(self.device)
+
+    @property
+    def allocator(self) -> Allocate | None:
+        return next((array.allocate for array in self._on_gpu.values() if array.allocate), None)
+
+    def choose_stream(self) -> int:
+        """The first array library's current stream."""
+        if not self._on_gpu:
+            return streams.OWN_STREAM
+        return next((a.stream for a in self._on_gpu.values() if a.stream), streams.DEFAULT_STREAM)
+
+    def order_after_producers(self, stream: int) -> None:
+        """Make `stream` wait for the work that the arrays' libraries have queued elsewhere."""
+        for earlier in {array.stream for array in self._on_gpu.values()} - {0, stream}:
+            native.call(self._support.library.rune_order_after, self.context, stream, earlier)
+
+    def tell_exporters(self, stream: int) -> None:
+        """Libraries that name no stream of their own order their work when told ours."""
+        for name, array in self._on_gpu.items():
+            if array.exporter is not None:
+                with with_argument_name(self._name, name):
+                    array.keep_alive = export(array.exporter, stream)
+
+    def order_before_consumers(self, stream: int) -> None:
+        """Keep the arrays' libraries from reading or reusing them until `stream` has caught up."""
+        library, arrays = self._support.library, self._on_gpu.values()
+        for later in {array.stream for array in arrays} - {0, stream}:
+            native.call(library.rune_order_after, self.context, later, stream)
+        # A library that names no stream cannot be made to wait, so the caller does.
+        if any(array.exporter is not None for array in arrays):
+            native.call(library.rune_synchronize, self.context, stream)
+
+    @contextmanager
+    def on_device(self, stream: int, *, copy_back: bool) -> Iterator[list[Value]]:
+        """Yield the call's values, while the NumPy arrays among them have copies on the device."""
+        copies = DeviceCopies(self._support, self.context)
+        with copies.holding(list(self._on_host.values())):
+            try:
+                yield [
+                    replace(got, address=copies.address(got))
+                    if isinstance(got, Array) and got.host is not None
+                    else got
+                    for _, got in self._checked
+                ]
+            finally:
+                # With no GPU array, the caller has no stream to wait on, or to get an error from.
+                if self._on_host or stream == streams.OWN_STREAM:
+                    native.call(self._support.library.rune_synchronize, self.context, stream)
+            if copy_back:
+                copies.copy_back([got for wanted, got in self._on_host.items() if wanted.writable])
+
+    def _find_device(self) -> int:
+        places = self._places
+        native.require_gpu(self._name)
+        for name, array in self._on_gpu.items():
+            if array.device is None and array.reach:
+                device = device_of_address(array.address)
+                if device is None:
+                    raise ValueError(f"{self._name}: argument {name!r} is not in GPU memory")
+                places[name] = device
+        self._require_one_device(places)
+        device, count = next(iter(places.values()), 0), len(query_driver().gpus)
+        if device >= count:
+            raise ValueError(f"{self._name}: {next(iter(places))!r} names GPU {device}, of {count}")
+        return device
+
+    def _require_one_device(self, places: dict[str, int]) -> None:
+        first = next(iter(places), "")
+        for name, device in places.items():
+            if device != places[first]:
+                raise ValueError(
+                    f"{self._name}: argument {name!r} is on GPU {device}, "
+                    f"but {first!r} is on GPU {places[first]}"
+                )

@@ -1,0 +1,59 @@
+"""A module's functions, and the code that has been compiled from them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from .._errors import RuneError
+from .declarations import Declaration
+from .native import Runtime
+
+
+@dataclass(frozen=True)
+class Build:
+    """One bound function. `libraries` has a library for each target, which may hold others too.
+
+    `symbol` names its exports. It is empty for what Rune 0.1.0 built.
+    """
+
+    libraries: Mapping[str, bytes] = field(repr=False)
+    runtime: Runtime
+    symbol: str = ""
+
+
+class Compiler(Protocol):
+    def build(self, declaration: Declaration, expression: str, archs: Sequence[str]) -> Build: ...
+
+
+@dataclass
+class Catalog:
+    """`builds` is keyed by bound functions, as Mojo spells them. A bundle has no `source`."""
+
+    name: str
+    declarations: dict[str, Declaration]
+    runtime: Runtime
+    builds: dict[str, Build] = field(default_factory=dict)
+    source: Compiler | None = None
+    archs: Sequence[str] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In pickles of Rune 0.1.0, a build is only its libraries."""
+        vars(self).update(state)
+        for expression, build in state["builds"].items():
+            if isinstance(build, dict):
+                self.builds[expression] = Build(build, self.runtime)
+
+    def compiled(self, declaration: Declaration, expression: str) -> Build:
+        if expression not in self.builds:
+            if self.source is None:
+                raise not_bundled(self.name, expression, self.builds)
+            self.builds[expression] = self.source.build(declaration, expression, self.archs)
+        return self.builds[expression]
+
+
+def not_bundled(bundle: str, expression: str, held: Iterable[str]) -> RuneError:
+    return RuneError(
+        f"the bundle {bundle} was made without {expression}. "
+        f"Its kernels: {'; '.join(held) or 'none'}",
+        "Make it again, and name that kernel with --kernel.",
+    )

@@ -1,0 +1,117 @@
+"""The entry point of one bound function, on each device that it runs on."""
+
+import ctypes
+import json
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._architecture import Architecture
+from .._driver import query_driver
+from . import native
+from .arrays import Array
+from .call import Call
+from .catalog import Build
+from .declarations import Declaration
+from .dtypes import DTYPES
+from .geometry import Geometry
+from .signature import Argument, Value, read_arguments
+
+# It takes the first three arguments of `Launch`, in support.mojo, after the function itself.
+Measure = Callable[[Any, int, Any], object]
+
+_lock = threading.Lock()
+# A kernel is loaded once on a device, however often it is unpickled.
+_loaded: dict[tuple[ctypes.CDLL, str, int], int] = {}
+
+
+class Entry:
+    """It follows convention.h. `addresses` gives what bridge.c calls an entry."""
+
+    def __init__(self, declaration: Declaration, build: Build) -> None:
+        self.declaration, self.build = declaration, build
+        self.support = build.runtime.support
+        self.arguments = self._describe(self.library(None))
+        self._addresses: dict[int, tuple[int, ...]] = {}
+
+    def library(self, device: int | None) -> ctypes.CDLL:
+        """Load the build that suits a GPU best, or for None any build."""
+        return native.load_library(self.build.libraries[self.target(device)])
+
+    def target(self, device: int | None) -> str:
+        targets = self.build.libraries
+        if device is None:
+            return next(iter(targets))
+        gpu = query_driver().gpus[device]
+        fitting = [t for t in map(Architecture.parse, targets) if t.runs_on(gpu.capability)]
+        if not fitting:
+            raise native.GpuError(
+                f"{self.declaration.name} was built for {', '.join(targets)}, "
+                f"which {gpu} cannot run",
+                f"Add sm_{gpu.capability} to `arch`, or to --arch for a bundle.",
+            )
+        return str(max(fitting))
+
+    def op_address(self, device: int | None) -> int:
+        return native.address_of(self.library(device)[f"__tvm_ffi_{self.build.symbol}"])
+
+    def addresses(self, call: Call) -> tuple[int, ...]:
+        if call.device not in self._addresses:
+            with _lock:
+                self._addresses[call.device] = self._open(call)
+        return self._addresses[call.device]
+
+    def run(
+        self,
+        call: Call,
+        values: Sequence[Value],
+        geometry: Geometry | None,
+        stream: int,
+        measure: Measure | None = None,
+    ) -> Any:
+        """Call the function once, or else let `measure` call it as often as it likes."""
+        packed = tuple(
+            (v.address, DTYPES[v.dtype].dlpack, tuple(v.shape), tuple(v.strides))
+            if isinstance(v, Array)
+            else v
+            for v in values
+        )
+        repeat = measure and (lambda launch, frame: measure(launch, frame, 0))
+        return self.support.invoke(
+            self.addresses(call), packed, call.device, stream, call.allocator, geometry, repeat
+        )
+
+    def _describe(self, library: ctypes.CDLL) -> tuple[Argument, ...]:
+        described = _read_text(library[f"rune_describe_{self.build.symbol}"])
+        return read_arguments(self.declaration, json.loads(described))
+
+    def _open(self, call: Call) -> tuple[int, ...]:
+        if self.declaration.is_op:
+            return self.op_address(call.device), 0, 0
+        library, symbol, support = self.library(call.device), self.build.symbol, self.support
+        if (key := (library, symbol, call.context)) not in _loaded:
+            handle = ctypes.c_int64()
+            code = _read_kernel(library, symbol)
+            native.call(support.library.rune_load, call.context, *code, ctypes.byref(handle))
+            _loaded[key] = handle.value
+        functions = (library[f"rune_kernel_{symbol}"], support.library.rune_enqueue)
+        return *map(native.address_of, functions), _loaded[key]
+
+
+def kernel_name(library: bytes, symbol: str) -> str:
+    """Ask a library what a kernel is called in its PTX. It is empty if that was not compiled."""
+    return _read_kernel(native.load_library(library), symbol)[0].decode()
+
+
+def _read_kernel(library: ctypes.CDLL, symbol: str) -> tuple[bytes, bytes]:
+    """Return a kernel's name in its PTX, and that PTX."""
+    name, _, ptx = _read_text(library[f"rune_code_{symbol}"]).partition(b"\n")
+    return name, ptx
+
+
+def _read_text(function: Any) -> bytes:
+    """Call a function that writes into a buffer, and returns the length that it needs."""
+    function.restype, function.argtypes = ctypes.c_int64, (ctypes.c_char_p, ctypes.c_int64)
+    text = ctypes.create_string_buffer(function(ctypes.create_string_buffer(1), 1) + 1)
+    function(text, len(text))
+    return text.value

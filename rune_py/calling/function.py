@@ -1,0 +1,208 @@
+"""What happens when Python calls a kernel or an op, whether its parameters are bound or not."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import native, streams
+from .arrays import Array
+from .call import Call
+from .declarations import Declaration, Slot
+from .entry import Entry
+from .geometry import DEFAULT_BLOCK, Geometry, Sizes, blocks_for, check_geometry
+from .libraries import LIBRARIES
+from .signature import default_values, order_arguments, whole_number
+from .streams import stream_handle
+
+_Args = tuple[object, ...]
+_Named = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The `Measurement` of `rune.gpu`, field for field. Times are nanoseconds a launch."""
+
+    median_ns: float
+    min_ns: float
+    max_ns: float
+    spread: float
+    noise: float
+    gb_per_s: float
+    tflop_per_s: float
+    samples: tuple[float, ...] = field(repr=False)
+
+
+class Function:
+    """A call tries `_quickly`, which is `call` of bridge.c, and then takes the full checks."""
+
+    def __init__(self, declaration: Declaration, runtime: native.Runtime) -> None:
+        self._declaration, self._support = declaration, runtime.support
+        self.__name__, self.__doc__ = declaration.name, declaration.summary
+        self._names = tuple(slot.name for slot in declaration.arguments)
+        self._quickly: Callable[..., Any] = lambda *_: NotImplemented
+        self._learn: Callable[[_Args, _Named, object], None] | None = None
+        if not self._support.is_first_version:
+            table = (LIBRARIES, {}, self._names, default_values(declaration.arguments))
+            self._quickly, self._learn = self._support.quick_functions(table)
+
+    def _entry_for(self, values: Sequence[object]) -> Entry:
+        raise NotImplementedError
+
+    def _entry_for_arrays(self, arrays: dict[Slot, Array]) -> Entry:
+        raise NotImplementedError
+
+    def _check(self, args: _Args, named: _Named, device: object) -> tuple[Entry, Call]:
+        values = order_arguments(self.__name__, self._declaration.arguments, args, named)
+        entry = self._entry_for(values)
+        return entry, Call(self.__name__, entry.arguments, values, entry.support, device)
+
+    def _run(
+        self, args: _Args, named: _Named, geometry: Geometry | None, stream: int, device: object
+    ) -> Any:
+        entry, call = self._check(args, named, device)
+        if geometry and not all(geometry.grid):
+            return None
+        call.open()
+        addresses, chosen = entry.addresses(call), stream or call.choose_stream()
+        if not stream:
+            call.order_after_producers(chosen)
+        call.tell_exporters(chosen)
+        try:
+            with call.on_device(chosen, copy_back=True) as values:
+                result = entry.run(call, values, geometry, chosen)
+        finally:
+            # An op that raises may have launched something first.
+            if not stream:
+                call.order_before_consumers(chosen)
+        if self._learn:
+            self._learn(args, named, addresses)
+        return result
+
+    def _measure(
+        self,
+        args: _Args,
+        named: _Named,
+        geometry: Geometry | None,
+        device: object,
+        settings: tuple[int, int, bool, float, float],
+    ) -> Measurement:
+        size, flops, cold_l2, max_noise, max_seconds = settings
+        work = [whole_number(k, n, 0, 2**63 - 1) for k, n in (("bytes", size), ("flops", flops))]
+        if not (max_noise >= 0 and max_seconds >= 0):
+            raise ValueError("'max_noise' and 'max_seconds' cannot be negative")
+        if geometry and not all(geometry.grid):
+            raise ValueError("an empty launch does nothing, so it cannot be timed")
+        entry, call = self._check(args, named, device)
+        call.open()
+        library = entry.support.library
+        call.order_after_producers(streams.OWN_STREAM)
+        call.tell_exporters(streams.DEFAULT_STREAM)
+        native.call(library.rune_synchronize, call.context, streams.DEFAULT_STREAM)
+        numbers: list[float] = []
+        receive = ctypes.CFUNCTYPE(None, ctypes.c_double)(numbers.append)
+        limits = (int(bool(cold_l2)), ctypes.c_double(max_noise), ctypes.c_double(max_seconds))
+
+        def measure(*launch: Any) -> None:
+            native.call(library.rune_measure, call.context, *launch, *work, *limits, receive)
+
+        with call.on_device(streams.OWN_STREAM, copy_back=False) as values:
+            entry.run(call, values, geometry, streams.OWN_STREAM, measure)
+        median, shortest, longest, spread, noise, gb_per_s, tflop_per_s, *samples = numbers
+        return Measurement(
+            median, shortest, longest, spread, noise, gb_per_s, tflop_per_s, tuple(samples)
+        )
+
+
+class KernelCalls(Function):
+    def __call__(
+        self,
+        /,
+        *args: object,
+        grid: Sizes | None = None,
+        block: Sizes = DEFAULT_BLOCK,
+        count: int | None = None,
+        shared_mem_bytes: int = 0,
+        stream: object = None,
+        device: int | None = None,
+        **named: object,
+    ) -> None:
+        """Launch the kernel on a `grid`, or with at least `count` threads along x.
+
+        With GPU arrays alone it returns at once, having queued the kernel on `stream`, or else on
+        their library's current stream. With NumPy arrays it waits, and copies back those that the
+        kernel may write. `device` chooses the GPU when no array does.
+        """
+        if count is not None:
+            grid = self._take_count(count, grid, block, len(args), named)
+        handle = 0 if stream is None else stream_handle(stream)
+        if (
+            device is not None
+            or self._quickly(args, named, handle, grid, block, shared_mem_bytes) is NotImplemented
+        ):
+            self._run(args, named, check_geometry(grid, block, shared_mem_bytes), handle, device)
+
+    def bench(
+        self,
+        /,
+        *args: object,
+        grid: Sizes | None = None,
+        block: Sizes = DEFAULT_BLOCK,
+        count: int | None = None,
+        shared_mem_bytes: int = 0,
+        device: int | None = None,
+        bytes: int = 0,
+        flops: int = 0,
+        cold_l2: bool = False,
+        max_noise: float = 0.002,
+        max_seconds: float = 2,
+        **named: object,
+    ) -> Measurement:
+        """Time the kernel with `measure_kernel` of `rune.gpu`, whose options these are.
+
+        It runs many times. NumPy arrays are copied in once, untimed, and are left unchanged.
+        """
+        if count is not None:
+            grid = self._take_count(count, grid, block, len(args), named)
+        geometry = check_geometry(grid, block, shared_mem_bytes)
+        settings = (bytes, flops, cold_l2, max_noise, max_seconds)
+        return self._measure(args, named, geometry, device, settings)
+
+    def _take_count(
+        self, count: int, grid: Sizes | None, block: Sizes, placed: int, named: _Named
+    ) -> Sizes:
+        """Return the grid. The kernel gets `count` too, if it has an argument of that name."""
+        if "count" in self._names[placed:]:
+            named["count"] = count
+        elif grid is not None:
+            raise TypeError(f"{self.__name__} takes a 'grid' or a 'count', and was given both")
+        return blocks_for(count, block) if grid is None else grid
+
+
+class OpCalls(Function):
+    def __call__(
+        self, /, *args: object, stream: object = None, device: int | None = None, **named: object
+    ) -> Any:
+        """Run the op, and return its number if it has one. Arrays and streams are as for a kernel.
+
+        An error that the op raises becomes a GpuError with its text.
+        """
+        handle = 0 if stream is None else stream_handle(stream)
+        result = self._quickly(args, named, handle) if device is None else NotImplemented
+        return self._run(args, named, None, handle, device) if result is NotImplemented else result
+
+    def bench(
+        self,
+        /,
+        *args: object,
+        device: int | None = None,
+        bytes: int = 0,
+        flops: int = 0,
+        cold_l2: bool = False,
+        max_noise: float = 0.002,
+        max_seconds: float = 2,
+        **named: object,
+    ) -> Measurement:
+        """Time the whole op, as `Kernel.bench` times a kernel."""
+        settings = (bytes, flops, cold_l2, max_noise, max_seconds)
+        return self._measure(args, named, None, device, settings)

@@ -1,0 +1,218 @@
+"""An op as a JAX function. XLA calls it through jax-tvm-ffi, with no Python on the way."""
+
+import ctypes
+import hashlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy
+
+from .._driver import query_driver
+from .._errors import RuneError
+from . import native
+from .arrays import Array, dense_strides
+from .declarations import Slot
+from .entry import Entry
+from .operators import Backward, Roles, Rule, arguments_for, find_roles, match_backward, no_gradient
+from .signature import (
+    check_array,
+    check_numbers,
+    default_values,
+    order_arguments,
+    whole_number,
+    with_argument_name,
+)
+
+_Named = dict[str, Any]
+
+_lock = threading.Lock()
+# For each target that XLA knows, the `order` that `rune_reorder` of bridge.c reads on every call.
+_targets: dict[str, Any] = {}
+
+
+def operator(
+    op: object,
+    *,
+    outputs: Rule | None = None,
+    backward: object = None,
+    scratch: int | Rule = 2**20,
+) -> Callable[..., Any]:
+    """Return `op` as a function for `jax.jit`, `jax.vmap` and, with `backward`, `jax.grad`.
+
+    `outputs` and `backward` are as in `rune_py.torch.operator`. An array that the op updates in
+    place is returned after the outputs. Numbers are static, so they cannot be traced.
+
+    XLA plans memory before it runs. `scratch` is the bytes that the op, or its backward op, may
+    take from its queue: a number, or a function of the inputs as `outputs` is.
+    """
+    roles = find_roles(op, outputs)
+    matched = None if backward is None else match_backward(roles, backward)
+    for_scratch = arguments_for(scratch, roles.inputs) if callable(scratch) else None
+    name = roles.declaration.name
+
+    def call(*args: Any, **named: Any) -> Any:
+        values = order_arguments(name, roles.inputs, args, named)
+        values = [_checked(name, *pair) for pair in zip(roles.inputs, values, strict=True)]
+        described = zip(roles.outputs, roles.describe_outputs(values), strict=True)
+        shapes = {
+            slot.name: _abstract(*roles.shape_and_dtype(slot, answer)) for slot, answer in described
+        }
+        size = scratch(*for_scratch(values)) if callable(scratch) and for_scratch else scratch
+        known = {slot.name: value for slot, value in zip(roles.inputs, values, strict=True)}
+        found = _differentiable(roles, matched, known, shapes, size)
+        results = tuple(found[s.name] for s in (*roles.outputs, *roles.updated) if s.name in found)
+        return results[0] if len(results) == 1 else results
+
+    call.__name__, call.__qualname__, call.__doc__ = name, name, roles.declaration.summary
+    return call
+
+
+def _checked(function: str, slot: Slot, value: Any) -> Any:
+    with with_argument_name(function, slot.name):
+        if not slot.is_array:
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+                raise TypeError("is traced, and must be static: name it in `static_argnames`")
+            return value.item() if isinstance(value, jax.Array) and not value.ndim else value
+        if value is None and slot.is_optional:
+            return None
+        if not isinstance(value, jax.Array | numpy.ndarray):
+            raise TypeError(f"must be an array, not {type(value).__name__}")
+    return jax.numpy.asarray(value)
+
+
+def _abstract(shape: Sequence[int], dtype: Any) -> Any:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _differentiable(
+    roles: Roles, backward: Backward | None, known: _Named, shapes: _Named, scratch: object
+) -> _Named:
+    """Run the op, and tell JAX how to differentiate it by the arrays among `known`."""
+    arrays = {s.name: known[s.name] for s in roles.inputs if s.is_array}
+    numbers = {name: value for name, value in known.items() if name not in arrays}
+    like = {n: _abstract(a.shape, a.dtype) for n, a in arrays.items() if a is not None}
+
+    def run(arrays: _Named) -> _Named:
+        return _call(roles, arrays | numbers, shapes, scratch)
+
+    def run_forward(traced: _Named) -> tuple[_Named, _Named]:
+        for slot in roles.inputs:
+            is_needed = slot.name in like and traced[slot.name].perturbed
+            if is_needed and not (backward and slot.name in backward.computed):
+                raise no_gradient(roles, backward, slot)
+        arrays = jax.custom_derivatives.custom_vjp_primal_tree_values(traced)
+        results = run(arrays)
+        saved = [slot.name for slot in backward.saved if slot.is_array] if backward else []
+        return results, {name: (arrays | results)[name] for name in saved}
+
+    def run_backward(saved: _Named, given: _Named) -> tuple[_Named]:
+        assert backward
+        values = default_values(backward.roles.inputs) | numbers | saved
+        for name, slot in backward.given.items():
+            is_zero = isinstance(given[name], jax.custom_derivatives.SymbolicZero)
+            zeros = is_zero and jax.numpy.zeros(shapes[name].shape, shapes[name].dtype)
+            values[slot.name] = zeros if is_zero else given[name]
+        values |= {slot.name: None for slot in backward.computed.values()}
+        wanted = {slot.name: like[name] for name, slot in backward.computed.items() if name in like}
+        found = _call(backward.roles, values, wanted, scratch)
+        gradients = {name: found.get(slot.name) for name, slot in backward.computed.items()}
+        return ({name: gradients.get(name) for name in arrays},)
+
+    function = jax.custom_vjp(run)
+    function.defvjp(run_forward, run_backward, symbolic_zeros=True)
+    results: _Named = function(arrays)
+    return results
+
+
+def _call(roles: Roles, known: _Named, shapes: _Named, scratch: object) -> _Named:
+    """Emit one call. Return the arrays that it writes: those in `shapes`, and those it updates."""
+    name, slots = roles.declaration.name, roles.declaration.arguments
+    operands = {
+        s.name: known[s.name] for s in slots if s.is_array and known.get(s.name) is not None
+    }
+    updated = [slot.name for slot in slots if slot.is_written and slot.name in operands]
+    results = shapes | {n: _abstract(operands[n].shape, operands[n].dtype) for n in updated}
+    arrays = {n: _as_array(array) for n, array in (operands | results).items()}
+    entry = roles.op._entry_for_arrays({s: arrays[s.name] for s in slots if s.name in arrays})
+
+    # XLA passes the operands, then the results, and then the attributes.
+    place_of = {n: i for i, n in enumerate([*operands, *results])}
+    places: list[int] = []
+    attributes: _Named = {}
+    for argument in entry.arguments:
+        with with_argument_name(name, argument.name):
+            if argument.name in arrays:
+                check_array(argument, arrays[argument.name])
+                places.append(place_of[argument.name])
+            elif argument.optional and known[argument.name] is None:
+                places.append(-1)
+            elif argument.kind in ("pointer", "tensor"):
+                raise TypeError("must be an array, not None")
+            else:
+                for number in check_numbers(argument, known[argument.name]):
+                    places.append(len(operands) + len(results) + len(attributes))
+                    kind = numpy.float64 if isinstance(number, float) else numpy.int64
+                    attributes[f"number{len(attributes)}"] = kind(number)
+
+    workspace = _abstract((max(1, whole_number("scratch", scratch, 0, 2**62)),), numpy.uint8)
+    emitted = jax.ffi.ffi_call(
+        _target(entry, places, attributes),
+        [*results.values(), workspace],
+        vmap_method="sequential",
+        input_output_aliases={list(operands).index(n): list(results).index(n) for n in updated},
+    )
+    return dict(zip(results, emitted(*operands.values(), **attributes), strict=False))
+
+
+def _as_array(array: Any) -> Array:
+    """XLA lays out every operand and result densely, in row-major order."""
+    return Array(0, array.dtype.name, tuple(array.shape), dense_strides(array.shape), False)
+
+
+def _target(entry: Entry, places: Sequence[int], attributes: Mapping[str, object]) -> str:
+    """Register the op with XLA. Its name follows from its code, for JAX's cache of compilations."""
+    device = 0 if query_driver().gpus else None
+    code = entry.build.libraries[entry.target(device)]
+    digest = hashlib.sha256(code + repr((places, len(attributes))).encode()).hexdigest()
+    name = f"rune_{entry.build.symbol}_{digest[:16]}"
+    with _lock:
+        if name not in _targets:
+            order = (ctypes.c_int64 * (len(places) + 2))(
+                entry.op_address(device), len(places), *places
+            )
+            _register(
+                name, order, entry.support, ["args", "rets", *(f"attrs.{a}" for a in attributes)]
+            )
+            _targets[name] = order
+    return name
+
+
+def _register(name: str, order: Any, support: native.Support, passed: list[str]) -> None:
+    try:
+        import jax_tvm_ffi
+        import tvm_ffi
+    except ImportError as error:
+        raise RuneError(
+            f"JAX calls an op through jax-tvm-ffi, which cannot be imported: {error}",
+            "Install jax-tvm-ffi, which is the extra `jax` of rune-gpu.",
+        ) from error
+
+    # Python's side of TVM FFI cannot make a function that has a `handle`, but its C side can.
+    runtime, made = ctypes.CDLL(tvm_ffi.libinfo.find_libtvm_ffi()), ctypes.c_void_p()
+    encoded = name.encode()
+    text = (ctypes.c_char_p * 2)(encoded, len(encoded))
+    if runtime.TVMFFIFunctionCreate(
+        order, support.bridge.rune_reorder, None, ctypes.byref(made)
+    ) or runtime.TVMFFIFunctionSetGlobal(text, made, 1):
+        raise RuneError(f"TVM FFI did not accept the function {name}")
+    # On a CPU, the op itself says that its arrays are not on a GPU.
+    for platform in ("gpu", "cpu"):
+        jax_tvm_ffi.register_ffi_target(
+            name,
+            tvm_ffi.get_global_func(name),
+            passed,
+            platform,
+            use_last_output_for_alloc_workspace=True,
+        )

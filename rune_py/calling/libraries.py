@@ -1,0 +1,100 @@
+"""The array libraries whose calls take the quick way, and scratch memory from their allocators.
+
+Nothing here imports a library. Its arrays would not exist unless the caller had.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .dtypes import DTYPES
+from .streams import DEFAULT_STREAM
+
+# From a number of bytes, a device, and a stream or 0 for the library's current one, it gives an
+# address and the object that owns it. Dropping that frees the memory in the order of the stream.
+Allocate = Callable[[int, int, int], tuple[int, object]]
+
+
+class Library(NamedTuple):
+    """How arrays.h reads one type of array: by DLPack's `exchange` API, or else by attributes.
+
+    Then `dtypes` maps the library's dtypes to DLPack's, and `current_stream` takes a device.
+    """
+
+    exchange: object
+    is_negated: Callable[[Any], bool] | None
+    always_writable: bool
+    dtypes: Any
+    current_stream: Callable[[int], Any] | None
+    allocate: Allocate | None
+
+
+# The types whose arrays have passed the full checks.
+LIBRARIES: dict[type, Library] = {}
+
+# A CUDA graph goes on using what CuPy allocated while it was captured, and CuPy does not know.
+_captured: list[object] = []
+
+
+def admit_exchanged(array: Any) -> None:
+    kind = type(array)
+    if kind not in LIBRARIES:
+        allocate = allocator_of(array)
+        exchange, is_negated = kind.__dlpack_c_exchange_api__, getattr(kind, "is_neg", None)
+        library = Library(exchange, is_negated, allocate is not None, None, None, allocate)
+        # A library's subclasses share one entry, so that a call may mix them.
+        known = (other for other in list(LIBRARIES.values()) if other == library)
+        LIBRARIES[kind] = next(known, library)
+
+
+def admit_cupy(array: Any) -> None:
+    current_stream = sys.modules["cupy"].cuda.get_current_stream
+    library = Library(None, None, True, {}, current_stream, _cupy_scratch)
+    if array.dtype.name in DTYPES:
+        dtypes = LIBRARIES.setdefault(type(array), library).dtypes
+        dtypes[array.dtype] = DTYPES[array.dtype.name].dlpack
+
+
+def allocator_of(array: object) -> Allocate | None:
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        return _torch_scratch
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return _cupy_scratch
+    return None
+
+
+def _torch_scratch(size: int, device: int, stream: int) -> tuple[int, object]:
+    torch = sys.modules["torch"]
+    if not stream:
+        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        return memory.data_ptr(), memory
+    cuda = torch.cuda
+    is_default = stream == DEFAULT_STREAM
+    named = cuda.default_stream(device) if is_default else cuda.ExternalStream(stream, device)
+    with cuda.stream(named):
+        return _torch_scratch(size, device, 0)
+
+
+@dataclass(frozen=True)
+class _ForeignStream:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _cupy_scratch(size: int, device: int, stream: int) -> tuple[int, object]:
+    cuda = sys.modules["cupy"].cuda
+    with cuda.Device(device):
+        chosen = cuda.get_current_stream()
+        if stream == DEFAULT_STREAM:
+            chosen = cuda.Stream.null
+        elif stream not in (0, chosen.ptr):
+            wrap = getattr(cuda.Stream, "from_external", None)
+            chosen = wrap(_ForeignStream(stream)) if wrap else cuda.ExternalStream(stream, device)
+        with chosen:
+            memory = cuda.alloc(size)
+        if chosen.ptr and chosen.is_capturing():
+            _captured.append(memory)
+    return memory.ptr, memory

@@ -1,0 +1,116 @@
+"""The objects through which Python reaches a file's functions, and binds their parameters."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .arrays import Array, read_array
+from .binding import bind, infer, spell
+from .catalog import Catalog
+from .compiled import compiled
+from .declarations import Declaration, Slot
+from .entry import Entry
+from .first_version import FirstVersionEntry
+from .function import Function, KernelCalls, OpCalls
+from .signature import order_arguments, with_argument_name
+
+
+class KernelModule:
+    """A file's kernels and ops, as attributes. Iterating gives their names."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def __repr__(self) -> str:
+        return f"<Mojo kernels of {self._catalog.name}: {', '.join(self)}>"
+
+    def __reduce__(self) -> tuple[type["KernelModule"], tuple[Catalog]]:
+        return KernelModule, (self._catalog,)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, found in self._catalog.declarations.items() if not found.obstacle)
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __getattr__(self, name: str) -> Any:
+        declaration = self._catalog.declarations.get(name)
+        if declaration is None:
+            known = ", ".join(self) or "none"
+            raise AttributeError(f"{self._catalog.name} has no kernel {name!r}; it has: {known}")
+        if declaration.obstacle:
+            kind = "an op" if declaration.is_op else "a kernel"
+            raise TypeError(f"{declaration} cannot be {kind}: {declaration.obstacle}")
+        template = (OpTemplate if declaration.is_op else KernelTemplate)(
+            self._catalog, declaration, {}
+        )
+        setattr(self, name, template if declaration.parameters else template.bind())
+        return getattr(self, name)
+
+
+class _Template(Function):
+    def __init__(self, catalog: Catalog, declaration: Declaration, bound: dict[str, str]) -> None:
+        super().__init__(declaration, catalog.runtime)
+        self._catalog, self._bound = catalog, bound
+        self._children: dict[object, Function] = {}
+        if self._support.is_first_version:
+            self._quickly = self._infer_and_try
+
+    def __reduce__(self) -> tuple[type["_Template"], tuple[object, ...]]:
+        return type(self), (self._catalog, self._declaration, self._bound)
+
+    def __getitem__(self, values: object) -> Any:
+        return self.bind(*values) if isinstance(values, tuple) else self.bind(values)
+
+    def bind(self, /, *values: object, **named: object) -> Any:
+        """Return a Kernel or an Op, or a template while a parameter with no default is unbound."""
+        key, declaration = repr((values, named)), self._declaration
+        if key not in self._children:
+            bound = self._bound | bind(declaration, self._bound, values, named)
+            if all(slot.name in bound or slot.has_default for slot in declaration.parameters):
+                build = self._catalog.compiled(declaration, spell(declaration, bound))
+                self._children[key] = compiled(declaration, build)
+            else:
+                self._children[key] = type(self)(self._catalog, declaration, bound)
+        return self._children[key]
+
+    def _entry_for(self, values: Sequence[object]) -> Entry:
+        arrays = {}
+        for slot, value in zip(self._declaration.arguments, values, strict=True):
+            is_given = slot.is_array and not (value is None and slot.is_optional)
+            if is_given and any(map(slot.mentions, self._declaration.parameters)):
+                with with_argument_name(self.__name__, slot.name):
+                    arrays[slot] = read_array(value, self._support.read_dlpack)
+        return self._entry_for_arrays(arrays)
+
+    def _entry_for_arrays(self, arrays: dict[Slot, Array]) -> Entry:
+        child: Function = self.bind(**infer(self._declaration, self._bound, arrays))
+        if isinstance(child, _Template):
+            unbound = (s for s in self._declaration.parameters if s.name not in child._bound)
+            missing = next(slot.name for slot in unbound if not slot.has_default)
+            raise TypeError(f"{self._declaration} needs a value for {missing!r}: give it to `bind`")
+        return child._entry_for_arrays(arrays)
+
+    def _infer_and_try(self, args: tuple[object, ...], named: Any, *launch: Any) -> Any:
+        """The bridge of Rune 0.1.0 cannot infer, but it can still launch."""
+        values = order_arguments(self.__name__, self._declaration.arguments, args, named)
+        entry = self._entry_for(values)
+        if isinstance(entry, FirstVersionEntry):
+            return entry.quickly(args, named, *launch)
+        return NotImplemented
+
+
+class KernelTemplate(_Template, KernelCalls):
+    """A parametric kernel. `template[a, b]` and `template.bind(name=a)` give its parameters.
+
+    A call takes any DType or TensorLayout that is still unbound from the arrays.
+    """
+
+    def __repr__(self) -> str:
+        return f"<parametric Mojo kernel {self._declaration}>"
+
+
+class OpTemplate(_Template, OpCalls):
+    """A parametric op. It is bound, and infers its parameters, as a `KernelTemplate` is."""
+
+    def __repr__(self) -> str:
+        return f"<parametric Mojo op {self._declaration}>"

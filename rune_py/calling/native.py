@@ -1,0 +1,165 @@
+"""Loading compiled code from memory, and calling the support library."""
+
+import ctypes
+import hashlib
+import os
+import threading
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .._driver import query_driver
+from .._errors import RuneError
+
+SUPPORT_NAME, BRIDGE_NAME = "librune_support.so", "librune_fastcall.so"
+
+_MESSAGE_BYTES = 1024
+_CLOSE_ON_EXEC = 1
+_lock = threading.RLock()
+_libraries: dict[bytes, ctypes.CDLL] = {}
+_modular_digests: dict[str, bytes] = {}
+_supports: dict[bytes, "Support"] = {}
+_unpacked: dict[bytes, "Runtime"] = {}
+_gpu_process: int | None = None
+
+
+class GpuError(RuneError, RuntimeError):
+    """CUDA or MAX reported an error, or an op raised one."""
+
+
+class NoGpuError(GpuError):
+    """The call was valid, but there is no GPU here to run it."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The libraries that kernels need, by name, each after those that it links."""
+
+    files: Mapping[str, bytes] = field(repr=False)
+
+    def __reduce__(self) -> tuple[Callable[..., "Runtime"], tuple[object, ...]]:
+        return _unpack_runtime, (self._packed,)
+
+    @cached_property
+    def _packed(self) -> dict[str, bytes]:
+        return {name: zlib.compress(content) for name, content in self.files.items()}
+
+    @cached_property
+    def support(self) -> "Support":
+        with _lock:
+            for name, content in self.files.items():
+                if name not in (SUPPORT_NAME, BRIDGE_NAME):
+                    _load_once(name, content)
+            support, bridge = self.files[SUPPORT_NAME], self.files[BRIDGE_NAME]
+            key = _digest(support + bridge)
+            if key not in _supports:
+                _supports[key] = Support(load_library(support), load_library(bridge))
+            return _supports[key]
+
+
+class Support:
+    """support.mojo and bridge.c, loaded, with a context for each device that has been used.
+
+    Those that Rune 0.1.0 stored have `launch_words`, and later ones `invoke` and `quick_functions`.
+    """
+
+    def __init__(self, library: ctypes.CDLL, bridge: ctypes.CDLL) -> None:
+        self.library, self.bridge = library, bridge
+        self.is_first_version = not hasattr(bridge, "rune_bridge")
+        if self.is_first_version:
+            entry = ctypes.PYFUNCTYPE(ctypes.py_object)(("rune_functions", bridge))
+            self.read_dlpack, self.launch_words = entry()
+        else:
+            prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+            functions = prototype(("rune_bridge", bridge))(_gpu_error)
+            self.read_dlpack, self.invoke, self.quick_functions = functions[:3]
+        self._contexts: dict[int, int] = {}
+
+    def context(self, device: int) -> int:
+        with _lock:
+            if device not in self._contexts:
+                handle = ctypes.c_int64()
+                call(self.library.rune_context, device, ctypes.byref(handle))
+                self._contexts[device] = handle.value
+            return self._contexts[device]
+
+
+def call(function: Any, *arguments: Any) -> None:
+    message = ctypes.create_string_buffer(_MESSAGE_BYTES)
+    if function(*(ctypes.c_int64(a) if isinstance(a, int) else a for a in arguments), message):
+        raise _gpu_error(message.value.decode(errors="replace"))
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _gpu_error(message: str) -> GpuError:
+    """MAX ends some messages with advice on an option of its own tools."""
+    return GpuError(message.split("\nTo get more accurate")[0])
+
+
+def require_gpu(kernel: str) -> None:
+    global _gpu_process
+    if _gpu_process not in (None, os.getpid()):
+        raise GpuError(
+            f"{kernel} cannot run in a process that was forked after its parent used the GPU",
+            'Start workers with multiprocessing.get_context("spawn").',
+        )
+    if not (driver := query_driver()).gpus:
+        raise NoGpuError(f"{kernel} needs an NVIDIA GPU to run, and {driver.problem}")
+    _gpu_process = os.getpid()
+
+
+def load_library(content: bytes) -> ctypes.CDLL:
+    """Load a library from memory, once. Its file may be gone, or on another machine."""
+    with _lock:
+        if (digest := _digest(content)) not in _libraries:
+            # conda-forge's Python is built without os.memfd_create.
+            descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"rune", _CLOSE_ON_EXEC)
+            try:
+                if descriptor < 0:
+                    raise OSError(os.strerror(ctypes.get_errno()))
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    _libraries[digest] = ctypes.CDLL(_unique_path(descriptor, digest))
+            except OSError as error:
+                raise RuneError(f"cannot load a compiled kernel: {error}") from error
+        return _libraries[digest]
+
+
+def _unique_path(descriptor: int, digest: bytes) -> str:
+    """The loader knows a library by its path, and a descriptor's number will be used again.
+
+    So the path spells the digest's first bits, in steps that lead nowhere.
+    """
+    steps = f"{int.from_bytes(digest[:8]):064b}".replace("0", "/").replace("1", "./")
+    return f"/proc/self/fd/{steps}{descriptor}"
+
+
+def _load_once(name: str, content: bytes) -> None:
+    """Load a library that others find by name, of which a process can hold only one."""
+    if _modular_digests.setdefault(name, _digest(content)) != _digest(content):
+        raise RuneError(
+            f"this process has already loaded another version of {name}",
+            "Build all of its kernels with one toolchain.",
+        )
+    try:
+        ctypes.CDLL(name, os.RTLD_NOLOAD)
+    except OSError:
+        load_library(content)
+
+
+def _unpack_runtime(packed: dict[str, bytes]) -> Runtime:
+    """A worker gets the same runtime with every task, and unpacks it once."""
+    key = _digest(b"".join(packed.values()))
+    if key not in _unpacked:
+        _unpacked[key] = Runtime({name: zlib.decompress(data) for name, data in packed.items()})
+    return _unpacked[key]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()

@@ -1,0 +1,175 @@
+"""The part that each argument of an op plays in an operator of PyTorch or JAX.
+
+An op fills arrays that it is given, and an operator returns new ones. The Mojo origins say which
+arrays are written, and the user's rule gives their shapes.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from operator import itemgetter
+from typing import Any
+
+from .declarations import Declaration, Slot
+from .function import OpCalls
+
+Rule = Callable[..., Any]
+Pick = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`inputs` are the operator's arguments, and `updated` are those that it writes in place.
+
+    `outputs` are the op's other arguments. `for_rule` picks the rule's arguments from the inputs.
+    """
+
+    op: OpCalls
+    declaration: Declaration
+    inputs: tuple[Slot, ...]
+    updated: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    rule: Rule
+    for_rule: Pick
+
+    def describe_outputs(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Ask the rule. Each answer is an array to take after, or else a shape and a dtype."""
+        described = self.rule(*self.for_rule(values))
+        if len(self.outputs) == 1:
+            return (described,)
+        if not isinstance(described, tuple | list) or len(described) != len(self.outputs):
+            raise TypeError(
+                f"{self.declaration.name}: `outputs` must return a tuple that describes "
+                f"{_listed(self.outputs)}"
+            )
+        return described
+
+    def shape_and_dtype(self, output: Slot, described: Any) -> tuple[tuple[Any, ...], Any]:
+        if hasattr(described, "shape") and hasattr(described, "dtype"):
+            return tuple(described.shape), described.dtype
+        match described:
+            case [[*shape], dtype]:
+                return tuple(shape), dtype
+        raise TypeError(
+            f"{self.declaration.name}: `outputs` must describe {output.name!r} by an array, "
+            f"or by a pair of a shape and a dtype, and not by {described!r}"
+        )
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A backward op, whose arguments are matched to the forward op's by their names.
+
+    `computed` maps an input's name to the argument that receives its gradient, and `given` an
+    output's name to the argument that supplies its gradient. `saved` go from forward to backward.
+    """
+
+    roles: Roles
+    computed: dict[str, Slot]
+    given: dict[str, Slot]
+    saved: tuple[Slot, ...]
+
+
+def find_roles(op: object, rule: Rule | None) -> Roles:
+    """With no rule, every written array is updated in place. So is each that the rule names."""
+    if not isinstance(op, OpCalls):
+        raise TypeError(f"an operator is made from an op, whose first argument is a Queue: {op!r}")
+    declaration = op._declaration
+    name, slots = declaration.name, declaration.arguments
+    if declaration.returns:
+        raise TypeError(
+            f"{name} returns a number, for which the host would have to wait. "
+            "To make it an operator, have it write an array"
+        )
+    written = tuple(slot for slot in slots if slot.is_written)
+    if not written:
+        raise TypeError(f"{name} writes no array: none of its arguments has a mutable origin")
+    if rule is None:
+        return Roles(op, declaration, slots, written, (), tuple, pick([]))
+    named = _parameter_names(rule, slots)
+    is_by_name = set(named) <= {slot.name for slot in slots}
+    updated = tuple(slot for slot in written if is_by_name and slot.name in named)
+    outputs = tuple(slot for slot in written if slot not in updated)
+    inputs = tuple(slot for slot in slots if slot not in outputs)
+    if not outputs:
+        raise TypeError(
+            f"`outputs` takes {_listed(written)}, so {name} has no output left to describe. "
+            "An input needs ImmutAnyOrigin, and a DeviceBuffer always counts as written"
+        )
+    return Roles(op, declaration, inputs, updated, outputs, rule, arguments_for(rule, inputs))
+
+
+def arguments_for(rule: Rule, inputs: Sequence[Slot]) -> Pick:
+    """A rule gets the inputs that it names. If its names are others, it gets the first few."""
+    named, known = _parameter_names(rule, inputs), [slot.name for slot in inputs]
+    if set(named) <= set(known):
+        return pick([known.index(name) for name in named])
+    if len(named) > len(known) or any(n in known and known[i] != n for i, n in enumerate(named)):
+        raise TypeError(f"a rule takes ({', '.join(named)}), but the inputs are {_listed(inputs)}")
+    return pick(range(len(named)))
+
+
+def match_backward(forward: Roles, op: object) -> Backward:
+    roles, name = find_roles(op, None), forward.declaration.name
+    if forward.updated:
+        raise TypeError(
+            f"{name} updates {_listed(forward.updated)} in place, so it cannot have a backward op. "
+            "Give `outputs` for what it computes, and ImmutAnyOrigin to what it only reads"
+        )
+    known = {slot.name: slot for slot in forward.declaration.arguments}
+    computed, given, saved = {}, {}, []
+    for slot in roles.inputs:
+        stems = (slot.name.removeprefix(prefix) for prefix in ("grad_", "d"))
+        subject = next((known[s] for s in stems if s in known and known[s].is_array), None)
+        if slot.name in known and not slot.is_written:
+            saved.append(known[slot.name])
+        elif subject and subject in forward.inputs and slot.is_written:
+            computed[subject.name] = slot
+        elif subject and subject in forward.outputs and slot.is_array and not slot.is_written:
+            given[subject.name] = slot
+        elif not slot.default_value():
+            raise TypeError(
+                f"{roles.declaration.name}: argument {slot.name!r} matches nothing in {name}. "
+                "A backward op writes grad_x for an input x, reads grad_y for an output y, "
+                f"and may read any of {_listed(forward.declaration.arguments)}"
+            )
+    if not (computed and given):
+        raise TypeError(
+            f"{roles.declaration.name} must read the gradient of an output of {name}, "
+            "and write the gradient of an input"
+        )
+    return Backward(roles, computed, given, tuple(saved))
+
+
+def no_gradient(forward: Roles, backward: Backward | None, slot: Slot) -> RuntimeError:
+    lack = (
+        f"{backward.roles.declaration.name} has no argument 'grad_{slot.name}'"
+        if backward
+        else "its operator was made with no `backward`"
+    )
+    return RuntimeError(f"{forward.declaration.name} has no gradient for {slot.name!r}: {lack}")
+
+
+def pick(places: Sequence[int]) -> Pick:
+    """Return a quick function that takes these items from a list."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _parameter_names(rule: Rule, slots: Sequence[Slot]) -> list[str]:
+    """Name what a rule must be given. A built-in, such as `torch.empty_like`, takes one value."""
+    if not callable(rule):
+        raise TypeError(f"a rule is a function of the op's inputs, and not {rule!r}")
+    try:
+        found = inspect.signature(rule).parameters.values()
+    except ValueError:
+        return [""]
+    placed = (p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+    known = {slot.name for slot in slots}
+    return [p.name for p in takewhile(lambda p: p.default is p.empty or p.name in known, placed)]
+
+
+def _listed(slots: Sequence[Slot]) -> str:
+    return f"({', '.join(slot.name for slot in slots)})"

@@ -1,0 +1,205 @@
+"""What a compiled function takes, and checking a call against it."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .arrays import Array, dense_strides, read_array
+from .declarations import Declaration, Slot
+from .dtypes import BY_DLPACK, DTYPES, DType
+
+# One value of the calling convention. A struct is as many values as it has numbers.
+Value = Array | int | float | None
+
+_SUPPORTED = (
+    "Pointer or Span of a Scalar, TileTensor with a flat layout, fixed-width numbers such as "
+    "Int32, Bool, structs of numbers, and Optional of any. An op also takes Int and DeviceBuffer"
+)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A `pointer` is a dense array of any shape. A `tensor` has the allowed values of each of its
+    extents and strides, and a `struct` has `fields` in place of a dtype.
+    """
+
+    name: str
+    kind: Literal["scalar", "pointer", "tensor", "struct"]
+    dtype: DType = DTYPES["uint8"]
+    writable: bool = False
+    shape: tuple[range, ...] = ()
+    strides: tuple[range, ...] = ()
+    fields: tuple["Argument", ...] = ()
+    optional: bool = False
+
+    def numbers(self) -> list["Argument"]:
+        """A struct's numbers, with those of the structs inside it."""
+        return [n for f in self.fields for n in f.numbers()] if self.kind == "struct" else [self]
+
+
+def unsupported(declaration: Declaration, slot: Slot) -> TypeError:
+    return TypeError(
+        f"{declaration.name}: argument {slot.name!r} is a {slot.type}, which cannot be passed "
+        f"from Python. These can: {_SUPPORTED}."
+    )
+
+
+def read_arguments(declaration: Declaration, described: list[Any]) -> tuple[Argument, ...]:
+    """Join the names from `mojo doc` to the types that arguments.mojo describes."""
+    arguments = []
+    for slot, facts in zip(declaration.arguments, described, strict=True):
+        if facts is None or (isinstance(facts, dict) and facts["dtype"] not in BY_DLPACK):
+            raise unsupported(declaration, slot)
+        arguments.append(_argument(slot.name, facts, slot.is_optional))
+    return tuple(arguments)
+
+
+def _argument(name: str, facts: Any, optional: bool) -> Argument:
+    if isinstance(facts, int):
+        return Argument(name, "scalar", DTYPES[BY_DLPACK[facts]], optional=optional)
+    if isinstance(facts, list):
+        fields = tuple(_argument(field, held, False) for field, held in facts)
+        return Argument(name, "struct", fields=fields, optional=optional)
+    axes = facts.get("axes", [])
+    return Argument(
+        name,
+        "tensor" if "axes" in facts else "pointer",
+        DTYPES[BY_DLPACK[facts["dtype"]]],
+        bool(facts["writable"]),
+        shape=tuple(range(axis[0], axis[1] + 1) for axis in axes),
+        strides=tuple(range(axis[2], axis[3] + 1) for axis in axes),
+        optional=optional,
+    )
+
+
+def order_arguments(
+    function: str, slots: Sequence[Slot], given: Sequence[object], named: Mapping[str, object]
+) -> list[object]:
+    names = [slot.name for slot in slots]
+    rest = names[len(given) :]
+    takes = f"{function} takes {len(names)} arguments ({', '.join(names)})"
+    if len(given) > len(names):
+        raise TypeError(f"{takes}, and was given {len(given)}")
+    if stray := [name for name in named if name not in rest]:
+        raise TypeError(
+            f"{takes}, and {stray[0]!r} is {'repeated' if stray[0] in names else 'not one'}"
+        )
+    named = {**default_values(slots), **named}
+    if missing := [name for name in rest if name not in named]:
+        raise TypeError(f"{takes}, and {missing[0]!r} is missing")
+    return [*given, *(named[name] for name in rest)]
+
+
+def default_values(slots: Sequence[Slot]) -> dict[str, object]:
+    return {slot.name: value for slot in slots for value in slot.default_value()}
+
+
+@contextmanager
+def with_argument_name(function: str, name: str) -> Iterator[None]:
+    """The errors of the block continue the sentence "FUNCTION: argument NAME"."""
+    with _prefixed(f"{function}: argument {name!r}"):
+        yield
+
+
+@contextmanager
+def _prefixed(start: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = next(k for k in (TypeError, ValueError, OverflowError) if isinstance(error, k))
+        raise kind(f"{start} {error}") from None
+
+
+def check_argument(
+    argument: Argument, value: object, read_dlpack: Callable[[object], Any]
+) -> list[Value]:
+    if value is None and argument.optional:
+        return [None]
+    if argument.kind in ("scalar", "struct"):
+        return [*check_numbers(argument, value)]
+    return [check_array(argument, read_array(value, read_dlpack))]
+
+
+def check_array(argument: Argument, array: Array) -> Array:
+    if array.dtype != argument.dtype.name:
+        raise TypeError(f"must hold {argument.dtype.name}, not {array.dtype}")
+    if argument.writable and array.read_only:
+        raise ValueError("is read-only, and the kernel may write it (ImmutAnyOrigin says it won't)")
+    if array.address % argument.dtype.size:
+        raise ValueError(f"is not aligned to its {argument.dtype.size}-byte elements")
+    wanted = argument.strides
+    if argument.kind == "pointer":
+        wanted = tuple(range(stride, stride + 1) for stride in dense_strides(array.shape))
+    elif len(array.shape) != len(argument.shape) or not all(
+        map(operator.contains, argument.shape, array.shape)
+    ):
+        raise ValueError(f"must have shape {_format_axes(argument.shape)}, not {array.shape}")
+    # Along an axis that is never stepped, libraries report any stride they like.
+    stepped = [size > 1 and all(array.shape) for size in array.shape]
+    if not all(s in w for s, w, used in zip(array.strides, wanted, stepped, strict=True) if used):
+        raise ValueError(
+            f"must have strides {_format_axes(wanted)} in elements, not {array.strides}; "
+            "pass a contiguous copy"
+        )
+    return array
+
+
+def check_numbers(argument: Argument, value: Any) -> list[int | float]:
+    """Return a scalar, or a struct's numbers in order."""
+    if argument.kind == "scalar":
+        return [_number(argument.dtype, value)]
+    fields, names = argument.fields, [field.name for field in argument.fields]
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        given = [value[name] for name in names] if set(value) == set(names) else None
+    elif isinstance(value, tuple | list):
+        is_flat = not any(isinstance(item, tuple | list) for item in value)
+        if is_flat and len(value) == len(argument.numbers()) != len(fields):
+            fields = tuple(argument.numbers())
+        given = list(value) if len(value) == len(fields) else None
+    else:
+        has_all = all(hasattr(value, name) for name in names)
+        given = [getattr(value, name) for name in names] if has_all else None
+    if given is None:
+        raise TypeError(f"must be a tuple, dict or object with the fields ({', '.join(names)})")
+    checked = []
+    for field, item in zip(fields, given, strict=True):
+        with _prefixed(f"field {field.name!r}"):
+            checked += check_numbers(field, item)
+    return checked
+
+
+def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name!r} takes integers, not {type(value).__name__}")
+    if not lowest <= (number := operator.index(value)) <= highest:
+        raise ValueError(f"{name!r} must be from {lowest} to {highest}, not {number}")
+    return number
+
+
+def _number(dtype: DType, value: Any) -> int | float:
+    if getattr(value, "ndim", None) == 0 and type(value).__module__ in ("numpy", "ml_dtypes"):
+        value = value.item()
+    if not isinstance(value, numbers.Integral if dtype.is_integer else numbers.Real):
+        wanted = "an integer" if dtype.is_integer else "a real number"
+        raise TypeError(f"must be {wanted} ({dtype.name}), not {type(value).__name__}")
+    number: Any = value
+    if not dtype.lowest <= number <= dtype.highest and (
+        isinstance(number, int) or math.isfinite(number)
+    ):
+        if dtype.is_integer or not abs(number) < dtype.rounding_limit:
+            raise OverflowError(
+                f"is {number}, and {dtype.name} holds {dtype.lowest} to {dtype.highest}"
+            )
+        number = math.copysign(dtype.highest, number)
+    return int(number) if dtype.is_integer else float(number)
+
+
+def _format_axes(axes: tuple[range, ...]) -> str:
+    listed = ", ".join(str(axis.start) if len(axis) == 1 else "any" for axis in axes)
+    return f"({listed}{',' if len(axes) == 1 else ''})"

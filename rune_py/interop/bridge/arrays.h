@@ -1,0 +1,160 @@
+/* Reading arrays: by DLPack's C exchange API, from a capsule, or from CuPy's attributes. */
+
+/* DLPackExchangeAPI, of DLPack 1.3. */
+typedef struct {
+  uint32_t major, minor;
+  void *earlier_version, *allocate;
+  int (*export)(Object, RuneManaged **);
+  void *import;
+  int (*borrow)(Object, RuneTensor *);
+  int (*current_stream)(int32_t device_type, int32_t device, void **stream);
+} Exchange;
+
+/* CUDA's other handle for its default stream, so that 0 can mean that none was named. */
+enum { DEFAULT_STREAM = 1 };
+
+/* The fields of `Library`, in libraries.py. */
+enum { EXCHANGE, IS_NEGATED, ALWAYS_WRITABLE, DTYPES, CURRENT_STREAM, ALLOCATE };
+
+static struct { Object data, ptr, device_id, dtype, shape, strides; } names;
+
+static void intern_names(void) {
+#define INTERN(name) names.name = PyUnicode_InternFromString(#name)
+  INTERN(data), INTERN(ptr), INTERN(device_id), INTERN(dtype), INTERN(shape), INTERN(strides);
+}
+
+static const Exchange *exchange_in(Object capsule) {
+  if (!capsule || !PyCapsule_IsValid(capsule, "dlpack_exchange_api")) return NULL;
+  const Exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+  return exchange->major == 1 ? exchange : NULL;
+}
+
+static void release(RuneManaged *managed) {
+  if (managed->release) managed->release(managed);
+}
+
+/* Returns the library's current stream, or 0 if it cannot say. */
+static int64_t exchange_stream(const Exchange *exchange, int32_t device) {
+  void *stream;
+  if (exchange->current_stream(RUNE_CUDA, device, &stream) != 0) return 0;
+  return stream ? (int64_t)stream : DEFAULT_STREAM;
+}
+
+/* Takes over a reference, which may be null after an error. */
+static int64_t to_integer(Object number) {
+  int64_t value = number ? PyLong_AsLongLong(number) : 0;
+  Py_DecRef(number);
+  return value;
+}
+
+static int64_t library_stream(Object library, int32_t device) {
+  const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
+  if (exchange) return exchange_stream(exchange, device);
+  Object stream = PyObject_CallFunction(PyTuple_GetItem(library, CURRENT_STREAM), "i", device);
+  int64_t handle = stream ? to_integer(PyObject_GetAttr(stream, names.ptr)) : 0;
+  Py_DecRef(stream);
+  return PyErr_Occurred() ? 0 : handle ? handle : DEFAULT_STREAM;
+}
+
+/* The functions below fill `tensor`, with its extents and strides in `axes`, which has `room` for
+ * that many numbers. They return whether they could. */
+
+static int copy_tensor(const RuneTensor *from, RuneTensor *tensor, int64_t *axes, int room) {
+  int rank = from->rank;
+  if (2 * rank > room) return 0;
+  *tensor = *from;
+  for (int i = 0; i < rank; i++) axes[i] = from->shape[i];
+  for (int64_t i = rank - 1, dense = 1; i >= 0; dense *= axes[i--])
+    axes[rank + i] = from->strides ? from->strides[i] : dense;
+  tensor->shape = axes, tensor->strides = axes + rank;
+  return 1;
+}
+
+/* `shape` and `strides` are tuples. A step of one element is `unit` in `strides`. */
+static int copy_axes(Object shape, Object strides, int64_t unit, RuneTensor *tensor, int64_t *axes,
+                     int room) {
+  int rank = PyTuple_Size(shape);
+  if (rank < 0 || 2 * rank > room || PyTuple_Size(strides) != rank) return 0;
+  for (int i = 0; i < rank; i++) {
+    int64_t stride = integer_at(strides, i);
+    if (stride & (unit - 1)) return 0;
+    axes[i] = integer_at(shape, i), axes[rank + i] = stride >> __builtin_ctzll(unit);
+  }
+  tensor->rank = rank, tensor->shape = axes, tensor->strides = axes + rank;
+  return !PyErr_Occurred();
+}
+
+/* CuPy has no exchange API, and its attributes are much quicker to read than its `__dlpack__`. */
+static int take_attributes(Object array, Object dtypes, RuneTensor *tensor, int64_t *axes, int room) {
+  Object dtype = PyObject_GetAttr(array, names.dtype), data = PyObject_GetAttr(array, names.data);
+  Object shape = PyObject_GetAttr(array, names.shape), strides = PyObject_GetAttr(array, names.strides);
+  Object code = dtype && data && shape && strides ? PyDict_GetItem(dtypes, dtype) : NULL;
+  if (code)
+    *tensor = (RuneTensor){.data = (void *)to_integer(PyObject_GetAttr(data, names.ptr)),
+                           .device_type = RUNE_CUDA,
+                           .device = to_integer(PyObject_GetAttr(data, names.device_id)),
+                           .dtype = PyLong_AsLongLong(code)};
+  int taken = code && copy_axes(shape, strides, tensor->dtype >> 11 & 31, tensor, axes, room);
+  Py_DecRef(dtype), Py_DecRef(data), Py_DecRef(shape), Py_DecRef(strides);
+  return taken;
+}
+
+static int take_array(Object array, Object library, RuneTensor *tensor, int64_t *axes, int room,
+                      int *read_only) {
+  Object is_negated = PyTuple_GetItem(library, IS_NEGATED);
+  if (is_negated != NONE) {
+    Object answer = PyObject_CallFunctionObjArgs(is_negated, array, NULL);
+    Py_DecRef(answer);
+    if (answer != FALSE) return 0;
+  }
+  *read_only = 0;
+  const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
+  if (!exchange) return take_attributes(array, PyTuple_GetItem(library, DTYPES), tensor, axes, room);
+  /* Borrowing is quicker, but does not tell what is read-only. */
+  RuneTensor borrowed;
+  if (exchange->borrow && PyTuple_GetItem(library, ALWAYS_WRITABLE) == TRUE)
+    return exchange->borrow(array, &borrowed) == 0 && copy_tensor(&borrowed, tensor, axes, room);
+  RuneManaged *managed;
+  if (exchange->export(array, &managed) != 0) return 0;
+  int taken = copy_tensor(&managed->tensor, tensor, axes, room);
+  *read_only = managed->flags & RUNE_READ_ONLY;
+  release(managed);
+  return taken;
+}
+
+static Object tuple_of(const int64_t *values, int count) {
+  if (!values && count) return owned(NONE);
+  Object tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i]));
+  return tuple;
+}
+
+static Object describe(const RuneTensor *tensor, uint64_t flags, int64_t stream) {
+  return Py_BuildValue("LiiINNiL", (long long)tensor->data + (long long)tensor->byte_offset,
+                       tensor->device_type, tensor->device, tensor->dtype,
+                       tuple_of(tensor->shape, tensor->rank), tuple_of(tensor->strides, tensor->rank),
+                       (int)(flags & RUNE_READ_ONLY), (long long)stream);
+}
+
+/* read(x) describes a DLPack capsule, or an array with the exchange API, or else returns None. */
+static Object read_array(Object self, Object const *arguments, ptrdiff_t count) {
+  Object array = arguments[0];
+  if (PyCapsule_IsValid(array, "dltensor"))
+    return describe(PyCapsule_GetPointer(array, "dltensor"), 0, 0);
+  if (PyCapsule_IsValid(array, "dltensor_versioned")) {
+    const RuneManaged *managed = PyCapsule_GetPointer(array, "dltensor_versioned");
+    return managed->major == 1 ? describe(&managed->tensor, managed->flags, 0) : owned(NONE);
+  }
+  Object capsule = PyObject_GetAttrString(type_of(array), "__dlpack_c_exchange_api__");
+  PyErr_Clear();
+  const Exchange *exchange = exchange_in(capsule);
+  Py_DecRef(capsule);
+  if (!exchange) return owned(NONE);
+  RuneManaged *managed;
+  if (exchange->export(array, &managed) != 0) return NULL;
+  const RuneTensor *tensor = &managed->tensor;
+  int64_t stream = tensor->device_type == RUNE_CUDA ? exchange_stream(exchange, tensor->device) : 0;
+  Object description = PyErr_Occurred() ? NULL : describe(tensor, managed->flags, stream);
+  release(managed);
+  return description;
+}

@@ -1,0 +1,184 @@
+"""Serving one call of an op: its queue, its result and its errors."""
+
+from std.memory import bitcast
+
+from rune.gpu import DeviceBuffer, DeviceContext, Queue
+
+from . import tvm
+from .convention import *
+from .devices import device
+from .foreign import Handle, Text, as_function, at, new_place
+from .reader import Reader
+
+# It reads the arguments of one binding, and runs the op if they fit.
+comptime Binding = def(mut Call) raises thin -> None
+
+
+struct Call:
+    """`_caller` is the address of a RuneCaller, or 0 if the call came through TVM FFI.
+    """
+
+    var reader: Reader
+    var _caller: Int
+    var _result: Handle[RuneAny]
+    var _forked: Optional[Queue]
+    var _allocations: tvm.Allocations
+
+    def __init__(out self, handle: Int, values: Int, count: Int32, result: Int):
+        self.reader = Reader(values, Int(count))
+        var is_ours = handle and at[RuneCaller](handle)[].mark == RUNE_CALLER
+        self._caller = handle if is_ours else 0
+        self._result = at[RuneAny](result)
+        self._forked = None
+        self._allocations = tvm.Allocations()
+
+    @no_inline
+    def queue(mut self) raises -> Queue:
+        """Returns a queue on the caller's stream, and on the GPU of the arrays.
+        """
+        var handle: Int
+        var can_allocate: Bool
+        if self._caller:
+            ref caller = at[RuneCaller](self._caller)[]
+            if self.reader.device < 0:
+                self.reader.device = Int(caller.device)
+            handle, can_allocate = caller.stream, caller.allocate != 0
+        else:
+            self.reader.device = max(0, self.reader.device)
+            handle = tvm.current_stream(self.reader.device)
+            can_allocate = self._allocations.find_allocator()
+        ref gpu = device(self.reader.device)[]
+        if handle == RUNE_OWN_STREAM:
+            return gpu.context
+        if not can_allocate:
+            return Queue(gpu.context, gpu.stream(handle))
+        return Queue(
+            gpu.context,
+            gpu.stream(handle),
+            _allocate=_allocate,
+            _owner=Int(Pointer(to=self)),
+        )
+
+    def fork(mut self, queue: Queue) raises -> DeviceContext:
+        """Returns the context, with its stream behind the caller's. `serve` joins them again.
+        """
+        queue._hold_back_context()
+        self._forked = queue
+        return queue.context
+
+    def give(self, value: Bool):
+        self._result[] = RuneAny(RUNE_BOOL, 0, Int(value))
+
+    def give[dtype: DType](self, value: Scalar[dtype]):
+        comptime if dtype == .bool:
+            self.give(Bool(value))
+        elif dtype.is_floating_point():
+            var bits = bitcast[.int64](value.cast[.float64]())
+            self._result[] = RuneAny(RUNE_FLOAT, 0, Int(bits))
+        else:
+            var bits = value.cast[.int]()
+            var wrapped = self._caller != 0 and bits < 0 and dtype.is_unsigned()
+            var type = RUNE_UNSIGNED if wrapped else RUNE_INT
+            self._result[] = RuneAny(Int32(type), 0, bits)
+
+    @no_inline
+    def serve(mut self, name: StaticString, *bindings: Binding) -> Int32:
+        """Runs the first binding that takes the arguments. `name` starts its errors.
+        """
+        var buffer = new_place[UInt8, RUNE_MESSAGE_BYTES]()
+        var message = Text(
+            at[RuneCaller](self._caller)[].message if self._caller else Int(
+                buffer
+            ),
+            RUNE_MESSAGE_BYTES,
+        )
+        var failure = 0
+        try:
+            if not self._run(*bindings):
+                failure = RUNE_REFUSED
+                message.add(name)
+                message.add(": ")
+                self.reader.explain(message)
+        except error:
+            failure = RUNE_RAISED
+            message.add(name)
+            message.add(": ")
+            message.add(String(error))
+        self._allocations.release()
+        if not failure:
+            return 0
+        if self._caller:
+            at[RuneCaller](self._caller)[].failure = Int32(failure)
+        elif failure == RUNE_REFUSED:
+            tvm.set_error("TypeError", message.address)
+        else:
+            tvm.set_error("RuntimeError", message.address)
+        return -1
+
+    def _run(mut self, *bindings: Binding) raises -> Bool:
+        """If every binding refuses, the reader keeps the refusal that got furthest.
+        """
+        var furthest, reason = -1, StaticString("")
+        for binding in bindings:
+            self.reader = Reader(self.reader.values, self.reader.count)
+            try:
+                binding(self)
+            finally:
+                # An op that raises may have launched something first.
+                if self._forked:
+                    self._forked.take()._wait_for_context()
+            if self.reader.refused_at < 0:
+                return True
+            if self.reader.refused_at > furthest:
+                furthest, reason = self.reader.refused_at, self.reader.reason
+        self.reader.refused_at, self.reader.reason = furthest, reason
+        return False
+
+
+def _allocate(owner: Int, bytes: Int) raises -> Int:
+    ref call = at[Call](owner)[]
+    if not call._caller:
+        return call._allocations.allocate(call.reader.device, bytes)
+    var allocate = at[RuneCaller](call._caller)[].allocate
+    var address = as_function[RuneAllocate](allocate)(call._caller, bytes)
+    if not address:
+        raise Error(t"the caller has no scratch memory of {bytes} bytes")
+    return address
+
+
+# A DeviceBuffer is read as a span, since making one needs the context. It has no origin that
+# could say that it is only read.
+
+comptime _Memory[dtype: DType] = Span[Scalar[dtype], MutUntrackedOrigin]
+
+
+@always_inline
+def new_span_place[
+    dtype: DType
+](place: Handle[DeviceBuffer[dtype]]) -> Handle[_Memory[dtype]]:
+    return new_place[_Memory[dtype]]()
+
+
+@always_inline
+def new_span_place[
+    dtype: DType
+](place: Handle[Optional[DeviceBuffer[dtype]]]) -> Handle[
+    Optional[_Memory[dtype]]
+]:
+    return new_place[Optional[_Memory[dtype]]]()
+
+
+def as_buffer[
+    dtype: DType
+](queue: Queue, memory: _Memory[dtype]) -> DeviceBuffer[dtype]:
+    return {queue.context, memory.unsafe_ptr(), len(memory), owning = False}
+
+
+def as_buffer[
+    dtype: DType
+](queue: Queue, memory: Optional[_Memory[dtype]]) -> Optional[
+    DeviceBuffer[dtype]
+]:
+    if not memory:
+        return None
+    return as_buffer(queue, memory.value())

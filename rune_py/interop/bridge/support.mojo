@@ -1,0 +1,236 @@
+"""What all code called from Python shares: contexts, launches, copies, streams and timing.
+
+Each export but `rune_enqueue` returns 0, or else 1 with a message in its last
+argument. Their stream 0 is MAX's own.
+"""
+
+from max.gpu.host.device_context import _checked
+
+from rune.gpu import (
+    Attribute,
+    DeviceAttribute,
+    DeviceBuffer,
+    DeviceContext,
+    DeviceStream,
+    Dim,
+    FuncAttribute,
+    LaunchAttribute,
+    device_to_host,
+    host_to_device,
+    measure_kernel,
+)
+from rune.gpu.queue import _order
+from rune_interop.convention import *
+from rune_interop.devices import Device, device
+from rune_interop.foreign import Handle, Text, at, new_place, to_heap
+
+comptime Bytes = Handle[UInt8]
+comptime Gpu = Handle[Device]
+comptime Launch = def(Int, Int, Int, Bytes) thin abi("C") -> Int32
+comptime Receive = def(Float64) thin abi("C") -> None
+
+
+@fieldwise_init
+struct Loaded(Movable):
+    var gpu: Gpu
+    var function: type_of(
+        DeviceContext().load_function[_any_kernel](function_name="", asm="")
+    )
+
+
+def _any_kernel():
+    """`load_function` asks for a signature, and does not use it."""
+    pass
+
+
+@always_inline
+def guarded[Work: def() raises -> None](message: Bytes, work: Work) -> Int32:
+    try:
+        work()
+        return 0
+    except error:
+        var text = Text(Int(message), RUNE_MESSAGE_BYTES)
+        text.add(String(error))
+        return 1
+
+
+def stream_of(gpu: Gpu, handle: Int) raises -> DeviceStream:
+    return gpu[].stream(handle or RUNE_OWN_STREAM)
+
+
+@export("rune_context")
+def context(
+    ordinal: Int, result: Handle[Gpu], message: Bytes
+) abi("C") -> Int32:
+    def work() raises {imm}:
+        result[] = device(ordinal)
+
+    return guarded(message, work)
+
+
+@export("rune_load")
+def load(
+    gpu: Gpu, name: Bytes, ptx: Bytes, result: Handle[Int], message: Bytes
+) abi("C") -> Int32:
+    """Loads a kernel, allowed as much dynamic shared memory as the card has room for.
+    """
+
+    def work() raises {imm}:
+        ref ctx = gpu[].context
+        var symbol = String(unsafe_from_utf8_ptr=name)
+        var code = String(unsafe_from_utf8_ptr=ptx)
+        var plain = ctx.load_function[_any_kernel](
+            function_name=symbol, asm=code
+        )
+        var room = ctx.get_attribute(
+            DeviceAttribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        ) - plain.get_attribute(Attribute.SHARED_SIZE_BYTES)
+        var function = ctx.load_function[_any_kernel](
+            function_name=symbol,
+            asm=code,
+            func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
+                UInt32(room)
+            ),
+        )
+        result[] = to_heap(Loaded(gpu, function^))
+
+    return guarded(message, work)
+
+
+@export("rune_enqueue")
+def enqueue(
+    launch: Handle[RuneLaunch], parameters: Int, count: Int32
+) abi("C") -> Int32:
+    """The `RuneEnqueue` of convention.h."""
+
+    def work() raises {imm}:
+        ref loaded = at[Loaded](launch[].loaded)[]
+        _checked(
+            loaded.gpu[]
+            .stream(launch[].caller.stream)
+            .enqueue(
+                loaded.function._handle,
+                Dim(launch[].grid_x, launch[].grid_y, launch[].grid_z),
+                Dim(launch[].block_x, launch[].block_y, launch[].block_z),
+                launch[].shared_bytes,
+                new_place[LaunchAttribute](),
+                0,
+                at[Handle[NoneType]](parameters),
+                UInt32(count),
+                Optional[Handle[UInt64]](),
+            )
+        )
+
+    if guarded(at[UInt8](launch[].caller.message), work) == 0:
+        return 0
+    launch[].caller.failure = RUNE_RAISED
+    return -1
+
+
+@export("rune_allocate")
+def allocate(
+    gpu: Gpu,
+    size: Int,
+    handle: Handle[Int],
+    address: Handle[Int],
+    message: Bytes,
+) abi("C") -> Int32:
+    def work() raises {imm}:
+        var buffer = gpu[].context.enqueue_create_buffer[.uint8](size)
+        address[] = Int(buffer.unsafe_ptr())
+        handle[] = to_heap(buffer^)
+
+    return guarded(message, work)
+
+
+@export("rune_free")
+def free(buffer: Handle[DeviceBuffer[.uint8]]) abi("C"):
+    _ = buffer.unsafe_take_pointee()
+    buffer.unsafe_free()
+
+
+@export("rune_copy")
+def copy(
+    gpu: Gpu,
+    to_device: Int,
+    device: Bytes,
+    host: Bytes,
+    size: Int,
+    message: Bytes,
+) abi("C") -> Int32:
+    def work() raises {imm}:
+        var on_device = DeviceBuffer[.uint8](
+            gpu[].context, device, size, owning=False
+        )
+        var on_host = Span(unsafe_ptr=host, length=size)
+        if to_device:
+            host_to_device(gpu[].context, on_device, on_host)
+        else:
+            device_to_host(gpu[].context, on_host, on_device)
+
+    return guarded(message, work)
+
+
+@export("rune_order_after")
+def order(gpu: Gpu, later: Int, earlier: Int, message: Bytes) abi("C") -> Int32:
+    def work() raises {imm}:
+        _order(
+            gpu[].context, stream_of(gpu, later), after=stream_of(gpu, earlier)
+        )
+
+    return guarded(message, work)
+
+
+@export("rune_synchronize")
+def synchronize(gpu: Gpu, stream: Int, message: Bytes) abi("C") -> Int32:
+    def work() raises {imm}:
+        stream_of(gpu, stream).synchronize()
+
+    return guarded(message, work)
+
+
+@export("rune_measure")
+def measure(
+    gpu: Gpu,
+    launch: Launch,
+    opened: Int,
+    words: Int,
+    bytes: Int,
+    flops: Int,
+    cold_l2: Int,
+    max_noise: Float64,
+    max_seconds: Float64,
+    receive: Receive,
+    message: Bytes,
+) abi("C") -> Int32:
+    """Passes `receive` the seven statistics of a `Measurement`, and then its samples.
+    """
+
+    def launch_once(ctx: DeviceContext) raises {imm}:
+        if launch(opened, 0, words, message) != 0:
+            raise Error(String(unsafe_from_utf8_ptr=message))
+
+    def work() raises {imm}:
+        var got = measure_kernel(
+            gpu[].context,
+            launch_once,
+            bytes=bytes,
+            flops=flops,
+            cold_l2=cold_l2 != 0,
+            max_noise=max_noise,
+            max_seconds=max_seconds,
+        )
+        for value in [
+            got.median_ns,
+            got.min_ns,
+            got.max_ns,
+            got.spread,
+            got.noise,
+            got.gb_per_s,
+            got.tflop_per_s,
+        ]:
+            receive(value)
+        for value in got.samples:
+            receive(value)
+
+    return guarded(message, work)

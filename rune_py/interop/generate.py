@@ -1,0 +1,226 @@
+"""Writing the Mojo module that exports bound functions by the convention of convention.h."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rune_py.calling import Declaration, Slot
+
+_IMPORTS = """\
+import rune_interop.arguments as _arguments
+from rune_interop.foreign import Text as _Text, new_place as _new_place
+from rune_interop.reader import Reader as _Reader
+"""
+# A parameter's value may name anything that the user's module could.
+_SCOPE = """\
+from rune.gpu import *
+from {module} import *
+from layout.tile_layout import Layout as _TileLayout
+"""
+_COMMON = """
+from _rune_bound_{scope} import _bound_{n}
+
+comptime _Of_{n}[
+    {types}_Result: AnyType, //, function: def({signature}) raises thin -> _Result
+] = _arguments.Types[{declared}].listed
+comptime _Declared_{n} = _Of_{n}[_bound_{n}]
+comptime _passable_{n} = {passable}
+
+
+@export("rune_describe_{symbol}")
+def _describe_{n}(address: Int, capacity: Int) abi("C") -> Int:
+    {places}
+    var text = _Text(address, capacity)
+    text.add("[")
+    {describe}
+    text.add("]")
+    return text.length
+"""
+_KERNEL = """
+
+@export("rune_code_{symbol}")
+def _code_{n}(address: Int, capacity: Int) abi("C") -> Int:
+    var text = _Text(address, capacity)
+    comptime if _passable_{n}:
+        _kernel.write_code[_bound_{n}](text)
+    return text.length
+
+
+@export("rune_kernel_{symbol}")
+def _launch_{n}(launch: Int, values: Int, count: Int32, result: Int) abi("C") -> Int32:
+    var reader = _Reader(values, Int(count))
+    var parameters = _new_place[Int, {count} + 1]()
+    var end = parameters
+    comptime if _passable_{n}:
+        {body}
+    return _kernel.enqueue(launch, reader, parameters, end)
+"""
+_OP = """
+
+def _run_{n}(mut call: _op.Call) raises:
+    comptime if _passable_{n}:
+        {body}
+    else:
+        raise Error("it has an argument that cannot be passed")
+"""
+_EXPORT = """
+
+@export("__tvm_ffi_{symbol}")
+def _serve_{symbol}(handle: Int, values: Int, count: Int32, result: Int) abi("C") -> Int32:
+    var call = _op.Call(handle, values, count, result)
+    return call.serve("{name}", {bindings})
+"""
+_PLAIN_VALUE = re.compile(r"\w+=(?:DType\.)?([A-Za-z0-9]+(?:_[a-z0-9]+)?)")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A function with its parameters. `expression` spells it under the name that Python knows,
+    and `module` defines it as `name`, in the snapshot's `file`.
+    """
+
+    declaration: Declaration
+    expression: str
+    file: str
+    module: str
+    name: str
+
+    @property
+    def symbol(self) -> str:
+        """Name its exports: `scale__float32__4`, or with a hash where the values are less plain."""
+        name, _, listed = self.expression.removesuffix("]").partition("[")
+        values = [_PLAIN_VALUE.fullmatch(value) for value in listed.split(", ") if listed]
+        if all(values) and len(values) in (0, len(self.declaration.parameters)):
+            return "__".join([name, *(value[1] for value in values if value)])
+        return f"{name}__{hashlib.sha256(self.expression.encode()).hexdigest()[:8]}"
+
+
+def glue_modules(bindings: Sequence[Binding]) -> dict[str, str]:
+    """Return the module to build, and then one for each of the user's, which binds its functions."""
+    scopes = list(dict.fromkeys(binding.module for binding in bindings))
+    main = [_IMPORTS]
+    # Each takes time to compile, so each is imported only where it is used.
+    if any(binding.declaration.is_op for binding in bindings):
+        main.append("import rune_interop.op as _op\n")
+    if not all(binding.declaration.is_op for binding in bindings):
+        main.append("import rune_interop.kernel as _kernel\n")
+    if any(_module(slot) == "_tensors" for b in bindings for slot in b.declaration.arguments):
+        main.append("import rune_interop.tensors as _tensors\n")
+    for n, binding in enumerate(bindings):
+        main.append(_binding_text(binding, n, scopes.index(binding.module)))
+    main += _op_exports(bindings)
+    bound = {f"_rune_bound_{i}": _scope_text(module, bindings) for i, module in enumerate(scopes)}
+    return {"_rune_exports": "".join(main), **bound}
+
+
+def _scope_text(module: str, bindings: Sequence[Binding]) -> str:
+    lines, needs_scope = [], False
+    for n, binding in enumerate(bindings):
+        if binding.module == module:
+            parameters = binding.expression.removeprefix(binding.declaration.name)
+            needs_scope |= bool(re.search(r"[A-Za-z_]", re.sub(r"\w+=|DType\.\w+", "", parameters)))
+            lines.append(f"from {module} import {binding.name} as _named_{n}\n")
+            lines.append(f"comptime _bound_{n} = _named_{n}{parameters}\n")
+    return (_SCOPE.format(module=module) if needs_scope else "") + "".join(lines)
+
+
+def _binding_text(binding: Binding, n: int, scope: int) -> str:
+    declaration, slots = binding.declaration, binding.declaration.arguments
+    types = [f"_T{i}" for i in range(len(slots))]
+    first = ["_First"] if declaration.is_op else []
+    placed = [t for t, slot in zip(types, slots, strict=True) if not slot.keyword_only]
+    keywords = [f"{s.name}: {t}" for t, s in zip(types, slots, strict=True) if s.keyword_only]
+    signature = [*first, *placed, *(["/"] if first or placed else [])]
+    places = [line for i, slot in enumerate(slots) for line in _places(slot, i, n)]
+    described = [
+        f"{_module(slot)}.describe(text, {_held(slot, i)})" for i, slot in enumerate(slots)
+    ]
+    text = _COMMON.format(
+        n=n,
+        scope=scope,
+        symbol=binding.symbol,
+        types="".join(f"{name}: AnyType, " for name in (*first, *types)),
+        signature=", ".join([*signature, *(["*", *keywords] if keywords else [])]),
+        declared=", ".join(types),
+        passable=" and ".join(_passable(slots, n)) or "True",
+        places="\n    ".join(places),
+        describe='\n    text.add(", ")\n    '.join(described),
+    )
+    reader = "call.reader" if declaration.is_op else "reader"
+    body = places + [line for i, slot in enumerate(slots) for line in _read(slot, i, reader)]
+    if declaration.is_op:
+        return text + _OP.format(n=n, body="\n        ".join([*body, *_call(declaration, n)]))
+    body += [f"_kernel.add_parameter(end, _{i})" for i in range(len(slots))]
+    return text + _KERNEL.format(
+        n=n, symbol=binding.symbol, count=len(slots), body="\n        ".join(body or ["pass"])
+    )
+
+
+def _passable(slots: Sequence[Slot], n: int) -> Iterator[str]:
+    for i, slot in enumerate(slots):
+        declared = f"_arguments.Type[_Declared_{n}[{i}]]()"
+        held = f"_arguments.type_within({declared})" if slot.is_optional else declared
+        if not slot.is_buffer:
+            yield f"{_module(slot)}.is_passable({held})"
+
+
+def _places(slot: Slot, i: int, n: int) -> Iterator[str]:
+    place = f"_new_place[_Declared_{n}[{i}]]()"
+    yield f"var _{i} = " + (f"_op.new_span_place({place})" if slot.is_buffer else place)
+    if slot.is_optional:
+        yield f"var {_held(slot, i)} = _arguments.new_place_within(_{i})"
+
+
+def _module(slot: Slot) -> str:
+    return "_tensors" if slot.held_type.startswith("TileTensor[") else "_arguments"
+
+
+def _held(slot: Slot, i: int) -> str:
+    return f"_{i}_held" if slot.is_optional else f"_{i}"
+
+
+def _read(slot: Slot, i: int, reader: str) -> list[str]:
+    read = f"{_module(slot)}.read({reader}, {_held(slot, i)})"
+    if not slot.is_optional:
+        return [read]
+    return [
+        f"if not _arguments.read_none({reader}, _{i}):",
+        f"    {read}",
+        f"    _arguments.set_optional(_{i}, {_held(slot, i)})",
+    ]
+
+
+def _call(declaration: Declaration, n: int) -> list[str]:
+    values = ["queue" if declaration.runs_on == "Queue" else "call.fork(queue)"]
+    for i, slot in enumerate(declaration.arguments):
+        value = f"_op.as_buffer(queue, _{i}[])" if slot.is_buffer else f"_{i}[]"
+        values.append(f"{slot.name}={value}" if slot.keyword_only else value)
+    call = f"_bound_{n}({', '.join(values)})"
+    return [
+        "if call.reader.accepts():",
+        "    var queue = call.queue()",
+        *([f"    var result = {call}", "    call.give(result)"] if declaration.returns else []),
+        *([] if declaration.returns else [f"    {call}"]),
+    ]
+
+
+def _op_exports(bindings: Sequence[Binding]) -> Iterator[str]:
+    """An op's plain name is exported too, if its arguments alone can choose among its bindings."""
+    ops = {n: binding for n, binding in enumerate(bindings) if binding.declaration.is_op}
+    exported = {binding.symbol: [n] for n, binding in ops.items()}
+    for name in dict.fromkeys(binding.declaration.name for binding in ops.values()):
+        family = [n for n, binding in ops.items() if binding.declaration.name == name]
+        if len(family) == 1 or _is_inferred(ops[family[0]].declaration):
+            exported.setdefault(name, family)
+    for symbol, numbers in exported.items():
+        name, runs = ops[numbers[0]].declaration.name, ", ".join(f"_run_{n}" for n in numbers)
+        yield _EXPORT.format(symbol=symbol, name=name, bindings=runs)
+
+
+def _is_inferred(declaration: Declaration) -> bool:
+    return all(
+        parameter.type in ("DType", "TensorLayout")
+        and any(slot.is_array and slot.mentions(parameter) for slot in declaration.arguments)
+        for parameter in declaration.parameters
+    )

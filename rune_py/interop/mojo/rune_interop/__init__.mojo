@@ -1,1 +1,0 @@
-"""The Mojo half of `rune_py.load`. Each kernel's generated module imports it."""

@@ -1,0 +1,75 @@
+"""Building and gathering the libraries that compiled functions need beside their own."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from rune_py import _files
+from rune_py.audit import FileFacts, audit_files
+from rune_py.binary import read_elf
+from rune_py.build import BuildOptions, build, recall, remember, stamp
+from rune_py.bundle import set_soname
+from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
+from rune_py.calling import Runtime
+from rune_py.interop.snapshot import BRIDGE
+from rune_py.project import Project
+from rune_py.target import DEFAULT_ARCH
+from rune_py.toolchain import compile_helper, require_c_compiler
+
+
+def build_runtime(options: BuildOptions) -> Runtime:
+    """Build the support library and the bridge, and add Modular's libraries."""
+    # It holds no kernel, so one build serves every GPU, and no project's settings apply. MAX keeps
+    # a kernel's line tables only if the code that loads it was built with its own.
+    plain = BuildOptions(
+        arch=DEFAULT_ARCH,
+        cpu=options.cpu,
+        shared=True,
+        debug=options.debug,
+        strip=True,
+        toolchain=options.toolchain,
+        project=Project(root=BRIDGE),
+    )
+    with _files.scratch_folder() as scratch:
+        support = build(BRIDGE / "support.mojo", scratch / SUPPORT_NAME, plain).path
+        files = dict(_closure(audit_files([support]).files))
+        return Runtime(files | {SUPPORT_NAME: support.read_bytes(), FASTCALL_NAME: _bridge()})
+
+
+def with_linked_libraries(runtime: Runtime, libraries: Sequence[bytes]) -> Runtime:
+    """Add the project's own libraries, which these link."""
+    with _files.scratch_folder() as scratch:
+        paths = [scratch / f"{number}.so" for number in range(len(libraries))]
+        for path, content in zip(paths, libraries, strict=True):
+            path.write_bytes(content)
+        closure = _closure(audit_files(paths).files)
+        added = {name: named(name, code) for name, code in closure if name not in runtime.files}
+    return Runtime({**runtime.files, **added}) if added else runtime
+
+
+def named(name: str, library: bytes) -> bytes:
+    """A library that is loaded from memory has no file name, so others find it by its SONAME."""
+    with _files.scratch_folder() as scratch:
+        (path := scratch / "library.so").write_bytes(library)
+        if name not in (SUPPORT_NAME, FASTCALL_NAME) and not read_elf(path).soname:
+            set_soname(path, name)
+        return path.read_bytes()
+
+
+def _bridge() -> bytes:
+    sources = [_files.sha256(path) for path in sorted(BRIDGE.glob("*.[ch]"))]
+    key = ascii((FASTCALL_NAME, sources, stamp(require_c_compiler())))
+    if (known := recall(key)) is None:
+        with _files.scratch_folder() as scratch:
+            compile_helper(BRIDGE / "bridge.c", scratch / FASTCALL_NAME, "-O2", "-shared", "-fPIC")
+            remember(key, known := (scratch / FASTCALL_NAME).read_bytes())
+    return known
+
+
+def _closure(built: Sequence[FileFacts]) -> Iterator[tuple[str, bytes]]:
+    """Yield the libraries that these files need, each after those that it links."""
+    closure = (library for facts in built for library in facts.closure if library.role != "system")
+    paths = {library.name: Path(library.path) for library in closure if library.path}
+    links = {name: [n for n in read_elf(path).needed if n in paths] for name, path in paths.items()}
+    for name in TopologicalSorter(links).static_order():
+        yield name, paths[name].read_bytes()

@@ -1,0 +1,9 @@
+"""Rune's tuned kernels, on NumPy, CuPy and PyTorch arrays.
+
+Each allocates its result in its first argument's library, or else writes to `out` and returns that.
+Each is compiled for the local GPU when a dtype is first used, and then kept in the build cache.
+"""
+
+from rune_py.kernels.functions import add, matmul, sum
+
+__all__ = ["add", "matmul", "sum"]
