@@ -146,6 +146,34 @@ def python_launches(peer_name: str, *, on_cupy: bool = False) -> Case:
     )
 
 
+def op_calls(way: str, peer_name: str) -> Case:
+    """An op with one launch and three arrays. An operator also allocates its result."""
+    a, b, mine, theirs = random(1024), random(1024), poisoned(1024), poisoned(1024)
+    inferred = rune_py.load(HERE / "for_python").add
+    bound = inferred["float32"]
+    operator = rune_py.torch.operator("benchmarks::add", inferred, outputs=lambda a: a)
+    c, x, y = map(cupy.from_dlpack, (mine, a, b))
+    raw_kernel = cupy.RawKernel(_SMALL_ADD, "small_add")
+    raw_arguments = (cupy.from_dlpack(theirs), x, y, cupy.int32(1024))
+    ways = {
+        "bound": torch_work(lambda: bound(mine, a, b)),
+        "inferred": torch_work(lambda: inferred(mine, a, b)),
+        "CuPy": torch_work(lambda: bound(c, x, y)),
+        "operator": torch_work(lambda: operator(a, b)),
+    }
+    peers = {
+        "torch.add": torch_work(lambda: torch.add(a, b, out=theirs)),
+        "Mojo's launch": ours("launch", 1, theirs, a, b, 1024),
+        "the bound op": torch_work(lambda: bound(theirs, a, b)),
+        "CuPy RawKernel": torch_work(lambda: raw_kernel((4,), (256,), raw_arguments)),
+    }
+
+    def check() -> None:
+        require_close((a + b).double(), 0, operator(a, b) if way == "operator" else mine, theirs)
+
+    return Case(peer_name, "calls/ms", 1e-3, ways[way], peers[peer_name], check)
+
+
 _SMALL_ADD = """
 extern "C" __global__ void small_add(float *c, const float *a, const float *b, int length) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -186,4 +214,9 @@ CASES: dict[str, Callable[[], Case]] = {
         python_launches, "CuPy RawKernel", on_cupy=True
     ),
     "launch rate, from Python, against Mojo": partial(python_launches, "Mojo, precompiled"),
+    "op call rate": partial(op_calls, "bound", "torch.add"),
+    "op call rate, against Mojo": partial(op_calls, "bound", "Mojo's launch"),
+    "op call rate, dtype inferred": partial(op_calls, "inferred", "the bound op"),
+    "op call rate, CuPy arrays": partial(op_calls, "CuPy", "CuPy RawKernel"),
+    "op call rate, as a PyTorch operator": partial(op_calls, "operator", "the bound op"),
 }

@@ -18,7 +18,12 @@ CARRIED = ("run.py", "cases.py", "native.py", "timing.py", "peers.cu")
 def pack(folder: Path, arch: str | None) -> None:
     options = BuildOptions(arch=arch, shared=True).resolved()
     bundle = create_bundle([HERE / "ours.mojo"], folder / "ours", options)
-    create_python_bundle(HERE / "small_add.mojo", folder / "for_python", archs=[str(options.arch)])
+    create_python_bundle(
+        HERE / "small_add.mojo",
+        folder / "for_python",
+        kernels=["add[float32]"],
+        archs=[str(options.arch)],
+    )
     shutil.copytree(HERE.parent / "rune_py", folder / "rune_py", dirs_exist_ok=True)
     for name in CARRIED:
         shutil.copyfile(HERE / name, folder / name)

@@ -1,6 +1,6 @@
-"""The kernel of the launch-rate benchmarks."""
+"""The kernel of the launch-rate benchmarks, and the op of the call-rate ones."""
 
-from rune.gpu import global_idx
+from rune.gpu import Queue, global_idx, launch
 
 
 def small_add(
@@ -12,3 +12,36 @@ def small_add(
     var i = global_idx.x
     if i < Int(length):
         c[unsafe_offset=i] = a[unsafe_offset=i] + b[unsafe_offset=i]
+
+
+def _add[
+    dtype: DType
+](
+    c: Pointer[Scalar[dtype], MutAnyOrigin],
+    a: Pointer[Scalar[dtype], ImmutAnyOrigin],
+    b: Pointer[Scalar[dtype], ImmutAnyOrigin],
+    length: Int32,
+):
+    var i = global_idx.x
+    if i < Int(length):
+        c[unsafe_offset=i] = a[unsafe_offset=i] + b[unsafe_offset=i]
+
+
+def add[
+    dtype: DType
+](
+    queue: Queue,
+    c: Span[Scalar[dtype], MutAnyOrigin],
+    a: Span[Scalar[dtype], ImmutAnyOrigin],
+    b: Span[Scalar[dtype], ImmutAnyOrigin],
+) raises:
+    if not len(a) == len(b) == len(c):
+        raise Error("the lengths differ")
+    launch[_add[dtype]](
+        queue,
+        c.unsafe_ptr(),
+        a.unsafe_ptr(),
+        b.unsafe_ptr(),
+        Int32(len(c)),
+        count=len(c),
+    )

@@ -5,7 +5,7 @@ The modules inside a subpackage are private.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rune_py._errors import CheckError, RuneError
 
@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 __all__ = ["CheckError", "GpuError", "NoGpuError", "RuneError", "__version__", "load"]
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line starts quickly.
     if name in __all__:
         from rune_py import interop

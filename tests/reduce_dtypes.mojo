@@ -60,4 +60,8 @@ def main() raises:
             Float32(i % 8).cast[.float8_e4m3fn]() for i in range(80_003)
         ]
         assert_equal(sum(ctx, host_to_device(ctx, eighths)), 280_003)
+        var coarse = [
+            Float32(i % 8).cast[.float8_e5m2]() for i in range(80_003)
+        ]
+        assert_equal(sum(ctx, host_to_device(ctx, coarse)), 280_003)
     print("PASS rune-gpu-reduce-dtypes")

@@ -12,7 +12,7 @@ from .catalog import Catalog as Catalog
 from .catalog import not_bundled as not_bundled
 from .compiled import Kernel as Kernel
 from .compiled import Op as Op
-from .compiled import compiled as compiled
+from .compiled import function_of as function_of
 from .declarations import Declaration as Declaration
 from .declarations import Slot as Slot
 from .dtypes import DTYPES as DTYPES

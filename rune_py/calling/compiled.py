@@ -62,6 +62,6 @@ class Op(_Compiled, OpCalls):
         return tvm_ffi.Function.__from_extern_c__(address)
 
 
-def compiled(declaration: Declaration, build: Build) -> Kernel | Op:
+def function_of(declaration: Declaration, build: Build) -> Kernel | Op:
     kind = Op if declaration.is_op else Kernel
     return kind(declaration, build.libraries, build.runtime, build.symbol)

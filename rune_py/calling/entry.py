@@ -76,7 +76,7 @@ class Entry:
             else v
             for v in values
         )
-        repeat = measure and (lambda launch, frame: measure(launch, frame, 0))
+        repeat = (lambda launch, frame: measure(launch, frame, 0)) if measure else None
         return self.support.invoke(
             self.addresses(call), packed, call.device, stream, call.allocator, geometry, repeat
         )

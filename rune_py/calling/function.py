@@ -43,7 +43,8 @@ class Function:
         self._quickly: Callable[..., Any] = lambda *_: NotImplemented
         self._learn: Callable[[_Args, _Named, object], None] | None = None
         if not self._support.is_first_version:
-            table = (LIBRARIES, {}, self._names, default_values(declaration.arguments))
+            learned: dict[bytes, object] = {}
+            table = (LIBRARIES, learned, self._names, default_values(declaration.arguments))
             self._quickly, self._learn = self._support.quick_functions(table)
 
     def _entry_for(self, values: Sequence[object]) -> Entry:

@@ -201,8 +201,8 @@ def _register(name: str, order: Any, support: native.Support, passed: list[str])
 
     # Python's side of TVM FFI cannot make a function that has a `handle`, but its C side can.
     runtime, made = ctypes.CDLL(tvm_ffi.libinfo.find_libtvm_ffi()), ctypes.c_void_p()
-    encoded = name.encode()
-    text = (ctypes.c_char_p * 2)(encoded, len(encoded))
+    encoded = ctypes.create_string_buffer(name.encode())
+    text = (ctypes.c_size_t * 2)(ctypes.addressof(encoded), len(encoded.value))
     if runtime.TVMFFIFunctionCreate(
         order, support.bridge.rune_reorder, None, ctypes.byref(made)
     ) or runtime.TVMFFIFunctionSetGlobal(text, made, 1):

@@ -6,7 +6,7 @@ from typing import Any
 from .arrays import Array, read_array
 from .binding import bind, infer, spell
 from .catalog import Catalog
-from .compiled import compiled
+from .compiled import function_of
 from .declarations import Declaration, Slot
 from .entry import Entry
 from .first_version import FirstVersionEntry
@@ -68,7 +68,7 @@ class _Template(Function):
             bound = self._bound | bind(declaration, self._bound, values, named)
             if all(slot.name in bound or slot.has_default for slot in declaration.parameters):
                 build = self._catalog.compiled(declaration, spell(declaration, bound))
-                self._children[key] = compiled(declaration, build)
+                self._children[key] = function_of(declaration, build)
             else:
                 self._children[key] = type(self)(self._catalog, declaration, bound)
         return self._children[key]

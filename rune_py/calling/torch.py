@@ -40,7 +40,9 @@ def operator(name: str, op: object, *, outputs: Rule | None = None, backward: ob
     if name in _libraries:
         _libraries.pop(name)._destroy()
     library = _libraries[name] = torch.library.Library(parts[1], "FRAGMENT")
-    gradients = matched and _Operator(library, f"{parts[2]}_backward", matched.roles, None, None)
+    gradients = (
+        _Operator(library, f"{parts[2]}_backward", matched.roles, None, None) if matched else None
+    )
     return _Operator(library, parts[2], roles, matched, gradients).overload
 
 

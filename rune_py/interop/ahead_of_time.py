@@ -14,7 +14,7 @@ from rune_py.binary import AssemblyError, assemble, ptx_kernels
 from rune_py.build import BuildError, BuildOptions, archs_for
 from rune_py.bundle import Bundle, create_bundle, require_replaceable
 from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME
-from rune_py.calling import Build, Declaration, bind, compiled, kernel_name, parse_binding, spell
+from rune_py.calling import Build, Declaration, bind, function_of, kernel_name, parse_binding, spell
 from rune_py.interop.catalog import CATALOG_SCHEMA, Code, Listing
 from rune_py.interop.exports import AMBIGUOUS, Exports, read_exports
 from rune_py.interop.generate import Binding
@@ -93,7 +93,7 @@ class Request:
     def _build(
         self, batch: Sequence[Binding], jobs: int | None, *, assembled: bool = False
     ) -> dict[str, Code]:
-        """`assembled` also tries the PTX, since a host function can compile to some that is void."""
+        """`assembled` also tries the PTX, since a host function can compile to invalid PTX."""
         libraries = build_libraries(self.snapshot, batch, self.archs, jobs) if batch else {}
         with _files.scratch_folder() as scratch:
             for code in libraries.values() if assembled else ():
@@ -143,7 +143,7 @@ def create_python_bundle(
         runtime = with_linked_libraries(runtime, list(libraries.values()))
     for expression, code in list(built.items()):
         try:
-            compiled(code.declaration, Build(libraries, runtime, code.symbol))
+            function_of(code.declaration, Build(libraries, runtime, code.symbol))
         except TypeError as error:
             log.warning("leaving out %s", error)
             del built[expression]

@@ -97,7 +97,7 @@ class Binding:
 
 
 def glue_modules(bindings: Sequence[Binding]) -> dict[str, str]:
-    """Return the module to build, and then one for each of the user's, which binds its functions."""
+    """Return the module to build, and for each of the user's, one that binds its functions."""
     scopes = list(dict.fromkeys(binding.module for binding in bindings))
     main = [_IMPORTS]
     # Each takes time to compile, so each is imported only where it is used.

@@ -58,8 +58,13 @@ class _PyTorch(Library):
 _KINDS = {"numpy": ("ndarray", Library), "cupy": ("ndarray", _CuPy), "torch": ("Tensor", _PyTorch)}
 
 
+def library_of(array: object) -> Library | None:
+    kind: type = type(array)
+    return _library_of_type(kind)
+
+
 @cache
-def library_of(kind: type) -> Library | None:
+def _library_of_type(kind: type) -> Library | None:
     for name, (array_type, library) in _KINDS.items():
         if (module := sys.modules.get(name)) and issubclass(kind, getattr(module, array_type)):
             return library(module)

@@ -56,7 +56,7 @@ def _common_dtype(function: str, allowed: Collection[str], **operands: Any) -> s
 
 
 def _checked_dtype(function: str, name: str, array: Any) -> str:
-    if (library := library_of(type(array))) is None:
+    if (library := library_of(array)) is None:
         raise TypeError(
             f"{function}: {name!r} must be a NumPy, CuPy or PyTorch array, "
             f"not {type(array).__name__}"
@@ -97,7 +97,7 @@ def _run(
 
 
 def _library(array: object) -> Library:
-    library = library_of(type(array))
+    library = library_of(array)
     assert library
     return library
 

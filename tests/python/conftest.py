@@ -3,8 +3,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
+from gpu_arrays import Only
 from helpers import DATA, KERNEL_PROGRAM, TOP, cc, rune, write
 
 from rune_py.build import BuildOptions, build
@@ -78,6 +80,21 @@ def jax(request):
 @pytest.fixture(scope="session")
 def tvm_ffi(request):
     return array_library("tvm_ffi", request)
+
+
+@pytest.fixture(params=["numpy", "torch", "cupy", "dlpack", "interface"])
+def put(request):
+    """Copies a NumPy array into one library."""
+    if request.param == "numpy":
+        return np.array
+    if request.param == "torch":
+        return lambda array: request.getfixturevalue("torch").tensor(array, device="cuda")
+    to_gpu = request.getfixturevalue("cupy").asarray
+    names = {
+        "dlpack": ["__dlpack__", "__dlpack_device__"],
+        "interface": ["__cuda_array_interface__"],
+    }
+    return to_gpu if request.param == "cupy" else lambda a: Only(to_gpu(a), *names[request.param])
 
 
 @pytest.fixture(scope="session")

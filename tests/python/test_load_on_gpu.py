@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gpu_arrays import SLOW_NS, floats, get
 from helpers import DATA, TOP, call
 
 import rune_py
@@ -23,8 +24,6 @@ BOUND = [
     "scale[bfloat16]",
     "transpose[(None, None), (None, None)]",
 ]
-SLOW_NS = 200_000_000
-random = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module", params=[[], ["sm_80"]], ids=["local", "sm_80"])
@@ -38,38 +37,6 @@ def bundle(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def kernels(bundle):
     return rune_py.load(bundle)
-
-
-class Only:
-    """Shows just some attributes of an array, as a library with fewer protocols would."""
-
-    def __init__(self, array, *names):
-        self.array = array
-        self.__dict__.update({name: getattr(array, name) for name in names})
-
-
-@pytest.fixture(params=["numpy", "torch", "cupy", "dlpack", "interface"])
-def put(request):
-    """Copies a NumPy array into one library."""
-    if request.param == "numpy":
-        return np.array
-    if request.param == "torch":
-        return lambda array: request.getfixturevalue("torch").tensor(array, device="cuda")
-    to_gpu = request.getfixturevalue("cupy").asarray
-    names = {
-        "dlpack": ["__dlpack__", "__dlpack_device__"],
-        "interface": ["__cuda_array_interface__"],
-    }
-    return to_gpu if request.param == "cupy" else lambda a: Only(to_gpu(a), *names[request.param])
-
-
-def get(array):
-    array = array.array if isinstance(array, Only) else array
-    return np.array(array.tolist())
-
-
-def floats(*shape):
-    return random.standard_normal(shape, np.float32)
 
 
 def test_the_plain_kernel(kernels, put):
@@ -158,12 +125,14 @@ def test_a_tensor_whose_memory_is_not_its_values_is_refused(kernels, torch):
     assert dst.sum().item() == -16
 
 
-def test_a_reversed_cupy_array_is_refused(kernels, cupy):
-    dst, src = cupy.zeros((4, 4), "f"), cupy.ones((4, 4), "f")
+def test_a_reversed_cupy_array_is_read_where_the_layout_allows_it(kernels, cupy):
+    dst, src = cupy.zeros((4, 4), "f"), cupy.asarray(floats(4, 4))
     kernel = kernels.transpose[(None, None), (None, None)]
-    kernel(dst, src, grid=1, block=(4, 4))
+    for view in (src, src[::-1], src[::-1]):
+        kernel(dst, view, grid=1, block=(4, 4))
+        assert dst.tolist() == view.T.tolist()
     with pytest.raises(ValueError, match="'src' must have strides"):
-        kernel(dst, src[::-1], grid=1, block=(4, 4))
+        kernel(dst, src[:, ::-1], grid=1, block=(4, 4))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -69,7 +69,7 @@ typedef int32_t (*RuneFunction)(void *handle, const RuneAny *args, int32_t count
 typedef void *(*RuneAllocate)(void *caller, int64_t bytes);
 
 /* RUNE_CALLER marks a RuneCaller of this version. RUNE_OWN_STREAM stands for MAX's own stream. */
-enum { RUNE_CALLER = 0x52554e32, RUNE_OWN_STREAM = -1, RUNE_MESSAGE_BYTES = 1024 };
+enum { RUNE_CALLER = 0x52554E32, RUNE_OWN_STREAM = -1, RUNE_MESSAGE_BYTES = 1024 };
 
 /* Why a call failed: its arguments did not fit and nothing ran, or it raised an error. */
 enum { RUNE_REFUSED = 1, RUNE_RAISED = 2 };

@@ -1,0 +1,73 @@
+"""`rune_py.kernels` on a real GPU, against NumPy in float64."""
+
+import numpy as np
+import pytest
+from gpu_arrays import floats, get, whole_floats
+
+import rune_py
+from rune_py import kernels
+
+pytestmark = pytest.mark.gpu
+in_each_library = pytest.mark.parametrize("put", ["numpy", "torch", "cupy"], indirect=True)
+
+
+@in_each_library
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_matmul(put, dtype):
+    for m, n, k in [(300, 264, 136), (1, 7, 1001), (65, 33, 0), (0, 4, 4)]:
+        a, b = whole_floats(m, k).astype(dtype), whole_floats(k, n).astype(dtype)
+        want, x = a.astype(float) @ b.astype(float), put(a)
+        got = kernels.matmul(x, put(b))
+        assert type(got) is type(x) and got.dtype == x.dtype and got.shape == (m, n)
+        np.testing.assert_array_equal(get(got).reshape(m, n), want.astype(dtype))
+        out = put(floats(n, m)).T
+        assert kernels.matmul(put(a.T.copy()).T, put(b), out=out) is out
+        np.testing.assert_array_equal(get(out).reshape(m, n), want)
+
+
+@in_each_library
+def test_add_and_sum(put):
+    for dtype, total in [("float32", "float32"), ("int8", "int64")]:
+        for shape in [(1000, 333), (), (0,)]:
+            a, b = (np.asarray(whole_floats(*shape), dtype) for _ in range(2))
+            x = put(a)
+            np.testing.assert_array_equal(get(kernels.add(x, put(b))), a + b)
+            assert kernels.add(x, x, out=x) is x
+            got = kernels.sum(x)
+            assert got.shape == () and str(got.dtype).endswith(total)
+            assert got.item() == 2 * a.sum(dtype=float)
+
+
+@in_each_library
+def test_an_overlap_is_refused(put):
+    square, line = put(floats(8, 8)), put(floats(9))
+    with pytest.raises(rune_py.GpuError, match="overlap"):
+        kernels.matmul(square, square, out=square)
+    with pytest.raises(rune_py.GpuError, match="overlap"):
+        kernels.add(line[1:], line[1:], out=line[:-1])
+
+
+def test_a_cuda_graph_captures_them_with_their_scratch_memory(torch):
+    a, b = (torch.tensor(whole_floats(1001, 1001), device="cuda").bfloat16() for _ in range(2))
+
+    def work():
+        return kernels.sum(kernels.matmul(a, b, out=torch.empty(1001, 1001, device="cuda")))
+
+    work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total = work()
+    for _ in range(2):
+        a.neg_()
+        graph.replay()
+        assert total.item() == (a.double() @ b.double()).sum().item()
+
+
+def test_autograd_is_not_misled(torch):
+    weight, x = torch.ones(4, device="cuda", requires_grad=True), torch.ones(4, device="cuda")
+    with pytest.raises(ValueError, match="'a' requires a gradient"):
+        kernels.add(weight, x)
+    loss = (weight * x).sum()
+    kernels.add(x, x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
