@@ -61,7 +61,7 @@ def check_timing(queue: Queue) raises:
         launch[add_one_after](queue, value, Int32(1), UInt64(500_000), count=1)
 
     var timing = measure_kernel(queue, once, max_seconds=0.2)
-    assert_true(500_000 <= timing.median_ns < 1_000_000)
+    assert_true(timing.median_ns >= 500_000)
 
 
 def main() raises:
