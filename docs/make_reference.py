@@ -41,8 +41,8 @@ def own_declarations() -> dict[str, Any]:
     return found
 
 
-def describe(declaration: dict[str, Any]) -> Iterator[str]:
-    yield f"\n### {declaration['name']}"
+def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str]:
+    yield f"\n{heading}{declaration['name']}"
     for form in declaration.get("overloads", [declaration]):
         # The compiler spells out what it infers, which nobody writes.
         inferred = r"(, )?Engine=\w+\.Engine, [^\]]*|\.values\b"
@@ -58,6 +58,13 @@ def describe(declaration: dict[str, Any]) -> Iterator[str]:
             yield f"\nReturns: {returned.strip()}"
         if raised := form.get("raisesDoc"):
             yield f"\nRaises: {raised.strip()}"
+    for method in declaration.get("functions", []):
+        if method["name"] == "__init__" or not method["name"].startswith("_"):
+            documented = [form for form in method["overloads"] if form["summary"]]
+            if documented:
+                yield from describe(
+                    method | {"overloads": documented}, f"#### {declaration['name']}."
+                )
 
 
 def reexports(title: str, text: str) -> Iterator[str]:

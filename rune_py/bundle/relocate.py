@@ -17,9 +17,10 @@ def relocate(path: Path, search: str | None) -> None:
     if elf.interpreter not in (None, HOST.loader):
         edits.append(["--set-interpreter", HOST.loader])
     entries = elf.search_path
+    is_relocated = entries[:1] == (search,) and all(map(ORIGIN.match, entries))
     if search is None:
         edits += [["--remove-rpath"]] if entries else []
-    elif elf.needed and not (entries[:1] == (search,) and all(map(ORIGIN.match, entries))):
+    elif (elf.needed or entries) and not is_relocated:
         # RPATH, unlike RUNPATH, wins over an LD_LIBRARY_PATH that names another Mojo.
         edits.append(["--force-rpath", "--set-rpath", search])
     for edit in edits:

@@ -69,6 +69,9 @@ def parse_binding(text: str) -> tuple[str, list[object]]:
     """Read `scale[float32, 4]` as the Python subscript that it would be, with names as strings."""
 
     def value(node: ast.expr) -> object:
+        match node:
+            case ast.Tuple([*extents, ast.Name(last)]) if last == STRIDED:
+                return (*map(value, extents), STRIDED)
         try:
             return ast.literal_eval(node)
         except ValueError:

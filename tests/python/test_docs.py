@@ -28,8 +28,8 @@ def test_the_mojo_in_the_docs_compiles_with_no_warning(code):
 @pytest.mark.slow
 def test_the_python_in_the_docs_compiles_and_its_first_call_is_valid(no_gpu):
     first, *others = blocks(TOP / "docs/python.md", "python")
-    for code in others:
-        compile(code, "python.md", "exec")
+    for code in [*others, *blocks(TOP / "docs/operators.md", "python")]:
+        compile(code, "the docs", "exec")
     write("kernels.mojo", blocks(TOP / "docs/kernels.md", "mojo")[0])
     assert (
         "NoGpuError: add_kernel needs"

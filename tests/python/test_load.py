@@ -205,6 +205,7 @@ def test_parameters_are_bound_from_python_values():
     assert spelled("int8", L=(None, 8)).endswith("L=type_of(row_major(Int(1), Idx[8]))]")
     assert spelled("int8", s='"]\n').endswith(r's="\x22]\x0a"]')
     assert parse_binding("k[float32, 4, (None, 8)]") == ("k", ["float32", 4, (None, 8)])
+    assert parse_binding("k[(None, 8, strided),]") == ("k", [(None, 8, "strided")])
     for values in ([], ["complex64"], ["int8", "1]\nevil["], ["int8", "1] + x["], ["int8", None]):
         with pytest.raises(TypeError):
             spelled(*values)

@@ -2,12 +2,14 @@
 
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import DATA, TOP
 
 import rune_py
+from rune_py.build import BuildOptions, build
 
 pytestmark = pytest.mark.frameworks
 SETTINGS = (True, 0.5, -3, 2)
@@ -153,3 +155,21 @@ def test_tvm_ffi_gets_a_refusal_as_its_own_error(ops, tvm_ffi):
         affine(x, x, 2.0, 0)
     with pytest.raises(TypeError, match="largest: argument 1 is out of range"):
         ops.largest.to_tvm_ffi()(-1)
+
+
+def test_scratch_memory_comes_from_xla_and_goes_back(jax, tvm_ffi):
+    import jax_tvm_ffi
+
+    options = BuildOptions(shared=True, include=(TOP / "rune_py/interop/bridge",))
+    library = build(DATA / "allocating.mojo", Path("allocating.so").absolute(), options).path
+    function = tvm_ffi.load_module(str(library)).allocate_twice
+    jax_tvm_ffi.register_ffi_target("twice", function, use_last_output_for_alloc_workspace=True)
+
+    def run(size):
+        results = [jax.ShapeDtypeStruct((n,), np.uint8) for n in (1, size)]
+        with jax.default_device(jax.devices("cpu")[0]):
+            return jax.block_until_ready(jax.ffi.ffi_call("twice", results)())
+
+    run(1024)
+    with pytest.raises(Exception, match=r"no scratch memory of 500 bytes: .*capacity 600"):
+        run(600)

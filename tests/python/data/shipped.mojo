@@ -1,6 +1,6 @@
 """Launches every kernel that Rune ships, for every dtype, so that a build holds them all."""
 
-from rune.gpu import DeviceContext
+from rune.gpu import DeviceContext, Queue
 from rune.gpu.kernels import add, matmul, sum
 
 
@@ -9,6 +9,7 @@ def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
     comptime card = Int(round(10 * ctx.default_device_info.compute))
     comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
     var values = ctx.enqueue_create_buffer[dtype](1)
+    Queue(ctx).fill(values, Scalar[dtype]())
     comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
         add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
     comptime if card != 110 or not dtype.is_float8():

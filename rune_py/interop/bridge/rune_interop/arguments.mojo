@@ -5,7 +5,7 @@ where the type is written, so the generated module makes one call for each argum
 It reads only the types that `is_passable` accepts.
 """
 
-from .foreign import Handle, Text, new_place
+from .foreign import Place, Text, new_place
 from .numbers import describe_numbers, dlpack_type, is_numbers, read_numbers
 from .reader import Reader
 
@@ -30,20 +30,20 @@ def type_within[T: Movable](declared: Type[Optional[T]]) -> Type[T]:
 
 
 @always_inline
-def new_place_within[T: Movable](place: Handle[Optional[T]]) -> Handle[T]:
+def new_place_within[T: Movable](place: Place[Optional[T]]) -> Place[T]:
     return new_place[T]()
 
 
 @always_inline
 def read_none[
     T: Movable
-](mut reader: Reader, place: Handle[Optional[T]]) -> Bool:
+](mut reader: Reader, place: Place[Optional[T]]) -> Bool:
     place.unsafe_write(None)
     return reader.skip_none()
 
 
 @always_inline
-def set_optional[T: Movable](place: Handle[Optional[T]], value: Handle[T]):
+def set_optional[T: Movable](place: Place[Optional[T]], value: Place[T]):
     place.unsafe_write(value.unsafe_take_pointee())
 
 
@@ -55,11 +55,11 @@ def is_passable[T: AnyType](declared: Type[T], *unused: Int) -> Bool:
 
 
 @always_inline
-def read[T: AnyType](mut reader: Reader, place: Handle[T], *unused: Int):
+def read[T: AnyType](mut reader: Reader, place: Place[T], *unused: Int):
     read_numbers[T](reader, Int(place))
 
 
-def describe[T: AnyType](mut text: Text, place: Handle[T], *unused: Int):
+def describe[T: AnyType](mut text: Text, place: Place[T], *unused: Int):
     comptime if is_numbers[T]():
         describe_numbers[T](text)
     else:
@@ -84,7 +84,7 @@ def is_passable[
 @always_inline
 def read[
     dtype: DType, origin: Origin
-](mut reader: Reader, place: Handle[Pointer[Scalar[dtype], origin]]):
+](mut reader: Reader, place: Place[Pointer[Scalar[dtype], origin]]):
     var array = reader.array(dlpack_type[dtype], -1)
     _ = reader.dense_length(array)
     place[] = {unsafe_from_address = array.data}
@@ -92,7 +92,7 @@ def read[
 
 def describe[
     dtype: DType, origin: Origin
-](mut text: Text, place: Handle[Pointer[Scalar[dtype], origin]]):
+](mut text: Text, place: Place[Pointer[Scalar[dtype], origin]]):
     describe_array(text, dlpack_type[dtype], origin.mut)
     text.add("}")
 
@@ -100,7 +100,7 @@ def describe[
 @always_inline
 def read[
     dtype: DType, origin: Origin
-](mut reader: Reader, place: Handle[Span[Scalar[dtype], origin]]):
+](mut reader: Reader, place: Place[Span[Scalar[dtype], origin]]):
     var array = reader.array(dlpack_type[dtype], -1)
     var data = Pointer[Scalar[dtype], origin](unsafe_from_address=array.data)
     place[] = Span(unsafe_ptr=data, length=reader.dense_length(array))
@@ -108,7 +108,7 @@ def read[
 
 def describe[
     dtype: DType, origin: Origin
-](mut text: Text, place: Handle[Span[Scalar[dtype], origin]]):
+](mut text: Text, place: Place[Span[Scalar[dtype], origin]]):
     describe_array(text, dlpack_type[dtype], origin.mut)
     text.add("}")
 

@@ -3,6 +3,9 @@
 from std.memory import Layout, unsafe_stack_allocation
 
 comptime Handle[T: AnyType] = Pointer[T, MutUntrackedOrigin]
+# Stack memory. The compiler takes a call to leave the caller's stack alone unless the origin of an
+# argument allows otherwise. So a call must get a Place, and not only an Int or a Handle made of one.
+comptime Place[T: AnyType] = Pointer[T, MutAnyOrigin]
 
 
 @always_inline
@@ -16,10 +19,10 @@ def as_function[T: TrivialRegisterPassable](var address: Int) -> T:
 
 
 @always_inline
-def new_place[T: AnyType, count: Int = 1]() -> Handle[T]:
+def new_place[T: AnyType, count: Int = 1]() -> Place[T]:
     """Returns uninitialised memory that lasts until the calling function returns.
     """
-    return unsafe_stack_allocation[count, T]()
+    return unsafe_stack_allocation[count, T]().as_unsafe_any_origin()
 
 
 def to_heap[T: Movable](var value: T) -> Int:

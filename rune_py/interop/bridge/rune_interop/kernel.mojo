@@ -9,7 +9,7 @@ from .convention import (
     RuneEnqueue,
     RuneLaunch,
 )
-from .foreign import Handle, Text, as_function, at
+from .foreign import Place, Text, as_function, at
 from .reader import Reader
 
 
@@ -22,15 +22,16 @@ def write_code[F: TrivialRegisterPassable, //, kernel: F](mut text: Text):
 
 
 @always_inline
-def add_parameter[T: AnyType](mut end: Handle[Int], place: Handle[T]):
+def add_parameter[T: AnyType](mut end: Place[Int], place: Place[T]):
     """Lists an argument's address. One of no size is not a parameter in PTX."""
     comptime if size_of[T]() > 0:
         end[] = Int(place)
         end = end.unsafe_offset(1)
 
 
+@no_inline
 def enqueue(
-    launch: Int, mut reader: Reader, parameters: Handle[Int], end: Handle[Int]
+    launch: Int, mut reader: Reader, parameters: Place[Int], end: Place[Int]
 ) -> Int32:
     ref asked = at[RuneLaunch](launch)[]
     if not reader.accepts():

@@ -7,7 +7,7 @@ from rune.gpu import DeviceBuffer, DeviceContext, Queue
 from . import tvm
 from .convention import *
 from .devices import device
-from .foreign import Handle, Text, as_function, at, new_place
+from .foreign import Handle, Place, Text, as_function, at, new_place
 from .reader import Reader
 
 # It reads the arguments of one binding, and runs the op if they fit.
@@ -110,9 +110,9 @@ struct Call:
         if self._caller:
             at[RuneCaller](self._caller)[].failure = Int32(failure)
         elif failure == RUNE_REFUSED:
-            tvm.set_error("TypeError", message.address)
+            tvm.set_error("TypeError", buffer)
         else:
-            tvm.set_error("RuntimeError", message.address)
+            tvm.set_error("RuntimeError", buffer)
         return -1
 
     def _run(mut self, *bindings: Binding) raises -> Bool:
@@ -155,14 +155,14 @@ comptime _Memory[dtype: DType] = Span[Scalar[dtype], MutUntrackedOrigin]
 @always_inline
 def new_span_place[
     dtype: DType
-](place: Handle[DeviceBuffer[dtype]]) -> Handle[_Memory[dtype]]:
+](place: Place[DeviceBuffer[dtype]]) -> Place[_Memory[dtype]]:
     return new_place[_Memory[dtype]]()
 
 
 @always_inline
 def new_span_place[
     dtype: DType
-](place: Handle[Optional[DeviceBuffer[dtype]]]) -> Handle[
+](place: Place[Optional[DeviceBuffer[dtype]]]) -> Place[
     Optional[_Memory[dtype]]
 ]:
     return new_place[Optional[_Memory[dtype]]]()

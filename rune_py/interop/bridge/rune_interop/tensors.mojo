@@ -7,7 +7,7 @@ from layout.tile_layout import Layout
 from std.sys import size_of
 
 from .arguments import Type, describe_array
-from .foreign import Handle, Text
+from .foreign import Place, Text
 from .numbers import dlpack_type
 from .reader import Reader
 
@@ -24,11 +24,11 @@ def is_passable[T: AnyType](declared: Type[T], *unused: Int) -> Bool:
     return False
 
 
-def read[T: AnyType](mut reader: Reader, place: Handle[T], *unused: Int):
+def read[T: AnyType](mut reader: Reader, place: Place[T], *unused: Int):
     pass
 
 
-def describe[T: AnyType](mut text: Text, place: Handle[T], *unused: Int):
+def describe[T: AnyType](mut text: Text, place: Place[T], *unused: Int):
     text.add("null")
 
 
@@ -43,7 +43,7 @@ def read[
     dtype: DType, origin: Origin, Shape: _Axes, Stride: _Axes
 ](
     mut reader: Reader,
-    place: Handle[TileTensor[dtype, Layout[Shape, Stride], origin]],
+    place: Place[TileTensor[dtype, Layout[Shape, Stride], origin]],
 ):
     var array = reader.array(dlpack_type[dtype], len(Shape))
     var shape, stride = Coord[*Shape](), Coord[*Stride]()
@@ -66,7 +66,7 @@ def describe[
     dtype: DType, origin: Origin, Shape: _Axes, Stride: _Axes
 ](
     mut text: Text,
-    place: Handle[TileTensor[dtype, Layout[Shape, Stride], origin]],
+    place: Place[TileTensor[dtype, Layout[Shape, Stride], origin]],
 ):
     """Lists the least and the most of each extent and of each stride."""
     comptime if _is_flat[Shape]():

@@ -4,16 +4,16 @@ from std.ffi import _Global, c_char, dlopen, dlsym
 from std.sys import stderr
 
 from .convention import RUNE_CUDA, RuneManaged, RuneRelease, RuneTensor
-from .foreign import Handle, as_function, at, new_place
+from .foreign import Handle, Place, as_function, at, new_place
 from .numbers import dlpack_type
 
 # From dlfcn.h: RTLD_LAZY | RTLD_NOLOAD.
 comptime _IF_LOADED = Int32(5)
 
-comptime _SetError = def(Handle[String], Int, Int) thin abi("C") -> None
+comptime _SetError = def(Place[String], Int, Int) thin abi("C") -> None
 # DLPackManagedTensorAllocator.
 comptime _Allocator = def(
-    Handle[RuneTensor], Handle[Int], Handle[String], _SetError
+    Place[RuneTensor], Place[Int], Place[String], _SetError
 ) thin abi("C") -> Int32
 
 
@@ -54,18 +54,18 @@ def current_stream(device: Int) raises -> Int:
     return get and as_function[Get](get)(RUNE_CUDA, Int32(device))
 
 
-def set_error(kind: StaticString, message: Int):
+def set_error(kind: StaticString, message: Place[UInt8]):
     """Reports a C string. With no libtvm_ffi, nobody can be told, so it is printed.
     """
-    comptime Set = def(Int, Int) thin abi("C") -> None
+    comptime Set = def(Int, Place[UInt8]) thin abi("C") -> None
     var set = _symbol("TVMFFIErrorSetRaisedFromCStr")
     if set:
         as_function[Set](set)(Int(kind.unsafe_ptr()), message)
     else:
-        print(String(unsafe_from_utf8_ptr=at[UInt8](message)), file=stderr)
+        print(String(unsafe_from_utf8_ptr=message), file=stderr)
 
 
-def _keep_error(place: Handle[String], kind: Int, message: Int) abi("C"):
+def _keep_error(place: Place[String], kind: Int, message: Int) abi("C"):
     place[] = String(unsafe_from_utf8_ptr=at[UInt8](message))
 
 
