@@ -11,9 +11,11 @@ from max.gpu.host import (
 )
 from std.builtin.device_passable import DevicePassable
 from std.collections import OptionalReg
+from std.ffi import external_call
 from std.math import ceildiv
 from std.memory import ArcPointer
 from std.sys import size_of
+from std.sys.defines import MOJO_VERSION
 from std.utils import StaticTuple
 
 comptime _FILL_THREADS = 256
@@ -151,10 +153,12 @@ struct Queue(ImplicitlyCopyable):
         Raises:
             If the launch fails.
         """
+        # A kernel cannot take an Int or a UInt.
+        comptime fixed = DType.int64 if dtype == .int or dtype == .uint else dtype
         if len(dst) > 0:
-            self.enqueue_function[_fill[dtype]](
+            self.enqueue_function[_fill[dtype, fixed]](
                 dst,
-                value,
+                value.cast[fixed](),
                 Int64(len(dst)),
                 grid_dim=ceildiv(len(dst), _FILL_THREADS),
                 block_dim=_FILL_THREADS,
@@ -247,6 +251,9 @@ def _order(
     context: DeviceContext, stream: DeviceStream, *, after: DeviceStream
 ) raises:
     var reached = context.create_event()
+    # The MAX that comes with this Mojo retains a new event twice, and so would never free it.
+    comptime if MOJO_VERSION.major == 1 and MOJO_VERSION.minor == 2:
+        external_call["AsyncRT_DeviceEvent_release", NoneType](reached._handle)
     after.record_event(reached)
     stream.enqueue_wait_for(reached)
 
@@ -264,11 +271,11 @@ def _allowing(shared_bytes: Int) -> OptionalReg[FuncAttribute]:
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_FILL_THREADS)
 )
 def _fill[
-    dtype: DType
+    dtype: DType, fixed: DType
 ](
     dst: Pointer[Scalar[dtype], MutAnyOrigin],
-    value: Scalar[dtype],
+    value: Scalar[fixed],
     count: Int64,
 ):
     if global_idx.x < Int(count):
-        dst[unsafe_offset=global_idx.x] = value
+        dst[unsafe_offset=global_idx.x] = value.cast[dtype]()

@@ -1,8 +1,12 @@
 """What happens when Python calls a kernel or an op, whether its parameters are bound or not."""
 
 import ctypes
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from types import MethodType
 from typing import Any
 
 from . import native, streams
@@ -33,19 +37,41 @@ class Measurement:
     samples: tuple[float, ...] = field(repr=False)
 
 
+class _InBridge(property):
+    """Marks a `__call__` that bridge.c tries first. Even entering a Python function would take a
+    twentieth of the time of a launch, and reading a property does not enter one.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        super().__init__(attrgetter("_call"))
+        self.__wrapped__, self.__doc__ = method, method.__doc__
+
+    def __call__(self, /, *args: object, **named: object) -> Any:
+        return self.__wrapped__(*args, **named)
+
+
 class Function:
     """A call tries `_quickly`, which is `call` of bridge.c, and then takes the full checks."""
+
+    _DEFAULT_BLOCK: int | None = None
+    _KEYWORDS: tuple[str, ...] = ("stream", "device")
 
     def __init__(self, declaration: Declaration, runtime: native.Runtime) -> None:
         self._declaration, self._support = declaration, runtime.support
         self.__name__, self.__doc__ = declaration.name, declaration.summary
-        self._names = tuple(slot.name for slot in declaration.arguments)
+        self._names = tuple(sys.intern(slot.name) for slot in declaration.arguments)
         self._quickly: Callable[..., Any] = lambda *_: NotImplemented
         self._learn: Callable[[_Args, _Named, object], None] | None = None
+        self._call = MethodType(inspect.unwrap(type(self).__call__), self)
+        self.__signature__ = inspect.signature(self._call)
         if not self._support.is_first_version:
             learned: dict[bytes, object] = {}
-            table = (LIBRARIES, learned, self._names, default_values(declaration.arguments))
-            self._quickly, self._learn = self._support.quick_functions(table)
+            defaults = default_values(declaration.arguments)
+            table = (LIBRARIES, learned, self._names, defaults, self._call, self._DEFAULT_BLOCK)
+            self._quickly, self._learn, directly = self._support.quick_functions(table)[:3]
+            # The bridge would take such a keyword for the function's own argument.
+            if not set(self._names) & set(self._KEYWORDS):
+                self._call = directly
 
     def _entry_for(self, values: Sequence[object]) -> Entry:
         raise NotImplementedError
@@ -116,6 +142,10 @@ class Function:
 
 
 class KernelCalls(Function):
+    _DEFAULT_BLOCK = DEFAULT_BLOCK
+    _KEYWORDS = (*Function._KEYWORDS, "grid", "block", "shared_mem_bytes")
+
+    @_InBridge
     def __call__(
         self,
         /,
@@ -181,6 +211,7 @@ class KernelCalls(Function):
 
 
 class OpCalls(Function):
+    @_InBridge
     def __call__(
         self, /, *args: object, stream: object = None, device: int | None = None, **named: object
     ) -> Any:

@@ -35,6 +35,8 @@ class Roles:
 
     def describe_outputs(self, values: Sequence[Any]) -> Sequence[Any]:
         """Ask the rule. Each answer is an array to take after, or else a shape and a dtype."""
+        if not self.outputs:
+            return ()
         described = self.rule(*self.for_rule(values))
         if len(self.outputs) == 1:
             return (described,)

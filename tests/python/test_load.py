@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import inspect
 import pickle
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -283,6 +285,36 @@ def test_a_count_gives_the_grid_and_an_empty_launch_does_nothing(recording):
         for geometry in ({"count": 257}, {"count": 0}, {"grid": (4, 0)}, {"count": 9, "block": 3}):
             kernel(x, x, x, 1, **geometry)
         assert [launch[1][:4] for launch in launches] == [[2, 1, 1, 256], [3, 1, 1, 3]]
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"count": 2**31 - 1, "block": (8, 2), "shared_mem_bytes": 64},
+        {"count": 2**33},
+        {"grid": (3, 4), "shared_mem_bytes": 5},
+        {"grid": 2, "stream": 0x7000},
+        {"grid": 2, "device": 0, "block": [4]},
+        {"grid": 2, "count": 1},
+        {"grid": 2, "extra": 1},
+        {"count": 2, "extra": 1},
+        {"count": 2, "a": None},
+        {"block": 2},
+    ],
+)
+def test_the_bridge_reads_a_calls_keywords_as_python_does(recording, keywords):
+    (kernel, launches), x = recording("add_kernel"), WithExchange(floats())
+    kernel(x, x, x, 1, **ONE_BLOCK)
+
+    def outcome(function):
+        launches.clear()
+        try:
+            return function(x, x, x, size=1, **keywords), [*launches]
+        except TypeError as error:
+            return str(error)
+
+    assert outcome(kernel) == outcome(partial(type(kernel).__call__, kernel))
+    assert {"grid", "count"} < set(inspect.signature(kernel).parameters)
 
 
 @pytest.mark.parametrize("kind", [LikeJax, WithDlpack])

@@ -98,6 +98,8 @@ def test_a_gradient_that_cannot_be_had_is_an_error(ops, torch, leaf, rms_norm):
     with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
         dual = torch.autograd.forward_ad.make_dual(x.detach(), x.detach())
         rms_norm(dual, weight.detach())
+    with pytest.raises(RuntimeError, match=r"torch\.func cannot differentiate"):
+        torch.func.grad(lambda x: rms_norm(x, weight).sum())(x)
     with pytest.raises(ValueError, match="is not on an NVIDIA GPU"):
         rms_norm(torch.ones(2, 3), torch.ones(3))
 

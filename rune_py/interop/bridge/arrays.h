@@ -16,11 +16,16 @@ enum { DEFAULT_STREAM = 1 };
 /* The fields of `Library`, in libraries.py. */
 enum { EXCHANGE, IS_NEGATED, ALWAYS_WRITABLE, DTYPES, CURRENT_STREAM, ALLOCATE };
 
-static struct { Object data, ptr, device_id, dtype, shape, strides; } names;
+static struct {
+  Object data, ptr, device_id, dtype, shape, strides, _c_contiguous, _cdata;
+  Object grid, block, count, shared_mem_bytes;
+} names;
 
 static void intern_names(void) {
 #define INTERN(name) names.name = PyUnicode_InternFromString(#name)
   INTERN(data), INTERN(ptr), INTERN(device_id), INTERN(dtype), INTERN(shape), INTERN(strides);
+  INTERN(_c_contiguous), INTERN(_cdata);
+  INTERN(grid), INTERN(block), INTERN(count), INTERN(shared_mem_bytes);
 }
 
 static const Exchange *exchange_in(Object capsule) {
@@ -56,6 +61,11 @@ static int64_t library_stream(Object library, int32_t device) {
   return PyErr_Occurred() ? 0 : handle ? handle : DEFAULT_STREAM;
 }
 
+static void make_dense(RuneTensor *tensor) {
+  for (int64_t i = tensor->rank - 1, dense = 1; i >= 0; dense *= tensor->shape[i--])
+    tensor->strides[i] = dense;
+}
+
 /* The functions below fill `tensor`, with its extents and strides in `axes`, which has `room` for
  * that many numbers. They return whether they could. */
 
@@ -63,32 +73,40 @@ static int copy_tensor(const RuneTensor *from, RuneTensor *tensor, int64_t *axes
   int rank = from->rank;
   if (2 * rank > room) return 0;
   *tensor = *from;
-  for (int i = 0; i < rank; i++) axes[i] = from->shape[i];
-  for (int64_t i = rank - 1, dense = 1; i >= 0; dense *= axes[i--])
-    axes[rank + i] = from->strides ? from->strides[i] : dense;
   tensor->shape = axes, tensor->strides = axes + rank;
+  for (int i = 0; i < rank; i++) {
+    axes[i] = from->shape[i];
+    if (from->strides) axes[rank + i] = from->strides[i];
+  }
+  if (!from->strides) make_dense(tensor);
   return 1;
 }
 
-/* `shape` and `strides` are tuples. A step of one element is `unit` in `strides`. */
+/* `shape` and `strides` are tuples. A step of one element is `unit` in `strides`, which is null
+ * for a dense array. */
 static int copy_axes(Object shape, Object strides, int64_t unit, RuneTensor *tensor, int64_t *axes,
                      int room) {
   int rank = PyTuple_Size(shape);
-  if (rank < 0 || 2 * rank > room || PyTuple_Size(strides) != rank) return 0;
+  if (rank < 0 || 2 * rank > room || (strides && PyTuple_Size(strides) != rank)) return 0;
   for (int i = 0; i < rank; i++) {
-    int64_t stride = integer_at(strides, i);
+    int64_t stride = strides ? integer_at(strides, i) : 0;
     if (stride & (unit - 1)) return 0;
     axes[i] = integer_at(shape, i), axes[rank + i] = stride >> __builtin_ctzll(unit);
   }
   tensor->rank = rank, tensor->shape = axes, tensor->strides = axes + rank;
+  if (!strides) make_dense(tensor);
   return !PyErr_Occurred();
 }
 
 /* CuPy has no exchange API, and its attributes are much quicker to read than its `__dlpack__`. */
 static int take_attributes(Object array, Object dtypes, RuneTensor *tensor, int64_t *axes, int room) {
+  Object dense = PyObject_GetAttr(array, names._c_contiguous);
+  if (!dense) PyErr_Clear();
+  Py_DecRef(dense);
   Object dtype = PyObject_GetAttr(array, names.dtype), data = PyObject_GetAttr(array, names.data);
-  Object shape = PyObject_GetAttr(array, names.shape), strides = PyObject_GetAttr(array, names.strides);
-  Object code = dtype && data && shape && strides ? PyDict_GetItem(dtypes, dtype) : NULL;
+  Object shape = PyObject_GetAttr(array, names.shape);
+  Object strides = dense == TRUE ? NULL : PyObject_GetAttr(array, names.strides);
+  Object code = PyErr_Occurred() ? NULL : PyDict_GetItem(dtypes, dtype);
   if (code)
     *tensor = (RuneTensor){.data = (void *)to_integer(PyObject_GetAttr(data, names.ptr)),
                            .device_type = RUNE_CUDA,
@@ -99,14 +117,21 @@ static int take_attributes(Object array, Object dtypes, RuneTensor *tensor, int6
   return taken;
 }
 
+/* `test` is None, a Python function, or the address of PyTorch's own test of an at::Tensor. */
+static int may_be_negated(Object array, Object test) {
+  if (test == NONE) return 0;
+  if (type_of(test) == &PyLong_Type) {
+    int64_t tensor = to_integer(PyObject_GetAttr(array, names._cdata));
+    return PyErr_Occurred() || ((_Bool (*)(const int64_t *))PyLong_AsLongLong(test))(&tensor);
+  }
+  Object answer = PyObject_CallFunctionObjArgs(test, array, NULL);
+  Py_DecRef(answer);
+  return answer != FALSE;
+}
+
 static int take_array(Object array, Object library, RuneTensor *tensor, int64_t *axes, int room,
                       int *read_only) {
-  Object is_negated = PyTuple_GetItem(library, IS_NEGATED);
-  if (is_negated != NONE) {
-    Object answer = PyObject_CallFunctionObjArgs(is_negated, array, NULL);
-    Py_DecRef(answer);
-    if (answer != FALSE) return 0;
-  }
+  if (may_be_negated(array, PyTuple_GetItem(library, IS_NEGATED))) return 0;
   *read_only = 0;
   const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
   if (!exchange) return take_attributes(array, PyTuple_GetItem(library, DTYPES), tensor, axes, room);

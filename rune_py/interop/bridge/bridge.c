@@ -5,7 +5,7 @@
  * returns NotImplemented. Python then makes its full checks, binds any parameters, calls `invoke`,
  * and has `learn` store the compiled function under that key. What the key leaves out, such as
  * shapes, the compiled function checks. If that refuses, `call` returns NotImplemented too, and
- * Python words the error.
+ * Python words the error. `call_directly` is the same with no Python code before it.
  *
  * Bundles store this library, so what it offers to Python may grow but never change.
  */
@@ -19,7 +19,7 @@
 enum { MOST_VALUES = 256, MOST_AXES = 1024 };
 
 /* A `table` is the tuple that `quick_functions` was given. */
-enum { LIBRARIES, LEARNED, NAMES, DEFAULTS };
+enum { LIBRARIES, LEARNED, NAMES, DEFAULTS, FALLBACK, DEFAULT_BLOCK };
 /* An `entry` is a tuple of addresses. An op's has 0 for the last two. */
 enum { FUNCTION, ENQUEUE, LOADED };
 
@@ -32,7 +32,7 @@ typedef struct {
   Object allocate, kept, error[3];
   int64_t named_stream;
   Object library;
-  int count, axes_used, key_used;
+  int count, axes_used, key_used, unused_names, took_count;
   RuneAny result, values[MOST_VALUES];
   RuneTensor tensors[MOST_VALUES];
   int64_t axes[MOST_AXES];
@@ -111,18 +111,22 @@ static int take_value(Frame *frame, Object libraries, Object object) {
   return 1;
 }
 
-/* Returns the call's key, or null if it is not one for the quick way. */
+static Object find(Object named, Object name) { return named ? PyDict_GetItem(named, name) : NULL; }
+
+/* Returns the call's key, or null if it is not one for the quick way. `named` may be null. */
 static Object take_arguments(Frame *frame, Object table, Object given, Object named) {
   Object libraries = PyTuple_GetItem(table, LIBRARIES), wanted = PyTuple_GetItem(table, NAMES);
-  ptrdiff_t count = PyTuple_Size(wanted), placed = PyTuple_Size(given), unused = PyDict_Size(named);
+  ptrdiff_t count = PyTuple_Size(wanted), placed = PyTuple_Size(given);
+  frame->unused_names = named ? PyDict_Size(named) : 0;
   for (ptrdiff_t i = 0; i < count; i++) {
     Object name = i < placed ? NULL : PyTuple_GetItem(wanted, i);
-    Object value = name ? PyDict_GetItem(named, name) : PyTuple_GetItem(given, i);
-    unused -= name && value;
+    Object value = name ? find(named, name) : PyTuple_GetItem(given, i);
+    frame->unused_names -= name && value;
+    frame->took_count |= name == names.count && value;
     if (!value) value = PyDict_GetItem(PyTuple_GetItem(table, DEFAULTS), name);
     if (!value || !take_value(frame, libraries, value)) return NULL;
   }
-  if (placed > count || unused || !frame->library) return NULL;
+  if (placed > count || !frame->library) return NULL;
   frame->key[frame->key_used++] = frame->launch.caller.device;
   return PyBytes_FromStringAndSize((char *)frame->key, frame->key_used * sizeof *frame->key);
 }
@@ -148,6 +152,23 @@ static int take_geometry(RuneLaunch *launch, Object const *geometry) {
   return take_sizes(geometry[0], &launch->grid_x, &launch->grid_y, &launch->grid_z) &&
          take_sizes(geometry[1], &launch->block_x, &launch->block_y, &launch->block_z) &&
          take_size(geometry[2], 0, &launch->shared_bytes);
+}
+
+/* Takes the geometry from a call's keywords, as `KernelCalls.__call__` does. */
+static int take_keywords(Frame *frame, Object named, Object default_block) {
+  RuneLaunch *launch = &frame->launch;
+  Object grid = find(named, names.grid), block = find(named, names.block);
+  Object count = grid ? NULL : find(named, names.count);
+  frame->unused_names -= !!grid + !!block + (count && !frame->took_count);
+  Object shared = frame->unused_names ? find(named, names.shared_mem_bytes) : NULL;
+  frame->unused_names -= !!shared;
+  if (!take_sizes(block ? block : default_block, &launch->block_x, &launch->block_y, &launch->block_z) ||
+      (shared && !take_size(shared, 0, &launch->shared_bytes)))
+    return 0;
+  if (grid) return take_sizes(grid, &launch->grid_x, &launch->grid_y, &launch->grid_z);
+  if (!count || !take_size(count, 1, &launch->grid_x)) return 0;
+  launch->grid_x = (launch->grid_x + launch->block_x - 1) / launch->block_x;
+  return launch->grid_y = launch->grid_z = 1;
 }
 
 /* Running */
@@ -211,24 +232,46 @@ static Object finish(Frame *frame) {
   }
 }
 
-/* call(args, named, stream), and for a kernel call(args, named, stream, grid, block, shared). A
- * stream of 0 is the library's current one. */
-static Object call(Object table, Object const *arguments, ptrdiff_t count) {
-  Frame frame;
-  start(&frame);
-  int is_kernel = count > 3;
-  Object key = take_arguments(&frame, table, arguments[0], arguments[1]);
+/* Returns the entry that was learned for a call like this one, or null. */
+static Object find_entry(Frame *frame, Object table, Object given, Object named) {
+  start(frame);
+  Object key = take_arguments(frame, table, given, named);
   Object entry = key ? PyDict_GetItem(PyTuple_GetItem(table, LEARNED), key) : NULL;
   Py_DecRef(key);
-  if (!entry || (is_kernel && !take_geometry(&frame.launch, arguments + 3)))
+  return entry;
+}
+
+/* A stream of 0 is the library's current one. */
+static Object run_quickly(Frame *frame, Object entry, int64_t stream) {
+  frame->named_stream = stream;
+  if (!entry || frame->unused_names ||
+      (!stream && !(stream = library_stream(frame->library, frame->launch.caller.device))))
     return PyErr_Clear(), owned(NOT_IMPLEMENTED);
-  int64_t stream = frame.named_stream = PyLong_AsLongLong(arguments[2]);
-  if (!stream && !(stream = library_stream(frame.library, frame.launch.caller.device)))
-    return PyErr_Clear(), owned(NOT_IMPLEMENTED);
-  aim(&frame, entry, stream, PyTuple_GetItem(frame.library, ALLOCATE));
-  run(&frame);
-  int failure = frame.launch.caller.failure;
-  return failure == RUNE_REFUSED || (failure && is_kernel) ? owned(NOT_IMPLEMENTED) : finish(&frame);
+  aim(frame, entry, stream, PyTuple_GetItem(frame->library, ALLOCATE));
+  run(frame);
+  int failure = frame->launch.caller.failure, is_kernel = frame->launch.enqueue != NULL;
+  return failure == RUNE_REFUSED || (failure && is_kernel) ? owned(NOT_IMPLEMENTED) : finish(frame);
+}
+
+/* call(args, named, stream), and for a kernel call(args, named, stream, grid, block, shared). */
+static Object call(Object table, Object const *arguments, ptrdiff_t count) {
+  Frame frame;
+  Object entry = find_entry(&frame, table, arguments[0], arguments[1]);
+  if (entry && count > 3 && !take_geometry(&frame.launch, arguments + 3)) entry = NULL;
+  return run_quickly(&frame, entry, entry ? PyLong_AsLongLong(arguments[2]) : 0);
+}
+
+/* It is called as the kernel or op is, and leaves to FALLBACK whatever it cannot do. An op's
+ * DEFAULT_BLOCK is None. */
+static Object call_directly(Object table, Object given, Object named) {
+  Frame frame;
+  Object entry = find_entry(&frame, table, given, named);
+  Object default_block = PyTuple_GetItem(table, DEFAULT_BLOCK);
+  if (entry && default_block != NONE && !take_keywords(&frame, named, default_block)) entry = NULL;
+  Object result = run_quickly(&frame, entry, 0);
+  if (result != NOT_IMPLEMENTED) return result;
+  Py_DecRef(result);
+  return PyObject_Call(PyTuple_GetItem(table, FALLBACK), given, named);
 }
 
 /* learn(args, named, entry) lets later calls with the same key go to `entry`. */
@@ -295,12 +338,15 @@ int32_t rune_reorder(void *order, const RuneAny *given, int32_t count, RuneAny *
   return ((RuneFunction)words[0])(NULL, values, words[1], result);
 }
 
-static Method quick_methods[] = {{"call", call, METH_FASTCALL}, {"learn", learn, METH_FASTCALL}};
+static Method quick_methods[] = {{"call", call, METH_FASTCALL},
+                                 {"learn", learn, METH_FASTCALL},
+                                 {"call_directly", call_directly, METH_KEYWORDS}};
 
-/* quick_functions((libraries, learned, names, defaults)) returns `call` and `learn`. */
+/* quick_functions(table) returns those three. */
 static Object quick_functions(Object self, Object const *arguments, ptrdiff_t count) {
-  return Py_BuildValue("NN", PyCFunction_NewEx(quick_methods, arguments[0], NULL),
-                       PyCFunction_NewEx(quick_methods + 1, arguments[0], NULL));
+  return Py_BuildValue("NNN", PyCFunction_NewEx(quick_methods, arguments[0], NULL),
+                       PyCFunction_NewEx(quick_methods + 1, arguments[0], NULL),
+                       PyCFunction_NewEx(quick_methods + 2, arguments[0], NULL));
 }
 
 static Method methods[] = {{"read", read_array, METH_FASTCALL},

@@ -5,11 +5,12 @@
 typedef void *Object;
 typedef struct {
   const char *name;
-  Object (*function)(Object self, Object const *arguments, ptrdiff_t count);
+  void *function;
   int flags;
   const char *doc;
 } Method;
-enum { METH_FASTCALL = 0x80 };
+/* A function takes (self, args, named), or else (self, arguments, count). */
+enum { METH_KEYWORDS = 3, METH_FASTCALL = 0x80 };
 
 Object PyBool_FromLong(long), PyFloat_FromDouble(double), PyLong_FromLongLong(long long);
 Object PyLong_FromUnsignedLongLong(unsigned long long), PyUnicode_InternFromString(const char *);
@@ -19,7 +20,7 @@ Object PyCFunction_NewEx(Method *, Object, Object), PyObject_Type(Object);
 Object PyObject_GetAttr(Object, Object), PyObject_GetAttrString(Object, const char *);
 Object PyObject_CallFunction(Object, const char *, ...), PyObject_CallFunctionObjArgs(Object, ...);
 Object PyTuple_New(ptrdiff_t), PyTuple_GetItem(Object, ptrdiff_t), PyDict_GetItem(Object, Object);
-Object PyList_New(ptrdiff_t), PyErr_Occurred(void);
+Object PyObject_Call(Object, Object, Object), PyList_New(ptrdiff_t), PyErr_Occurred(void);
 ptrdiff_t PyTuple_Size(Object), PyDict_Size(Object);
 int PyTuple_SetItem(Object, ptrdiff_t, Object), PyDict_SetItem(Object, Object, Object);
 int PyList_Append(Object, Object), PyCapsule_IsValid(Object, const char *), PyGILState_Ensure(void);

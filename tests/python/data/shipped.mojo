@@ -9,11 +9,11 @@ def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
     comptime card = Int(round(10 * ctx.default_device_info.compute))
     comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
     var values = ctx.enqueue_create_buffer[dtype](1)
-    Queue(ctx).fill(values, Scalar[dtype]())
+    comptime if card != 110 or not dtype.is_float8():
+        Queue(ctx).fill(values, Scalar[dtype]())
+        print(sum(ctx, values))
     comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
         add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
-    comptime if card != 110 or not dtype.is_float8():
-        print(sum(ctx, values))
 
 
 def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:

@@ -1,0 +1,86 @@
+"""Recording an operator's calls for PyTorch's autograd, and running its backward op."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .operators import Backward, Roles, no_gradient, pick
+from .signature import default_values
+
+
+class Recorder:
+    """`run` takes a call's dispatch keys and inputs, and gives its results.
+
+    Names are matched to places once, here. A call's values are its inputs and then its results.
+    """
+
+    def __init__(self, name: str, roles: Roles, run: Callable[[Any, Sequence[Any]], Any]) -> None:
+        self._name, self._roles, self._run = name, roles, run
+        self._backward: Backward | None = None
+        # The class gives its name to each result's `grad_fn`.
+        methods = {"forward": self._forward, "backward": self._differentiate}
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        function: Any = type(f"{name}_", (torch.autograd.Function,), members)
+        # `Function.apply` adds only the handling of torch.func, which takes microseconds.
+        self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+    def set_backward(self, backward: Backward, operator: Callable[..., None]) -> None:
+        roles, self._backward, self._operator = self._roles, backward, operator
+        place = {slot.name: i for i, slot in enumerate((*roles.inputs, *roles.outputs))}
+        arrays = [slot.name for slot in backward.saved if slot.is_array]
+        numbers = [slot.name for slot in backward.saved if not slot.is_array]
+        self._arrays, self._numbers = (pick([place[n] for n in some]) for some in (arrays, numbers))
+        self._constant = [place[s.name] for s in roles.outputs if s.name not in backward.given]
+        self._computed = [(place[name], slot) for name, slot in backward.computed.items()]
+        self._lacking = [place[s.name] for s in roles.inputs if s.name not in backward.computed]
+
+        # `_differentiate` lists its values in this order. The first of a name counts.
+        defaults = default_values(backward.roles.inputs)
+        given = (backward.given.get(slot.name) for slot in roles.outputs)
+        listed = [slot.name for _, slot in self._computed]
+        listed += [*(slot.name if slot else "" for slot in given), *arrays, *numbers, *defaults]
+        self._defaults = tuple(defaults.values())
+        self._in_op_order = pick([listed.index(slot.name) for slot in backward.roles.inputs])
+
+    def call(self, keys: Any, inputs: Sequence[Any]) -> Any:
+        if self._roles.updated:
+            raise RuntimeError(
+                f"{self._name} writes in place, so it has no gradient; "
+                "call it under torch.no_grad()"
+            )
+        if torch._C._are_functorch_transforms_active():
+            raise RuntimeError(f"torch.func cannot differentiate {self._name}; use torch.autograd")
+        return self._apply(keys, *inputs)
+
+    def _forward(self, ctx: Any, keys: Any, *inputs: Any) -> Any:
+        results = self._run(keys, inputs)
+        if self._backward:
+            values = inputs + (results if type(results) is tuple else (results,))
+            ctx.save_for_backward(*self._arrays(values))
+            ctx.numbers = self._numbers(values)
+            ctx.like = [
+                None if (x := inputs[i]) is None else (x.shape, x.dtype, x.device)
+                for i, _ in self._computed
+            ]
+            if self._constant:
+                ctx.mark_non_differentiable(*(values[i] for i in self._constant))
+        return results
+
+    def _differentiate(self, ctx: Any, *given: Any) -> tuple[Any, ...]:
+        roles, is_needed = self._roles, ctx.needs_input_grad[1:]
+        for i in self._lacking if self._backward else range(len(is_needed)):
+            if is_needed[i]:
+                raise no_gradient(roles, self._backward, roles.inputs[i])
+        if torch.is_grad_enabled():
+            raise RuntimeError(f"{self._name} has no second derivative")
+        computed, gradients = [], [None] * len(is_needed)
+        for (i, slot), like in zip(self._computed, ctx.like, strict=True):
+            if like and (is_needed[i] or not slot.is_optional):
+                computed.append(torch.empty(like[0], dtype=like[1], device=like[2]))
+                gradients[i] = computed[-1] if is_needed[i] else None
+            else:
+                computed.append(None)
+        values = (*computed, *given, *ctx.saved_tensors, *ctx.numbers, *self._defaults)
+        self._operator(*self._in_op_order(values))
+        return None, *gradients
