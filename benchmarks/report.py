@@ -19,6 +19,7 @@ CHARTED = (
     "device_to_host, 512 MB, against pinned",
     "launch rate, precompiled",
     "launch rate, from Python",
+    "op call rate",
 )
 LEFT, UNIT, ROW = 350, 300, 26
 

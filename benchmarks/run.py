@@ -26,7 +26,7 @@ def measure(name: str) -> dict[str, Any]:
     torch.manual_seed(0)
     case = CASES[name]()
     torch.cuda.synchronize()
-    mine, theirs = alternate(case.ours, case.peer)
+    mine, theirs = alternate(case.ours, case.peer, is_host_bound=case.unit.endswith("/ms"))
     case.check()
     result = {
         "name": name,

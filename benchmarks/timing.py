@@ -9,6 +9,8 @@ ROUNDS = 9
 # A card at its power limit settles on a clock within a few hundredths of a second. In a shorter
 # sample, each side would run at the clock that the other had earned.
 SAMPLE_SECONDS = 0.1
+# A shared host's speed drifts within that time, so work that it bounds takes shorter turns.
+HOST_TURNS = 10
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,14 @@ class Timing:
         return statistics.median(self.samples)
 
 
-def alternate(*sides: Callable[[int], None]) -> list[Timing]:
+def alternate(*sides: Callable[[int], None], is_host_bound: bool = False) -> list[Timing]:
     """Time each side once a round, in rotating order, so that all meet the same clocks and heat."""
     for side in sides:
         side(3)
-    repeats = [max(1, round(SAMPLE_SECONDS / _seconds_each(side, 10))) for side in sides]
+    turns = HOST_TURNS if is_host_bound else 1
+    repeats = [max(1, round(SAMPLE_SECONDS / turns / _seconds_each(side, 10))) for side in sides]
     timings = [Timing([]) for _ in sides]
-    for first in range(ROUNDS):
+    for first in range(ROUNDS * turns):
         for turn in range(len(sides)):
             index = (first + turn) % len(sides)
             timings[index].samples.append(_seconds_each(sides[index], repeats[index]))

@@ -121,11 +121,11 @@ def _rule(argument: Argument) -> bytes:
     return struct.pack(f"4q2d{len(axes)}q", *head, *axes)
 
 
-def _holds_its_values(value: Any) -> bool:
+def _holds_its_values(value: object) -> bool:
     """That release's bridge takes any tensor's memory for its values."""
     if (library := LIBRARIES.get(type(value))) is None:
         return not hasattr(type(value), "__dlpack_c_exchange_api__")
-    return not (library.is_negated and value.is_neg())
+    return not (library.is_negated and library.is_negated(value))
 
 
 def _cupy_capsules(values: tuple[Any, ...]) -> tuple[tuple[object, ...], int] | None:

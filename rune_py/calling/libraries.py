@@ -3,11 +3,9 @@
 Nothing here imports a library. Its arrays would not exist unless the caller had.
 """
 
-import ctypes
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
 from .dtypes import DTYPES
@@ -25,7 +23,7 @@ class Library(NamedTuple):
     """
 
     exchange: object
-    is_negated: Callable[[Any], bool] | int | None
+    is_negated: Callable[[Any], bool] | None
     always_writable: bool
     dtypes: Any
     current_stream: Callable[[int], Any] | None
@@ -44,8 +42,6 @@ def admit_exchanged(array: Any) -> None:
     if kind not in LIBRARIES:
         allocate = allocator_of(array)
         exchange, is_negated = kind.__dlpack_c_exchange_api__, getattr(kind, "is_neg", None)
-        if allocate is _torch_scratch:
-            is_negated = _torch_negation_test() or is_negated
         library = Library(exchange, is_negated, allocate is not None, None, None, allocate)
         # A library's subclasses share one entry, so that a call may mix them.
         known = (other for other in list(LIBRARIES.values()) if other == library)
@@ -66,14 +62,6 @@ def allocator_of(array: object) -> Allocate | None:
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return _cupy_scratch
     return None
-
-
-@cache
-def _torch_negation_test() -> int | None:
-    """The address of at::native::is_neg. It takes a third of the time of `Tensor.is_neg`."""
-    library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
-    function = getattr(library, "_ZN2at6native6is_negERKNS_6TensorE", None)
-    return ctypes.cast(function, ctypes.c_void_p).value if function else None
 
 
 def _torch_scratch(size: int, device: int, stream: int) -> tuple[int, object]:

@@ -172,8 +172,12 @@ def test_its_kernels_run(stored, torch, cupy):
                 assert dst.tolist() == [0, 4, 8, 12]
         with pytest.raises(ValueError, match="'values' is negated lazily"):
             double(torch._neg_view(dst), grid=1, block=4)
-        with pytest.raises(ValueError, match="'src' must have strides"):
-            gather["float32"](cupy.zeros(4, "f"), cupy.ones((4, 2), "f")[::-1], grid=1, block=4)
+    # Its compiled code has no negative strides. Its sources are built anew, and do.
+    dst, src = cupy.zeros(4, "f"), cupy.arange(8, dtype="f").reshape(4, 2)[::-1]
+    with pytest.raises(ValueError, match="'src' must have strides"):
+        rune_py.load(stored / "python").gather["float32"](dst, src, grid=1, block=4)
+    unpickled(stored, "template")["float32"](dst, src, grid=1, block=4)
+    assert dst.tolist() == [6, 4, 2, 0]
     assert call(stored / "bundle/bin/fill", "launch").stdout == "PASS started\n"
 
 

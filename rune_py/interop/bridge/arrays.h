@@ -17,15 +17,14 @@ enum { DEFAULT_STREAM = 1 };
 enum { EXCHANGE, IS_NEGATED, ALWAYS_WRITABLE, DTYPES, CURRENT_STREAM, ALLOCATE };
 
 static struct {
-  Object data, ptr, device_id, dtype, shape, strides, _c_contiguous, _cdata;
+  Object data, ptr, device_id, dtype, shape, strides, _c_contiguous;
   Object grid, block, count, shared_mem_bytes;
 } names;
 
 static void intern_names(void) {
 #define INTERN(name) names.name = PyUnicode_InternFromString(#name)
   INTERN(data), INTERN(ptr), INTERN(device_id), INTERN(dtype), INTERN(shape), INTERN(strides);
-  INTERN(_c_contiguous), INTERN(_cdata);
-  INTERN(grid), INTERN(block), INTERN(count), INTERN(shared_mem_bytes);
+  INTERN(_c_contiguous), INTERN(grid), INTERN(block), INTERN(count), INTERN(shared_mem_bytes);
 }
 
 static const Exchange *exchange_in(Object capsule) {
@@ -117,13 +116,8 @@ static int take_attributes(Object array, Object dtypes, RuneTensor *tensor, int6
   return taken;
 }
 
-/* `test` is None, a Python function, or the address of PyTorch's own test of an at::Tensor. */
 static int may_be_negated(Object array, Object test) {
   if (test == NONE) return 0;
-  if (type_of(test) == &PyLong_Type) {
-    int64_t tensor = to_integer(PyObject_GetAttr(array, names._cdata));
-    return PyErr_Occurred() || ((_Bool (*)(const int64_t *))PyLong_AsLongLong(test))(&tensor);
-  }
   Object answer = PyObject_CallFunctionObjArgs(test, array, NULL);
   Py_DecRef(answer);
   return answer != FALSE;
