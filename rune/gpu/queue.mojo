@@ -13,25 +13,39 @@ from std.builtin.device_passable import DevicePassable
 from std.collections import OptionalReg
 from std.ffi import external_call
 from std.math import ceildiv
-from std.memory import ArcPointer
+from std.memory import ArcPointer, Layout
 from std.sys import size_of
 from std.sys.defines import MOJO_VERSION
 from std.utils import StaticTuple
 
 comptime _FILL_THREADS = 256
+# A kernel must ask for more shared memory than this.
+comptime _PLAIN_SHARED_BYTES = 48 * 1024
 
-# Given its owner's address and a number of bytes, it returns the address of device memory.
-comptime _Allocate = def(Int, Int) raises thin -> Int
+# It loads one kernel for good, and returns the address of its DeviceFunction.
+comptime _Load = def(DeviceContext) raises thin -> Int
+
+
+@fieldwise_init
+struct _Caller(TrivialRegisterPassable):
+    """What a call from another language lends. Both functions take `call` first.
+
+    `allocate` returns the address of so many bytes of device memory. `find` returns
+    what a `_Load` gave when it was first asked, which is quicker than MAX's own lookup.
+    """
+
+    var call: Int
+    var can_allocate: Bool
+    var allocate: def(Int, Int) raises thin -> Int
+    var find: def(Int, _Load) raises thin -> Int
 
 
 @fieldwise_init
 struct _Lent(Movable):
-    """A stream other than the context's own, and the allocator that came with it.
-    """
+    """A stream other than the context's own."""
 
     var stream: DeviceStream
-    var allocate: Optional[_Allocate]
-    var owner: Int
+    var caller: Optional[_Caller]
     var uses_pool: Bool
 
 
@@ -66,7 +80,7 @@ struct Queue(ImplicitlyCopyable):
             stream: The stream, from `create_stream` or `create_external_stream`.
         """
         self.context = context
-        self._lent = ArcPointer(_Lent(stream, None, 0, False))
+        self._lent = ArcPointer(_Lent(stream, None, False))
 
     @doc_hidden
     def __init__(
@@ -74,11 +88,10 @@ struct Queue(ImplicitlyCopyable):
         context: DeviceContext,
         stream: DeviceStream,
         *,
-        _allocate: _Allocate,
-        _owner: Int,
+        _caller: _Caller,
     ):
         self.context = context
-        self._lent = ArcPointer(_Lent(stream, _allocate, _owner, False))
+        self._lent = ArcPointer(_Lent(stream, _caller, False))
 
     def stream(self) raises -> DeviceStream:
         """Returns the stream that the queue launches on.
@@ -127,10 +140,11 @@ struct Queue(ImplicitlyCopyable):
         if not self._lent:
             return self.context.enqueue_create_buffer[dtype](count)
         ref lent = self._lent.value()[]
-        if lent.allocate:
+        if lent.caller and lent.caller.value().can_allocate:
+            var caller = lent.caller.value()
             var bytes = max(1, count * size_of[dtype]())
             var start = Pointer[Scalar[dtype], MutUntrackedOrigin](
-                unsafe_from_address=lent.allocate.value()(lent.owner, bytes)
+                unsafe_from_address=caller.allocate(caller.call, bytes)
             )
             return DeviceBuffer[dtype](self.context, start, count, owning=False)
         var buffer = self.context.enqueue_create_buffer[dtype](count)
@@ -202,14 +216,24 @@ struct Queue(ImplicitlyCopyable):
         Raises:
             If the launch fails.
         """
-        var function = self.context.compile_function[kernel](
-            func_attribute=func_attribute if func_attribute else _allowing(
-                shared_mem_bytes.or_else(0)
-            )
+        var attribute = func_attribute if func_attribute else _allowing(
+            shared_mem_bytes.or_else(0)
         )
+        var fresh = Optional[_Function[kernel]]()
+        var function: Pointer[_Function[kernel], ImmutAnyOrigin]
+        if self._lent and self._lent.value()[].caller and not attribute:
+            var caller = self._lent.value()[].caller.value()
+            function = {
+                unsafe_from_address = caller.find(caller.call, _keep[kernel])
+            }
+        else:
+            fresh = self.context.compile_function[kernel](
+                func_attribute=attribute
+            )
+            function = Pointer(to=fresh.value()).as_unsafe_any_origin()
         if not self._lent:
             self.context.enqueue_function(
-                function,
+                function[],
                 *args,
                 grid_dim=grid_dim,
                 block_dim=block_dim,
@@ -220,7 +244,7 @@ struct Queue(ImplicitlyCopyable):
             return
         ref lent = self._lent.value()[]
         lent.stream.enqueue_function(
-            function,
+            function[],
             *args,
             grid_dim=grid_dim,
             block_dim=block_dim,
@@ -247,6 +271,24 @@ struct Queue(ImplicitlyCopyable):
             _order(self.context, self.context.stream(), after=self.stream())
 
 
+comptime _Function[
+    Declared: TypeList[Trait=AnyType, ...],
+    //,
+    kernel: def(* args: * Declared) thin -> None,
+] = type_of(DeviceContext().compile_function[kernel]())
+
+
+def _keep[
+    Declared: TypeList[Trait=AnyType, ...],
+    //,
+    kernel: def(* args: * Declared) thin -> None,
+](context: DeviceContext) raises -> Int:
+    var function = context.compile_function[kernel]()
+    var place = alloc(Layout[_Function[kernel]](count=1)).unsafe_leak()
+    place.unsafe_write(function^)
+    return Int(place)
+
+
 def _order(
     context: DeviceContext, stream: DeviceStream, *, after: DeviceStream
 ) raises:
@@ -260,8 +302,7 @@ def _order(
 
 @always_inline
 def _allowing(shared_bytes: Int) -> OptionalReg[FuncAttribute]:
-    """A kernel must ask for more than 48 kB of shared memory."""
-    if shared_bytes <= 48 * 1024:
+    if shared_bytes <= _PLAIN_SHARED_BYTES:
         return None
     return FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(shared_bytes))
 

@@ -54,7 +54,9 @@ static int64_t to_integer(Object number) {
 static int64_t library_stream(Object library, int32_t device) {
   const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
   if (exchange) return exchange_stream(exchange, device);
-  Object stream = PyObject_CallFunction(PyTuple_GetItem(library, CURRENT_STREAM), "i", device);
+  Object number = PyLong_FromLongLong(device);
+  Object stream = PyObject_CallFunctionObjArgs(PyTuple_GetItem(library, CURRENT_STREAM), number, NULL);
+  Py_DecRef(number);
   int64_t handle = stream ? to_integer(PyObject_GetAttr(stream, names.ptr)) : 0;
   Py_DecRef(stream);
   return PyErr_Occurred() ? 0 : handle ? handle : DEFAULT_STREAM;

@@ -6,11 +6,13 @@ This is all of Rune's use of MAX's external streams, which upstream is reworking
 from std.ffi import _Global
 
 from rune.gpu import Atomic, DeviceContext, DeviceStream, open_gpu
+from rune.gpu.queue import _Load
 
 from .convention import RUNE_OWN_STREAM
 from .foreign import Handle, at, to_heap
 
 comptime _MOST_DEVICES = 256
+comptime _LISTS = 256
 # CUDA's other handle for its default stream. MAX cannot wrap the null one.
 comptime _LEGACY_STREAM = 1
 
@@ -25,6 +27,16 @@ def _empty_table() -> _Table:
 comptime _TABLE = _Global["rune_interop.devices.1", _empty_table]
 
 
+@fieldwise_init
+struct _Kernel(Movable):
+    """A loaded kernel, in a list. It is known by the address of the code that loaded it.
+    """
+
+    var loader: Int
+    var function: Int
+    var next: Int
+
+
 struct Device(Movable):
     """It keeps the last stream's wrapper, since most launches go where the last one went.
     """
@@ -33,12 +45,30 @@ struct Device(Movable):
     var _users: Int64
     var _handle: Int
     var _stream: DeviceStream
+    var _kernels: Array[Int64, _LISTS]
 
     def __init__(out self, ordinal: Int) raises:
         self.context = open_gpu(ordinal)
         self._users = 0
         self._handle = RUNE_OWN_STREAM
         self._stream = self.context.stream()
+        self._kernels = {fill = 0}
+
+    def find(mut self, var load: _Load) raises -> Int:
+        """Returns what `load` gave on this GPU. Threads that race may each call it.
+        """
+        var loader = Pointer(to=load).unsafe_bitcast[Int]()[]
+        var list = self._kernels.unsafe_ptr().unsafe_offset(
+            loader // 16 % _LISTS
+        )
+        var first = Atomic.load(list)
+        var known = Int(first)
+        while known and at[_Kernel](known)[].loader != loader:
+            known = at[_Kernel](known)[].next
+        if not known:
+            known = to_heap(_Kernel(loader, load(self.context), Int(first)))
+            _ = Atomic.compare_exchange(list, first, Int64(known))
+        return at[_Kernel](known)[].function
 
     @always_inline
     def stream(mut self, handle: Int) raises -> DeviceStream:

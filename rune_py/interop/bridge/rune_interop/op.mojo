@@ -3,10 +3,11 @@
 from std.memory import bitcast
 
 from rune.gpu import DeviceBuffer, DeviceContext, Queue
+from rune.gpu.queue import _Load
 
 from . import tvm
 from .convention import *
-from .devices import device
+from .devices import Device, device
 from .foreign import Handle, Place, Text, as_function, at, new_place
 from .reader import Reader
 
@@ -21,6 +22,7 @@ struct Call:
     var reader: Reader
     var _caller: Int
     var _result: Handle[RuneAny]
+    var _gpu: Int
     var _forked: Optional[Queue]
     var _allocations: tvm.Allocations
 
@@ -29,6 +31,7 @@ struct Call:
         var is_ours = handle and at[RuneCaller](handle)[].mark == RUNE_CALLER
         self._caller = handle if is_ours else 0
         self._result = at[RuneAny](result)
+        self._gpu = 0
         self._forked = None
         self._allocations = tvm.Allocations()
 
@@ -47,16 +50,14 @@ struct Call:
             self.reader.device = max(0, self.reader.device)
             handle = tvm.current_stream(self.reader.device)
             can_allocate = self._allocations.find_allocator()
-        ref gpu = device(self.reader.device)[]
+        var gpu = device(self.reader.device)
         if handle == RUNE_OWN_STREAM:
-            return gpu.context
-        if not can_allocate:
-            return Queue(gpu.context, gpu.stream(handle))
+            return gpu[].context
+        self._gpu = Int(gpu)
         return Queue(
-            gpu.context,
-            gpu.stream(handle),
-            _allocate=_allocate,
-            _owner=Int(Pointer(to=self)),
+            gpu[].context,
+            gpu[].stream(handle),
+            _caller={Int(Pointer(to=self)), can_allocate, _allocate, _find},
         )
 
     def fork(mut self, queue: Queue) raises -> DeviceContext:
@@ -133,6 +134,10 @@ struct Call:
                 furthest, reason = self.reader.refused_at, self.reader.reason
         self.reader.refused_at, self.reader.reason = furthest, reason
         return False
+
+
+def _find(owner: Int, load: _Load) raises -> Int:
+    return at[Device](at[Call](owner)[]._gpu)[].find(load)
 
 
 def _allocate(owner: Int, bytes: Int) raises -> Int:
