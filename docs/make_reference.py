@@ -47,6 +47,7 @@ def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str
         # The compiler spells out what it infers, which nobody writes.
         inferred = r"(, )?Engine=\w+\.Engine, [^\]]*|\.values\b"
         signature = re.sub(inferred, "", form["signature"]).replace("[]", "")
+        signature = signature.replace("DeviceContextBase", "DeviceContext")
         yield f"\n```text\n{signature}\n```\n"
         yield f"{form['summary']} {form['description']}".strip()
         parts = [*form.get("parameters", []), *form.get("args", [])]

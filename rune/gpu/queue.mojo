@@ -15,12 +15,14 @@ from std.ffi import external_call
 from std.math import ceildiv
 from std.memory import ArcPointer, Layout
 from std.sys import size_of
-from std.sys.defines import MOJO_VERSION
+from std.sys.defines import MOJO_VERSION, is_defined
 from std.utils import StaticTuple
 
 comptime _FILL_THREADS = 256
 # A kernel must ask for more shared memory than this.
 comptime _PLAIN_SHARED_BYTES = 48 * 1024
+# Only a library of ops has callers from other languages, so no other build pays for `_keep`.
+comptime _SERVES_CALLERS = is_defined["RUNE_EXPORTS_OPS"]()
 
 # It loads one kernel for good, and returns the address of its DeviceFunction.
 comptime _Load = def(DeviceContext) raises thin -> Int
@@ -219,13 +221,15 @@ struct Queue(ImplicitlyCopyable):
         var attribute = func_attribute if func_attribute else _allowing(
             shared_mem_bytes.or_else(0)
         )
+        var kept = 0
+        comptime if _SERVES_CALLERS:
+            if self._lent and self._lent.value()[].caller and not attribute:
+                var caller = self._lent.value()[].caller.value()
+                kept = caller.find(caller.call, _keep[kernel])
         var fresh = Optional[_Function[kernel]]()
         var function: Pointer[_Function[kernel], ImmutAnyOrigin]
-        if self._lent and self._lent.value()[].caller and not attribute:
-            var caller = self._lent.value()[].caller.value()
-            function = {
-                unsafe_from_address = caller.find(caller.call, _keep[kernel])
-            }
+        if kept:
+            function = {unsafe_from_address = kept}
         else:
             fresh = self.context.compile_function[kernel](
                 func_attribute=attribute

@@ -15,6 +15,8 @@ from rune_py.interop.snapshot import Snapshot
 
 # TVM FFI closes a library with its last function, and MAX's threads would outlive their code.
 _NEVER_UNLOAD = "-znodelete"
+# queue.mojo reads it.
+_EXPORTS_OPS = "RUNE_EXPORTS_OPS=1"
 
 
 def binding_of(
@@ -41,7 +43,8 @@ def build_libraries(
     def build_for(arch: str) -> tuple[str, bytes]:
         with _files.scratch_folder() as out, snapshot.planned(files, arch, glue) as plan:
             link = (*snapshot.link, _NEVER_UNLOAD) if has_op else ()
-            built = carry_out(replace(plan, link=link), out / "built.so").path
+            defines = (*plan.defines, _EXPORTS_OPS) if has_op else plan.defines
+            built = carry_out(replace(plan, link=link, defines=defines), out / "built.so").path
             target, code = str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
             return target, snapshot.with_original_paths(code) if plan.debug else code
 

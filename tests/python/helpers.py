@@ -83,6 +83,13 @@ def mojo_program(path, *statements, imports=""):
     return write(path, f"{imports}\ndef main() raises:\n{body}")
 
 
+def one_program(path, programs):
+    """A program that runs all of these. It builds far sooner than they do one by one."""
+    names = [Path(program).stem for program in programs]
+    imports = "".join(f"from {name} import main as run_{name}\n" for name in names)
+    return mojo_program(path, *(f"run_{name}()" for name in names), imports=imports)
+
+
 def cc(output, source=MAIN, *flags):
     """Compile C. An output with `.so` in its name is a shared library with that soname."""
     output = Path(output).absolute()

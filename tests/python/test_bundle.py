@@ -6,10 +6,24 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import MAIN, TOP, announcing, call, cc, library, ptx, rune, rune_json, snapshot, write
+from helpers import (
+    MAIN,
+    TOP,
+    announcing,
+    call,
+    cc,
+    library,
+    one_program,
+    ptx,
+    rune,
+    rune_json,
+    snapshot,
+    write,
+)
 
 from rune_py.audit import Policy, load_policy
 from rune_py.binary import is_elf, read_elf
+from rune_py.build import BuildOptions
 from rune_py.bundle import audit_bundle, create_bundle, read_manifest
 from rune_py.device import query_driver
 from rune_py.target import GENERATIONS, Architecture
@@ -25,12 +39,12 @@ def start(program, *arguments, env=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["vecadd", "reduce", "matmul", "copy_bench"])
-def test_the_four_programs_build_for_five_architectures_in_under_5_mb(name):
-    bundle = create_bundle([TOP / f"tests/{name}.mojo"], Path("out"), archs=FIVE)
+def test_the_four_programs_build_for_five_architectures_in_under_6_mb_together():
+    four = one_program("four.mojo", ["vecadd", "reduce", "matmul", "copy_bench"])
+    bundle = create_bundle([four], Path("out"), BuildOptions(include=[TOP / "tests"]), archs=FIVE)
     assert [build.target for build in bundle.manifest.entries[0].builds] == FIVE_TARGETS
     assert bundle.report.findings == ()
-    assert sum(map(len, snapshot("out").values())) == bundle.size_bytes < 5_000_000
+    assert sum(map(len, snapshot("out").values())) == bundle.size_bytes < 6_000_000
 
 
 def test_a_moved_bundle_starts_through_a_symlink_with_no_environment(kernel_source, toolchain):

@@ -16,12 +16,23 @@ from types import SimpleNamespace
 import jsonschema
 import numpy as np
 import pytest
-from helpers import KERNEL_PROGRAM, RUNE, TOP, call, mojo_program, rune, rune_json, write
+from helpers import (
+    KERNEL_PROGRAM,
+    RUNE,
+    TOP,
+    call,
+    mojo_program,
+    one_program,
+    rune,
+    rune_json,
+    write,
+)
 
 import rune_py
 from rune_py.audit import load_policy, read_report
 from rune_py.build import BuildOptions, build
 from rune_py.bundle import read_manifest
+from rune_py.testing import find_tests
 
 pytestmark = pytest.mark.slow
 RELEASES = ["c984539"]
@@ -210,11 +221,13 @@ def test_its_benchmark_results_open_whole(release):
         assert f"| {result['name']} | {result['ours']:,.1f} {result['unit']} |" in page
 
 
-def test_its_examples_and_test_programs_build(release, no_gpu):
+def test_its_examples_and_test_programs_build(release):
     # Its own copy of the Mojo package stays behind, where it cannot hide today's.
     call("cp", "-r", release.source / "tests", release.source / "examples", ".")
-    report = rune_json("test", "tests", "examples", "--arch", "sm_90", env=no_gpu)
-    assert report["passed"] + report["skipped"] == 17
+    programs = find_tests(Path(), ["tests", "examples"])
+    assert len(programs) == 17
+    options = BuildOptions(arch="sm_90", include=["tests", "examples"])
+    build(one_program("all.mojo", programs), Path("all"), options)
 
 
 def test_its_mojo_names_import(release):
