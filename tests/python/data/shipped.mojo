@@ -10,7 +10,6 @@ def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
     comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
     var values = ctx.enqueue_create_buffer[dtype](1)
     comptime if card != 110 or not dtype.is_float8():
-        Queue(ctx).fill(values, Scalar[dtype]())
         print(sum(ctx, values))
     comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
         add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
@@ -46,6 +45,9 @@ def launch_all(ctx: DeviceContext) raises:
         DType.float8_e5m2,
     ]:
         add_and_sum[dtype](ctx)
+    # The kernel is one store, and only Int is passed to it as another type.
+    comptime for dtype in [DType.bool, DType.int]:
+        Queue(ctx).fill(ctx.enqueue_create_buffer[dtype](1), Scalar[dtype]())
     comptime if generation >= 8.0:
         multiply[.float32, .float32](ctx)
         comptime for dtype in [DType.float16, DType.bfloat16]:
