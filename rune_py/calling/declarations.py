@@ -34,6 +34,11 @@ class Slot:
         return bool(_ARRAY.match(self.held_type))
 
     @property
+    def is_flat(self) -> bool:
+        """Whether it is an array with no shape but its length."""
+        return self.is_array and not self.held_type.startswith("TileTensor[")
+
+    @property
     def is_buffer(self) -> bool:
         return self.held_type.startswith("DeviceBuffer[")
 

@@ -67,7 +67,9 @@ class Function:
         if not self._support.is_first_version:
             learned: dict[bytes, object] = {}
             defaults = default_values(declaration.arguments)
-            table = (LIBRARIES, learned, self._names, defaults, self._call, self._DEFAULT_BLOCK)
+            flat = tuple(slot.is_flat for slot in declaration.arguments)
+            arguments = (self._names, flat, defaults)
+            table = (LIBRARIES, learned, *arguments, self._call, self._DEFAULT_BLOCK)
             self._quickly, self._learn, directly = self._support.quick_functions(table)[:3]
             # The bridge would take such a keyword for the function's own argument.
             if not set(self._names) & set(self._KEYWORDS):

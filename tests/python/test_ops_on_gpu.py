@@ -86,6 +86,17 @@ def test_an_op_with_two_launches_and_an_inferred_dtype(ops, put):
         np.testing.assert_array_equal(get(y), 3 * x + 1)
 
 
+@pytest.mark.parametrize("put", ["torch", "cupy"], indirect=True)
+def test_a_span_takes_any_shape_and_only_dense_memory(ops, put):
+    for shape in 2 * [(6, 5), (30,), (), (2, 0, 3)]:
+        x = np.asarray(whole_floats(*shape))
+        ops.affine(y := put(np.zeros(x.size, np.float32)), put(x), 2)
+        assert y.tolist() == (2 * x + 1).ravel().tolist()
+    for sparse in (put(whole_floats(6, 5)).T, put(whole_floats(60))[::2]):
+        with pytest.raises(ValueError, match="'x' must have strides"):
+            ops.affine(put(whole_floats(30)), sparse, 2)
+
+
 def test_an_op_returns_its_number(ops, put):
     for length in (5, 1_000_003, 0):
         x = whole_floats(length)

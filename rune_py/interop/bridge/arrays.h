@@ -17,14 +17,15 @@ enum { DEFAULT_STREAM = 1 };
 enum { EXCHANGE, IS_NEGATED, ALWAYS_WRITABLE, DTYPES, CURRENT_STREAM, ALLOCATE };
 
 static struct {
-  Object data, ptr, device_id, dtype, shape, strides, _c_contiguous;
+  Object data, ptr, device_id, dtype, shape, strides, size, _c_contiguous;
   Object grid, block, count, shared_mem_bytes;
 } names;
 
 static void intern_names(void) {
 #define INTERN(name) names.name = PyUnicode_InternFromString(#name)
   INTERN(data), INTERN(ptr), INTERN(device_id), INTERN(dtype), INTERN(shape), INTERN(strides);
-  INTERN(_c_contiguous), INTERN(grid), INTERN(block), INTERN(count), INTERN(shared_mem_bytes);
+  INTERN(size), INTERN(_c_contiguous);
+  INTERN(grid), INTERN(block), INTERN(count), INTERN(shared_mem_bytes);
 }
 
 static const Exchange *exchange_in(Object capsule) {
@@ -46,7 +47,7 @@ static int64_t exchange_stream(const Exchange *exchange, int32_t device) {
 
 /* Takes over a reference, which may be null after an error. */
 static int64_t to_integer(Object number) {
-  int64_t value = number ? PyLong_AsLongLong(number) : 0;
+  int64_t value = number ? PyLong_AsLong(number) : 0;
   Py_DecRef(number);
   return value;
 }
@@ -62,11 +63,6 @@ static int64_t library_stream(Object library, int32_t device) {
   return PyErr_Occurred() ? 0 : handle ? handle : DEFAULT_STREAM;
 }
 
-static void make_dense(RuneTensor *tensor) {
-  for (int64_t i = tensor->rank - 1, dense = 1; i >= 0; dense *= tensor->shape[i--])
-    tensor->strides[i] = dense;
-}
-
 /* The functions below fill `tensor`, with its extents and strides in `axes`, which has `room` for
  * that many numbers. They return whether they could. */
 
@@ -74,47 +70,53 @@ static int copy_tensor(const RuneTensor *from, RuneTensor *tensor, int64_t *axes
   int rank = from->rank;
   if (2 * rank > room) return 0;
   *tensor = *from;
+  for (int i = 0; i < rank; i++) axes[i] = from->shape[i];
+  for (int64_t i = rank - 1, dense = 1; i >= 0; dense *= axes[i--])
+    axes[rank + i] = from->strides ? from->strides[i] : dense;
   tensor->shape = axes, tensor->strides = axes + rank;
-  for (int i = 0; i < rank; i++) {
-    axes[i] = from->shape[i];
-    if (from->strides) axes[rank + i] = from->strides[i];
-  }
-  if (!from->strides) make_dense(tensor);
   return 1;
 }
 
-/* `shape` and `strides` are tuples. A step of one element is `unit` in `strides`, which is null
- * for a dense array. */
+/* `shape` and `strides` are tuples. A step of one element is `unit` in `strides`. */
 static int copy_axes(Object shape, Object strides, int64_t unit, RuneTensor *tensor, int64_t *axes,
                      int room) {
   int rank = PyTuple_Size(shape);
-  if (rank < 0 || 2 * rank > room || (strides && PyTuple_Size(strides) != rank)) return 0;
+  if (rank < 0 || 2 * rank > room || PyTuple_Size(strides) != rank) return 0;
   for (int i = 0; i < rank; i++) {
-    int64_t stride = strides ? integer_at(strides, i) : 0;
+    int64_t stride = integer_at(strides, i);
     if (stride & (unit - 1)) return 0;
     axes[i] = integer_at(shape, i), axes[rank + i] = stride >> __builtin_ctzll(unit);
   }
   tensor->rank = rank, tensor->shape = axes, tensor->strides = axes + rank;
-  if (!strides) make_dense(tensor);
   return !PyErr_Occurred();
 }
 
+/* A pointer or a span needs only a dense array's length, which is quicker to read than its axes. */
+static int take_length(Object array, RuneTensor *tensor, int64_t *axes, int room) {
+  Object is_dense = PyObject_GetAttr(array, names._c_contiguous);
+  Py_DecRef(is_dense);
+  if (is_dense != TRUE || room < 2) return PyErr_Clear(), 0;
+  axes[0] = to_integer(PyObject_GetAttr(array, names.size)), axes[1] = 1;
+  tensor->rank = 1, tensor->shape = axes, tensor->strides = axes + 1;
+  return 1;
+}
+
 /* CuPy has no exchange API, and its attributes are much quicker to read than its `__dlpack__`. */
-static int take_attributes(Object array, Object dtypes, RuneTensor *tensor, int64_t *axes, int room) {
-  Object dense = PyObject_GetAttr(array, names._c_contiguous);
-  if (!dense) PyErr_Clear();
-  Py_DecRef(dense);
+static int take_attributes(Object array, Object dtypes, int is_flat, RuneTensor *tensor,
+                           int64_t *axes, int room) {
   Object dtype = PyObject_GetAttr(array, names.dtype), data = PyObject_GetAttr(array, names.data);
-  Object shape = PyObject_GetAttr(array, names.shape);
-  Object strides = dense == TRUE ? NULL : PyObject_GetAttr(array, names.strides);
-  Object code = PyErr_Occurred() ? NULL : PyDict_GetItem(dtypes, dtype);
+  Object code = dtype && data ? PyDict_GetItem(dtypes, dtype) : NULL;
   if (code)
     *tensor = (RuneTensor){.data = (void *)to_integer(PyObject_GetAttr(data, names.ptr)),
                            .device_type = RUNE_CUDA,
                            .device = to_integer(PyObject_GetAttr(data, names.device_id)),
-                           .dtype = PyLong_AsLongLong(code)};
-  int taken = code && copy_axes(shape, strides, tensor->dtype >> 11 & 31, tensor, axes, room);
-  Py_DecRef(dtype), Py_DecRef(data), Py_DecRef(shape), Py_DecRef(strides);
+                           .dtype = PyLong_AsLong(code)};
+  Py_DecRef(dtype), Py_DecRef(data);
+  if (PyErr_Occurred() || !code) return 0;
+  if (is_flat && take_length(array, tensor, axes, room)) return !PyErr_Occurred();
+  Object shape = PyObject_GetAttr(array, names.shape), strides = PyObject_GetAttr(array, names.strides);
+  int taken = shape && strides && copy_axes(shape, strides, tensor->dtype >> 11 & 31, tensor, axes, room);
+  Py_DecRef(shape), Py_DecRef(strides);
   return taken;
 }
 
@@ -125,12 +127,13 @@ static int may_be_negated(Object array, Object test) {
   return answer != FALSE;
 }
 
-static int take_array(Object array, Object library, RuneTensor *tensor, int64_t *axes, int room,
-                      int *read_only) {
+static int take_array(Object array, Object library, int is_flat, RuneTensor *tensor, int64_t *axes,
+                      int room, int *read_only) {
   if (may_be_negated(array, PyTuple_GetItem(library, IS_NEGATED))) return 0;
   *read_only = 0;
   const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
-  if (!exchange) return take_attributes(array, PyTuple_GetItem(library, DTYPES), tensor, axes, room);
+  if (!exchange)
+    return take_attributes(array, PyTuple_GetItem(library, DTYPES), is_flat, tensor, axes, room);
   /* Borrowing is quicker, but does not tell what is read-only. */
   RuneTensor borrowed;
   if (exchange->borrow && PyTuple_GetItem(library, ALWAYS_WRITABLE) == TRUE)

@@ -19,7 +19,7 @@
 enum { MOST_VALUES = 256, MOST_AXES = 1024 };
 
 /* A `table` is the tuple that `quick_functions` was given. */
-enum { LIBRARIES, LEARNED, NAMES, DEFAULTS, FALLBACK, DEFAULT_BLOCK };
+enum { LIBRARIES, LEARNED, NAMES, FLAT, DEFAULTS, FALLBACK, DEFAULT_BLOCK };
 /* An `entry` is a tuple of addresses. An op's has 0 for the last two. */
 enum { FUNCTION, ENQUEUE, LOADED };
 
@@ -53,7 +53,7 @@ static int take_scalar(Object object, RuneAny *value) {
   *value = (RuneAny){RUNE_NONE};
   if (type == &PyLong_Type) {
     int overflow;
-    *value = (RuneAny){RUNE_INT, 0, PyLong_AsLongLongAndOverflow(object, &overflow)};
+    *value = (RuneAny){RUNE_INT, 0, PyLong_AsLongAndOverflow(object, &overflow)};
     if (overflow) *value = (RuneAny){RUNE_UNSIGNED, 0, PyLong_AsUnsignedLongLong(object)};
     return !overflow || !PyErr_Occurred();
   }
@@ -81,7 +81,7 @@ static int has_dense_rows(const RuneTensor *tensor) {
   return last < 0 || is_empty || tensor->shape[last] == 1 || tensor->strides[last] == 1;
 }
 
-static int take_value(Frame *frame, Object libraries, Object object) {
+static int take_value(Frame *frame, Object libraries, Object object, int is_flat) {
   if (frame->count == MOST_VALUES || frame->key_used == 2 * MOST_VALUES) return 0;
   uint64_t *key = &frame->key[frame->key_used++];
   Object type = type_of(object), library = PyDict_GetItem(libraries, type);
@@ -89,7 +89,8 @@ static int take_value(Frame *frame, Object libraries, Object object) {
     RuneTensor *tensor = &frame->tensors[frame->count];
     int read_only, room = MOST_AXES - frame->axes_used;
     if (frame->library && library != frame->library) return 0;
-    if (!take_array(object, library, tensor, frame->axes + frame->axes_used, room, &read_only) ||
+    int64_t *axes = frame->axes + frame->axes_used;
+    if (!take_array(object, library, is_flat, tensor, axes, room, &read_only) ||
         tensor->device_type != RUNE_CUDA)
       return 0;
     frame->library = library, frame->launch.caller.device = tensor->device;
@@ -102,7 +103,7 @@ static int take_value(Frame *frame, Object libraries, Object object) {
     ptrdiff_t fields = PyTuple_Size(object);
     *key = (uint64_t)fields << 8 | 0xff;
     for (ptrdiff_t i = 0; i < fields; i++)
-      if (!take_value(frame, libraries, PyTuple_GetItem(object, i))) return 0;
+      if (!take_value(frame, libraries, PyTuple_GetItem(object, i), 0)) return 0;
     return 1;
   }
   RuneAny *value = &frame->values[frame->count++];
@@ -116,6 +117,7 @@ static Object find(Object named, Object name) { return named ? PyDict_GetItem(na
 /* Returns the call's key, or null if it is not one for the quick way. `named` may be null. */
 static Object take_arguments(Frame *frame, Object table, Object given, Object named) {
   Object libraries = PyTuple_GetItem(table, LIBRARIES), wanted = PyTuple_GetItem(table, NAMES);
+  Object flat = PyTuple_GetItem(table, FLAT);
   ptrdiff_t count = PyTuple_Size(wanted), placed = PyTuple_Size(given);
   frame->unused_names = named ? PyDict_Size(named) : 0;
   for (ptrdiff_t i = 0; i < count; i++) {
@@ -124,7 +126,7 @@ static Object take_arguments(Frame *frame, Object table, Object given, Object na
     frame->unused_names -= name && value;
     frame->took_count |= name == names.count && value;
     if (!value) value = PyDict_GetItem(PyTuple_GetItem(table, DEFAULTS), name);
-    if (!value || !take_value(frame, libraries, value)) return NULL;
+    if (!value || !take_value(frame, libraries, value, PyTuple_GetItem(flat, i) == TRUE)) return NULL;
   }
   if (placed > count || !frame->library) return NULL;
   frame->key[frame->key_used++] = frame->launch.caller.device;
@@ -133,7 +135,7 @@ static Object take_arguments(Frame *frame, Object table, Object given, Object na
 
 static int take_size(Object object, int64_t lowest, int64_t *size) {
   if (type_of(object) != &PyLong_Type) return 0;
-  *size = PyLong_AsLongLong(object);
+  *size = PyLong_AsLong(object);
   return *size >= lowest && *size <= INT32_MAX;
 }
 
@@ -258,7 +260,7 @@ static Object call(Object table, Object const *arguments, ptrdiff_t count) {
   Frame frame;
   Object entry = find_entry(&frame, table, arguments[0], arguments[1]);
   if (entry && count > 3 && !take_geometry(&frame.launch, arguments + 3)) entry = NULL;
-  return run_quickly(&frame, entry, entry ? PyLong_AsLongLong(arguments[2]) : 0);
+  return run_quickly(&frame, entry, entry ? PyLong_AsLong(arguments[2]) : 0);
 }
 
 /* It is called as the kernel or op is, and leaves to FALLBACK whatever it cannot do. An op's
@@ -299,7 +301,7 @@ static Object invoke(Object self, Object const *arguments, ptrdiff_t count) {
   Object values = arguments[1], geometry = arguments[5], measure = arguments[6];
   Frame frame;
   start(&frame);
-  int32_t device = frame.launch.caller.device = PyLong_AsLongLong(arguments[2]);
+  int32_t device = frame.launch.caller.device = PyLong_AsLong(arguments[2]);
   int taken = PyTuple_Size(values) <= MOST_VALUES;
   while (taken && frame.count < PyTuple_Size(values)) {
     Object value = PyTuple_GetItem(values, frame.count);
@@ -320,7 +322,7 @@ static Object invoke(Object self, Object const *arguments, ptrdiff_t count) {
   }
   if (!taken)
     return PyErr_SetString(PyExc_ValueError, "a call takes at most 256 values and 512 axes"), NULL;
-  frame.named_stream = PyLong_AsLongLong(arguments[3]);
+  frame.named_stream = PyLong_AsLong(arguments[3]);
   aim(&frame, arguments[0], frame.named_stream, arguments[4]);
   if (measure != NONE)
     return PyObject_CallFunction(measure, "LL", (long long)run_again, (long long)&frame);

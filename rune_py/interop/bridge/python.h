@@ -25,7 +25,7 @@ ptrdiff_t PyTuple_Size(Object), PyDict_Size(Object);
 int PyTuple_SetItem(Object, ptrdiff_t, Object), PyDict_SetItem(Object, Object, Object);
 int PyList_Append(Object, Object), PyCapsule_IsValid(Object, const char *), PyGILState_Ensure(void);
 double PyFloat_AsDouble(Object);
-long long PyLong_AsLongLong(Object), PyLong_AsLongLongAndOverflow(Object, int *);
+long PyLong_AsLong(Object), PyLong_AsLongAndOverflow(Object, int *);
 unsigned long long PyLong_AsUnsignedLongLong(Object);
 void *PyCapsule_GetPointer(Object, const char *), *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *), PyGILState_Release(int), Py_IncRef(Object), Py_DecRef(Object);
@@ -49,5 +49,5 @@ static inline Object type_of(Object object) {
 }
 
 static inline long long integer_at(Object tuple, ptrdiff_t index) {
-  return PyLong_AsLongLong(PyTuple_GetItem(tuple, index));
+  return PyLong_AsLong(PyTuple_GetItem(tuple, index));
 }
