@@ -68,7 +68,8 @@ def launch[
 
     Args:
         ctx: The queue or context to enqueue on.
-        args: The kernel's arguments. Buffers live until the kernel has run.
+        args: The kernel's arguments. Buffers live until the kernel has run, if the
+            queue is on its context's own stream or they are its scratch memory.
         count: How many elements there are.
         block: The threads in a block.
 
@@ -106,7 +107,7 @@ def launch[
 
     Args:
         ctx: The queue or context to enqueue on.
-        args: The kernel's arguments. Buffers live until the kernel has run.
+        args: The kernel's arguments, as in the form above.
         grid: The blocks in the grid.
         block: The threads in a block.
         shared_mem_bytes: Dynamic shared memory for each block, up to the card's limit.
