@@ -55,8 +55,8 @@ static int64_t to_integer(Object number) {
 static int64_t library_stream(Object library, int32_t device) {
   const Exchange *exchange = exchange_in(PyTuple_GetItem(library, EXCHANGE));
   if (exchange) return exchange_stream(exchange, device);
-  Object number = PyLong_FromLongLong(device);
-  Object stream = PyObject_CallFunctionObjArgs(PyTuple_GetItem(library, CURRENT_STREAM), number, NULL);
+  Object number = PyLong_FromLongLong(device), current = PyTuple_GetItem(library, CURRENT_STREAM);
+  Object stream = PyObject_CallFunctionObjArgs(current, number, NULL);
   Py_DecRef(number);
   int64_t handle = stream ? to_integer(PyObject_GetAttr(stream, names.ptr)) : 0;
   Py_DecRef(stream);
@@ -114,8 +114,10 @@ static int take_attributes(Object array, Object dtypes, int is_flat, RuneTensor 
   Py_DecRef(dtype), Py_DecRef(data);
   if (PyErr_Occurred() || !code) return 0;
   if (is_flat && take_length(array, tensor, axes, room)) return !PyErr_Occurred();
-  Object shape = PyObject_GetAttr(array, names.shape), strides = PyObject_GetAttr(array, names.strides);
-  int taken = shape && strides && copy_axes(shape, strides, tensor->dtype >> 11 & 31, tensor, axes, room);
+  Object shape = PyObject_GetAttr(array, names.shape);
+  Object strides = PyObject_GetAttr(array, names.strides);
+  int taken = shape && strides &&
+              copy_axes(shape, strides, tensor->dtype >> 11 & 31, tensor, axes, room);
   Py_DecRef(shape), Py_DecRef(strides);
   return taken;
 }
