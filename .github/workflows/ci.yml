@@ -20,3 +20,4 @@ jobs:
           # The compatibility tests install earlier releases from the history.
           fetch-depth: 0
       - run: .ci/run
+      - run: ./pixiw run test-slow -m lengthy

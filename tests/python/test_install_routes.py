@@ -53,6 +53,7 @@ def pixi(package, outside, tmp_path_factory):
     shutil.rmtree(".pixi", ignore_errors=True)
 
 
+@pytest.mark.lengthy
 def test_pixi_add_then_the_toolchain_installs_itself(pixi, outside, tmp_path):
     env = {**outside, "RUNE_CACHE_DIR": tmp_path / ".pixi/rune-cache"}
     write("tests/kernel.mojo", KERNEL_PROGRAM)
@@ -68,6 +69,7 @@ def test_the_package_solves_in_an_environment_for_cuda_12(pixi):
     assert "/libnvjitlink-12.9." in Path("pixi.lock").read_text()
 
 
+@pytest.mark.lengthy
 def test_with_modulars_wheels_in_the_project_nothing_is_downloaded(pixi, outside, tmp_path):
     env = {**outside, "RUNE_CACHE_DIR": tmp_path / "cache"}
     write("kernel.mojo", KERNEL_PROGRAM)
@@ -100,6 +102,7 @@ def test_pip_installs_a_wheel_a_folder_or_a_git_repository(outside, user_cache):
         pip("uninstall", "-y", "rune-gpu")
 
 
+@pytest.mark.lengthy
 def test_full_brings_a_working_formatter(outside):
     installed = json.loads(
         call(

@@ -1,7 +1,7 @@
 """Launches every kernel that Rune ships, for every dtype, so that a build holds them all."""
 
 from rune.gpu import DeviceContext, Queue
-from rune.gpu.kernels import add, matmul, sum
+from rune.gpu.kernels import SumType, add, matmul, sum
 
 
 def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
@@ -10,7 +10,7 @@ def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
     comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
     var values = ctx.enqueue_create_buffer[dtype](1)
     comptime if card != 110 or not dtype.is_float8():
-        print(sum(ctx, values))
+        sum(ctx, ctx.enqueue_create_buffer[SumType[dtype]](1), values)
     comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
         add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
 
