@@ -115,6 +115,7 @@ def test_a_package_whose_name_cannot_be_imported_loads_and_names_its_errors(pack
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_an_imported_function_for_the_host_does_not_stop_a_bundle():
     opens = '    try:\n        _ = OwnedDLHandle("x")\n    except:\n        pass\n'
     write("util.mojo", "from std.ffi import OwnedDLHandle\ndef prepare():\n" + opens)

@@ -74,6 +74,7 @@ def whole_project(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_whole_project_builds_bundles_and_audits_with_no_flags(whole_project, no_gpu):
     assert "0 failed, 1 skipped" in rune("test", env=no_gpu).stdout
     rune("build", env=no_gpu)
