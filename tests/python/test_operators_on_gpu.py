@@ -258,3 +258,42 @@ def test_jax_plans_scratch_memory_and_reports_errors(jax, ops):
     ]:
         with pytest.raises(Exception, match=message):
             rune_py.jax.operator(ops.affine, **options)(x, 2).block_until_ready()
+
+
+@pytest.fixture(scope="module")
+def roles():
+    return rune_py.load(DATA / "roles.mojo", bindings=["square", "square_backward", "tally"])
+
+
+def two_results(x):
+    return x, (x.shape, "float32")
+
+
+@pytest.mark.parametrize("needs_bias", [True, False])
+def test_a_saved_result_and_an_optional_gradient(torch, leaf, roles, needs_bias):
+    square = rune_py.torch.operator(
+        "tests::square", roles.square, outputs=two_results, backward=roles.square_backward
+    )
+    for function in (square, torch.compile(lambda *a: square(*a), fullgraph=True)):
+        x, bias = leaf(5), leaf(5, requires_grad=needs_bias)
+        y, slope = function(x, bias)
+        assert not slope.requires_grad
+        (3 * y).sum().backward()
+        torch.testing.assert_close((y, slope, x.grad), (x * x + bias, 2 * x, 6 * x))
+        assert bias.grad.tolist() == [6] * 5 if needs_bias else bias.grad is None
+
+
+def test_a_result_beside_an_update(torch, jax, roles):
+    tally = rune_py.torch.operator("tests::tally", roles.tally, outputs=lambda x, state: x)
+    state, x = torch.ones(2, device="cuda"), torch.full((2,), 3.0, device="cuda")
+    assert tally(state, x).tolist() == [12] * 2 and state.tolist() == [4] * 2
+    tally = rune_py.jax.operator(roles.tally, outputs=lambda x, state: x)
+    got = jax.jit(tally)(jax.numpy.ones(2), jax.numpy.full(2, 3, "float32"))
+    assert [array.tolist() for array in got] == [[12] * 2, [4] * 2]
+
+
+def test_a_saved_result_in_jax(jax, roles):
+    square = rune_py.jax.operator(roles.square, outputs=two_results, backward=roles.square_backward)
+    x = whole_floats(5)
+    dx, dbias = jax.jit(jax.grad(lambda x, b: 3 * square(x, b)[0].sum(), (0, 1)))(x, x)
+    assert dx.tolist() == (6 * x).tolist() and dbias.tolist() == [6] * 5
