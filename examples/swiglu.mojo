@@ -1,22 +1,20 @@
-"""The kernel that from_pytorch.py calls. Nothing in it is there for Python's sake."""
+"""SwiGLU as an op: `transform` runs one function on every element, at the speed of memory."""
 
-from std.math import exp
+from std.math import exp, recip
 
-from rune.gpu import global_idx
+from rune.gpu import Queue
+from rune.gpu.kernels import transform
+
+comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
+comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
 
 
 def swiglu[
     dtype: DType
-](
-    result: Pointer[Scalar[dtype], MutAnyOrigin],
-    gate: Pointer[Scalar[dtype], ImmutAnyOrigin],
-    up: Pointer[Scalar[dtype], ImmutAnyOrigin],
-    length: Int64,
-):
-    """Computes silu(gate) * up in one pass over memory."""
-    var i = global_idx.x
-    if i < Int(length):
-        var x = gate[unsafe_offset=i].cast[.float32]()
-        result[unsafe_offset=i] = (
-            x / (1 + exp(-x)) * up[unsafe_offset=i].cast[.float32]()
-        ).cast[dtype]()
+](queue: Queue, result: Out[dtype], gate: In[dtype], up: In[dtype]) raises:
+    """Computes silu(gate) * up, in Float32 whatever the arrays hold."""
+
+    def gated(gate: Float32, up: Float32) -> Float32:
+        return gate * recip(1 + exp(-gate)) * up
+
+    transform(queue, gated, result, gate, up)

@@ -93,6 +93,9 @@ from max.gpu import (
 )
 from std.memory import bitcast, unsafe_stack_allocation
 
+# Vectors, masked at the ends of an array
+from .vectors import load_vector, store_vector
+
 # Asynchronous copies
 from layout.tile_io import copy_dram_to_sram, copy_dram_to_sram_async
 from max.gpu import (
@@ -110,6 +113,8 @@ from layout import (
     Coord,
     Idx,
     ImmTileTensor,
+    Layout,
+    LayoutTensor,
     MutTileTensor,
     TensorLayout,
     TileTensor,
@@ -205,6 +210,9 @@ from std.sys import (
     simd_width_of,
     size_of,
 )
+
+# Accurate mathematics
+from .trigonometry import cos, sin
 
 # Utilities
 from max.algorithm import elementwise

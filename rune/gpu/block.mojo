@@ -5,3 +5,5 @@ name hides the builtin.
 """
 
 from max.gpu.primitives.block import broadcast, max, min, prefix_sum, sum
+
+from ._block import reduce, scan

@@ -1,6 +1,6 @@
 """Seeded inputs, outputs that reveal missed and stray writes, and comparison."""
 
-from rune.gpu import DeviceBuffer, DeviceContext, device_to_host, host_to_device
+from rune.gpu import DeviceBuffer, DeviceContext, device_to_host, host_to_device, size_of
 
 comptime GUARD = 64
 
@@ -20,6 +20,25 @@ struct Random:
         bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
         return bits ^ (bits >> 31)
 
+    def below(mut self, end: Int) -> Int:
+        return Int(self.next() % UInt64(end))
+
+    def lengths(mut self, most: Int, count: Int) -> List[Int]:
+        """Returns 0, 1, `most`, and `count` lengths spread over every scale between.
+        """
+        var lengths: List[Int] = [0, 1, most]
+        for i in range(count):
+            var scale = (Float64(i) + Float64(self.below(100)) / 100) / Float64(
+                count
+            )
+            lengths.append(Int(Float64(most) ** scale) + 1)
+        return lengths^
+
+    def offset(mut self) -> Int:
+        """Returns 0 half of the time, so that arrays are often aligned alike.
+        """
+        return self.below(2) * self.below(17)
+
     def values[dtype: DType](mut self, length: Int) -> List[Scalar[dtype]]:
         """Returns floats in [-1, 1), or integers of up to 30 bits and a sign.
         """
@@ -38,7 +57,7 @@ def sentinel[dtype: DType]() -> Scalar[dtype]:
     comptime if dtype.is_floating_point():
         return -24576
     else:
-        return Scalar[dtype].MIN
+        return Int64(0x5A5A5A5A5A5A5A5B).cast[dtype]()
 
 
 struct Guarded[dtype: DType]:
@@ -81,6 +100,38 @@ struct Guarded[dtype: DType]:
             ]():
                 raise Error(t"stray write at index {i - self.start}")
         return List(whole[self.start : end])
+
+
+def flush[
+    dtype: DType
+](
+    ctx: DeviceContext, values: List[Scalar[dtype]], offset: Int
+) raises -> DeviceBuffer[dtype]:
+    """Returns an input that ends with its allocation, so memcheck sees any read past it.
+    """
+    var whole = ctx.enqueue_create_buffer[dtype](offset + len(values))
+    var buffer = whole.create_sub_buffer[dtype](offset, len(values))
+    host_to_device(ctx, buffer, values)
+    return buffer
+
+
+def assert_same[
+    dtype: DType
+](
+    what: StringSpan, got: List[Scalar[dtype]], want: List[Scalar[dtype]]
+) raises:
+    """Raises unless every bit is the same."""
+    if len(got) != len(want):
+        raise Error(t"{what}: got {len(got)} elements, expected {len(want)}")
+    var got_bytes = got.unsafe_ptr().unsafe_bitcast[UInt8]()
+    var want_bytes = want.unsafe_ptr().unsafe_bitcast[UInt8]()
+    for byte in range(len(got) * size_of[dtype]()):
+        if got_bytes[unsafe_offset=byte] != want_bytes[unsafe_offset=byte]:
+            var i = byte // size_of[dtype]()
+            raise Error(
+                t"{what}: element {i} of {len(got)} is {got[i]}, expected"
+                t" {want[i]}"
+            )
 
 
 def assert_close(

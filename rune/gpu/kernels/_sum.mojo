@@ -1,36 +1,23 @@
-"""Summation.
+"""Sums and dot products.
 
-Memory bandwidth bounds it: each element is read once. A first kernel reduces
-fixed tiles to one partial sum a block, and a second adds the partial sums. No
-atomics take part and the tiling depends only on the buffer, so every run adds
-in the same order and gives the same bits.
+They take whole vectors from `reduce`. Only the few floats of one vector meet in
+Float32. The running total is Float64, so the error does not grow with the length.
 """
 
+from std.sys.defines import get_defined_int
+
 from rune.gpu import (
-    MAX_THREADS_PER_BLOCK_METADATA,
     DeviceBuffer,
-    DeviceContext,
     Queue,
-    StaticTuple,
-    bitcast,
-    block,
-    block_idx,
-    ceildiv,
     device_to_host,
-    grid_dim,
     inlined_assembly,
-    thread_idx,
 )
 
-from ._overlap import await_earlier_work, overlapped
-from ._vectors import (
-    Input,
-    Output,
-    VectorSplit,
-    Words,
-    load_words,
-    vector_width,
-)
+from ._card import GENERATION
+from ._functions import plus
+from ._operands import Extents, kind_of, signature_of
+from ._reduce import enqueue_reduce
+from ._vectors import convert, pack, vector_width
 
 comptime SumType[dtype: DType]: DType = (
     (
@@ -49,20 +36,12 @@ comptime _PartialType[dtype: DType]: DType = (
     SumType[dtype] if dtype.is_integral() else DType.float64
 )
 
-comptime _THREADS = 512
-comptime _LOADS_IN_FLIGHT = 4
-comptime _TILE_VECTORS = _THREADS * _LOADS_IN_FLIGHT
-comptime _MAX_BLOCKS = 4096
-# Three blocks' loads keep the memory busy, and leave each thread 40 registers. Left to
-# itself, ptxas takes more for some dtypes and loses 5%. Turing has room for only two
-# blocks, and converting 8-bit floats takes the registers of the third.
+# Three blocks' loads keep the memory busy, and leave each thread 40 registers. Turing has
+# room for only two blocks, and converting 8-bit floats takes the registers of the third.
 comptime _resident_blocks[
     dtype: DType
-] = 2 if dtype.is_float8() or DeviceContext.default_device_info.compute < 8.0 else 3
-# One block sums this many tiles in less time than a second launch takes.
-comptime _ONE_BLOCK_TILES = 8
-
-comptime _Loaded = Array[Words, _LOADS_IN_FLIGHT]
+] = 2 if dtype.is_float8() or GENERATION < 8.0 else get_defined_int["R_RES", 3]()
+comptime _Vector[dtype: DType] = SIMD[dtype, vector_width[dtype]]
 
 
 def sum[
@@ -84,36 +63,13 @@ def sum[
     """
     if len(dst) != 1:
         raise Error(t"sum: dst must have 1 element but has {len(dst)}")
-    comptime Partial = _PartialType[dtype]
-    var tiles = ceildiv(len(src), _TILE_VECTORS * vector_width[dtype])
-    var length = Int64(len(src))
-    if tiles <= _ONE_BLOCK_TILES:
-        ctx.enqueue_function[_sum_tiles[dtype, result]](
-            dst,
-            src,
-            length,
-            grid_dim=1,
-            block_dim=_THREADS,
-            attributes=overlapped(),
-        )
-        return
-    var blocks = min(tiles, _MAX_BLOCKS)
-    var partials = ctx.scratch[Partial](blocks)
-    ctx.enqueue_function[_sum_tiles[dtype, Partial]](
-        partials,
-        src,
-        length,
-        grid_dim=blocks,
-        block_dim=_THREADS,
-        attributes=overlapped(),
-    )
-    ctx.enqueue_function[_sum_partials[Partial, result]](
-        dst,
-        partials,
-        Int32(blocks),
-        grid_dim=1,
-        block_dim=_THREADS,
-        attributes=overlapped(),
+    comptime signature = signature_of["sum", 1, 1, type_of(dst), type_of(src)]()
+    enqueue_reduce[signature, "sum", _resident_blocks[dtype]](
+        ctx,
+        _add_lanes[dtype],
+        plus[_PartialType[dtype]],
+        Scalar[_PartialType[dtype]](0),
+        Extents("sum", 1, dst, src),
     )
 
 
@@ -141,94 +97,65 @@ def sum[
     return device_to_host(ctx.context, dst)[0]
 
 
-@always_inline
-def _widened[
-    dtype: DType, width: SIMDLength
-](values: SIMD[dtype, width]) -> SIMD[SumType[dtype], width]:
-    """Casts to the type of the sum."""
-    comptime if dtype == .float8_e5m2:
-        # It is the upper byte of a Float16. On some cards Mojo's own cast is a long
-        # routine, which spills registers.
-        var bits = bitcast[DType.uint8, width](values).cast[DType.uint16]() << 8
-        return bitcast[DType.float16, width](bits).cast[SumType[dtype]]()
-    else:
-        return values.cast[SumType[dtype]]()
+def dot[
+    Dst: AnyType, A: AnyType, B: AnyType, //
+](queue: Queue, dst: Dst, a: A, b: B) raises:
+    """Enqueues the sum of `a[i] * b[i]`. Products are made in the `SumType`.
+
+    Parameters:
+        Dst: The type of `dst`.
+        A: The type of `a`.
+        B: The type of `b`.
+
+    Args:
+        queue: The queue or context to enqueue on.
+        dst: An array of one element, for the result.
+        a: The first operand.
+        b: The second, of the same dtype and length.
+
+    Raises:
+        If a length is wrong, or a launch fails.
+    """
+    comptime dtype = kind_of[A]().dtype
+    comptime assert (
+        kind_of[B]().dtype == dtype and kind_of[A]().bytes == kind_of[B]().bytes > 0
+    ), "dot: the operands must be arrays in memory, of one dtype"
+    enqueue_reduce[signature_of["dot", 1, 2, Dst, A, B](), "dot"](
+        queue,
+        _add_products[dtype],
+        plus[_PartialType[dtype]],
+        Scalar[_PartialType[dtype]](0),
+        Extents("dot", 1, dst, a, b),
+    )
 
 
 @always_inline
-def _sum_words[dtype: DType](words: _Loaded) -> Scalar[SumType[dtype]]:
-    """Adds the elements that one thread has loaded from one tile."""
+def _add_lanes[
+    dtype: DType
+](values: _Vector[dtype]) -> Scalar[_PartialType[dtype]]:
     comptime width = vector_width[dtype]
     comptime if not dtype.is_floating_point() and width > 4:
         # So few narrow integers cannot overflow 32 bits. A dot product with ones adds all
         # those of a word in one instruction, and needs no register for each.
         comptime dot = "dp4a" if width == 16 else "dp2a.lo"
         comptime kind = ".s32.s32" if dtype.is_signed() else ".u32.u32"
-        var total = Int32(0)
-        comptime for step in range(_LOADS_IN_FLIGHT):
-            comptime for i in range(4):
-                total = inlined_assembly[
-                    dot + kind + " $0, $1, 0x01010101, $2;",
-                    Int32,
-                    constraints="=r,r,r",
-                    has_side_effect=False,
-                ](words[step][i], total)
-        return total.cast[SumType[dtype]]()
+        var words, total = pack(values), Int32(0)
+        comptime for i in range(4):
+            total = inlined_assembly[
+                dot + kind + " $0, $1, 0x01010101, $2;",
+                Int32,
+                constraints="=r,r,r",
+                has_side_effect=False,
+            ](words[i], total)
+        return total.cast[_PartialType[dtype]]()
     else:
-        # Only these few values meet in Float32. The running total is Float64, so
-        # the error does not grow with the length.
-        comptime part = 4 if width > 8 else width
-        comptime part_words = 4 * part // width
-        var lanes = SIMD[SumType[dtype], part](0)
-        comptime for step in range(_LOADS_IN_FLIGHT):
-            comptime for start in range(0, 4, part_words):
-                var piece = words[step].slice[part_words, offset=start]()
-                lanes += _widened(bitcast[dtype, part](piece))
-        return lanes.reduce_add()
+        var wide = convert[SumType[dtype]](values)
+        return wide.reduce_add().cast[_PartialType[dtype]]()
 
 
-@__name(t"rune_sum_tiles_{dtype}_{result}")
-@__llvm_metadata(
-    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS),
-    `nvvm.minctasm`=SIMDLength(_resident_blocks[dtype]),
-)
-def _sum_tiles[
-    dtype: DType, result: DType
-](partials: Output[result], src: Input[dtype], length: Int64):
-    """Reduces every `grid_dim`th tile of `src` to this block's partial sum."""
-    comptime Partial = _PartialType[dtype]
-    var split = VectorSplit[dtype](Int(src), Int(length))
-    var total = Scalar[Partial](0)
-    var first = block_idx.x * _TILE_VECTORS + thread_idx.x
-    await_earlier_work()
-    while first < split.vectors:
-        var words = _Loaded(fill=0)
-        comptime for step in range(_LOADS_IN_FLIGHT):
-            var vector = first + step * _THREADS
-            if vector < split.vectors:
-                words[step] = load_words(src, split.vector_index(vector))
-        total += _sum_words[dtype](words).cast[Partial]()
-        first += grid_dim.x * _TILE_VECTORS
-    if block_idx.x == 0 and thread_idx.x < split.ragged():
-        total += src[unsafe_offset=split.ragged_index(thread_idx.x)].cast[
-            Partial
-        ]()
-    total = block.sum[block_size=_THREADS, broadcast=False](total)
-    if thread_idx.x == 0:
-        partials[unsafe_offset=block_idx.x] = total.cast[result]()
-
-
-@__name(t"rune_sum_partials_{result}")
-@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
-def _sum_partials[
-    dtype: DType, result: DType
-](dst: Output[result], partials: Input[dtype], count: Int32):
-    """Adds the blocks' partial sums, in one block."""
-    await_earlier_work()
-    var total = Scalar[dtype](0)
-    comptime for step in range(_MAX_BLOCKS // _THREADS):
-        var i = step * _THREADS + thread_idx.x
-        total += partials[unsafe_offset=i] if i < Int(count) else 0
-    total = block.sum[block_size=_THREADS, broadcast=False](total)
-    if thread_idx.x == 0:
-        dst[] = total.cast[result]()
+@always_inline
+def _add_products[
+    dtype: DType
+](a: _Vector[dtype], b: _Vector[dtype]) -> Scalar[_PartialType[dtype]]:
+    var products = convert[SumType[dtype]](a) * convert[SumType[dtype]](b)
+    return products.reduce_add().cast[_PartialType[dtype]]()

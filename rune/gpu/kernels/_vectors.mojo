@@ -1,15 +1,43 @@
-"""Splitting a buffer into 16-byte vectors, the widest access a thread has."""
+"""Vectors of up to 16 bytes, the widest access a thread has, as the registers hold them."""
 
 from rune.gpu import DeviceBuffer, bitcast, size_of
 
 comptime VECTOR_BYTES = 16
-comptime vector_width[dtype: DType] = VECTOR_BYTES // size_of[dtype]()
+comptime vector_width[dtype: DType] = VECTOR_BYTES // bytes_of(dtype)
 
-# A vector of any dtype, as the registers hold it.
+# A vector of any dtype. Narrow elements stay packed, and a short vector leaves words unused.
 comptime Words = SIMD[.uint32, 4]
 
 comptime Input[dtype: DType] = Pointer[Scalar[dtype], ImmutAnyOrigin]
 comptime Output[dtype: DType] = Pointer[Scalar[dtype], MutAnyOrigin]
+comptime Global[dtype: DType] = Pointer[
+    Scalar[dtype], MutAnyOrigin, address_space=.GLOBAL
+]
+
+comptime unsigned[bytes: Int] = _unsigned(bytes)
+# What `bytes` are moved as.
+comptime _Unit[bytes: Int] = unsigned[min(bytes, 4)]
+comptime _units[bytes: Int] = max(1, bytes // 4)
+
+
+def bytes_of(dtype: DType) -> Int:
+    """Mojo 1.2 fails where `size_of` is in the signature of a function argument.
+    """
+    if dtype in (DType.int128, DType.uint128):
+        return 16
+    if dtype in (DType.float64, DType.int64, DType.uint64, DType.int, DType.uint):
+        return 8
+    if dtype in (DType.float32, DType.int32, DType.uint32):
+        return 4
+    return 2 if dtype.is_half_float() or dtype in (DType.int16, DType.uint16) else 1
+
+
+def _unsigned(bytes: Int) -> DType:
+    if bytes <= 2:
+        return DType.uint8 if bytes == 1 else DType.uint16
+    if bytes <= 8:
+        return DType.uint32 if bytes == 4 else DType.uint64
+    return DType.uint128
 
 
 def misalignment(buffer: DeviceBuffer) -> Int:
@@ -18,68 +46,83 @@ def misalignment(buffer: DeviceBuffer) -> Int:
 
 
 @always_inline
-def load_words[dtype: DType](src: Input[dtype], i: Int) -> Words:
-    """Loads the aligned vector that starts at element `i`."""
-    var words = src.unsafe_offset(i).unsafe_bitcast[UInt32]()
-    return words.unsafe_load[width=4, alignment=VECTOR_BYTES]()
+def in_global[dtype: DType](address: Int) -> Global[dtype]:
+    return {unsafe_from_address = address}
 
 
 @always_inline
-def store_words[dtype: DType](dst: Output[dtype], i: Int, words: Words):
-    var place = dst.unsafe_offset(i).unsafe_bitcast[UInt32]()
-    place.unsafe_store[alignment=VECTOR_BYTES](words)
+def load_words[bytes: Int](address: Int) -> Words:
+    """Loads `bytes` from an address that is a multiple of them."""
+    var units = in_global[_Unit[bytes]](address).unsafe_load[
+        width=_units[bytes], alignment=bytes
+    ]()
+    return Words(0).insert(units.cast[.uint32]())
 
 
 @always_inline
-def load_shifted[dtype: DType](src: Input[dtype], i: Int) -> Words:
-    """Loads a vector at any alignment, from the two aligned vectors that hold it.
-
-    So it reads up to 16 bytes on either side, which must belong to the buffer.
-    The second load is the next thread's first, and costs no traffic to memory.
-    """
-    var bytes = src.unsafe_offset(i).unsafe_bitcast[UInt8]()
-    var shift = Int(bytes) & (VECTOR_BYTES - 1)
-    var words = load_words(bytes, -shift).join(
-        load_words(bytes, VECTOR_BYTES - shift)
+def store_words[bytes: Int](address: Int, words: Words):
+    in_global[_Unit[bytes]](address).unsafe_store[alignment=bytes](
+        words.slice[_units[bytes]]().cast[_Unit[bytes]]()
     )
+
+
+@always_inline
+def shifted(low: Words, high: Words, bytes: Int) -> Words:
+    """Returns the vector that starts `bytes` into two consecutive ones."""
+    var words = low.join(high)
     # Registers have no run-time index, so each bit of the shift chooses a fixed move.
-    words = words.rotate_left[2]() if shift & 8 else words
-    words = words.rotate_left[1]() if shift & 4 else words
+    words = words.rotate_left[2]() if bytes & 8 else words
+    words = words.rotate_left[1]() if bytes & 4 else words
     var pairs = bitcast[.uint64, 4](
         words.slice[4]().interleave(words.slice[4, offset=1]())
     )
-    return (pairs >> UInt64(8 * (shift & 3))).cast[.uint32]()
+    return (pairs >> UInt64(8 * (bytes & 3))).cast[.uint32]()
 
 
-@fieldwise_init
-struct VectorSplit[dtype: DType](TrivialRegisterPassable):
-    """A range as a ragged head, whole aligned vectors, and a ragged tail."""
+@always_inline
+def pack[dtype: DType, width: SIMDLength](values: SIMD[dtype, width]) -> Words:
+    comptime if dtype == .bool:
+        return pack(values.cast[.uint8]())
+    else:
+        comptime bytes = width * size_of[dtype]()
+        var units = bitcast[_Unit[bytes], _units[bytes]](values)
+        return Words(0).insert(units.cast[.uint32]())
 
-    var head: Int
-    var vectors: Int
-    var tail: Int
 
-    @always_inline
-    def __init__(out self, address: Int, length: Int):
-        comptime width = UInt(vector_width[Self.dtype])
-        var gap = (-address) & (VECTOR_BYTES - 1)
-        self.head = min(Int(UInt(gap) // UInt(size_of[Self.dtype]())), length)
-        self.vectors = Int(UInt(length - self.head) // width)
-        self.tail = Int(UInt(length - self.head) % width)
+@always_inline
+def unpack[dtype: DType, width: Int](words: Words) -> SIMD[dtype, width]:
+    comptime if dtype == .bool:
+        return unpack[.uint8, width](words).ne(0).cast[dtype]()
+    else:
+        comptime bytes = width * size_of[dtype]()
+        var units = words.slice[_units[bytes]]().cast[_Unit[bytes]]()
+        return bitcast[dtype, width](units)
 
-    @always_inline
-    def ragged(self) -> Int:
-        """Returns how many elements lie outside the vectors."""
-        return self.head + self.tail
 
-    @always_inline
-    def ragged_index(self, i: Int) -> Int:
-        """Returns the index of the `i`th element outside the vectors."""
-        return (
-            i if i < self.head else i + self.vectors * vector_width[Self.dtype]
-        )
+@always_inline
+def element[dtype: DType, to: DType](words: Words, lane: Int) -> Scalar[to]:
+    """Returns one element, cast. `lane` must be a constant once this is inlined.
+    """
+    comptime if dtype == .bfloat16 and to == .float32:
+        # It is the upper half of a Float32, so one instruction both extracts and widens it.
+        var word = words[lane >> 1]
+        return bitcast[to](word & 0xFFFF0000 if lane & 1 else word << 16)
+    elif size_of[dtype]() < 4:
+        var bit = 8 * size_of[dtype]() * lane
+        var low = Words(words[bit >> 5] >> UInt32(bit & 31))
+        return convert[to](unpack[dtype, 1](low))
+    else:
+        return convert[to](unpack[dtype, vector_width[dtype]](words)[lane])
 
-    @always_inline
-    def vector_index(self, i: Int) -> Int:
-        """Returns the index of the first element of the `i`th vector."""
-        return self.head + i * vector_width[Self.dtype]
+
+@always_inline
+def convert[
+    dtype: DType, width: SIMDLength, //, to: DType
+](values: SIMD[dtype, width]) -> SIMD[to, width]:
+    comptime if dtype == .float8_e5m2 and to != dtype:
+        # It is the upper byte of a Float16. On some cards Mojo's own cast is a long
+        # routine, which spills registers.
+        var bits = bitcast[DType.uint8, width](values).cast[DType.uint16]() << 8
+        return bitcast[DType.float16, width](bits).cast[to]()
+    else:
+        return values.cast[to]()

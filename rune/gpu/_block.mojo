@@ -1,0 +1,90 @@
+"""Reducing and scanning across a block, with any operator."""
+
+from max.gpu import WARP_SIZE, barrier, block_dim, lane_id, thread_idx
+
+from ._lanes import SharedValues, Value, from_below, from_lane, scan_lanes
+
+
+@always_inline
+def reduce[
+    T: Value, Combine: def(T, T) -> T, //, block_size: Int
+](combine: Combine, value: T) -> T:
+    """Combines the values of all a block's threads, in the order of the threads.
+
+    Every thread must call it. It may be called again at once, with no barrier between.
+
+    Parameters:
+        T: A number, or a tuple or a struct of numbers.
+        Combine: The operator's type.
+        block_size: The threads in the block, which is a multiple of 32.
+
+    Args:
+        combine: An associative operator. It need not be commutative.
+        value: This thread's value.
+
+    Returns:
+        The result, in every thread.
+    """
+    var of_warps = _scan_warps[block_size](combine, scan_lanes(combine, value))
+    return from_lane(of_warps, block_size // WARP_SIZE - 1)
+
+
+@always_inline
+def scan[
+    T: Value,
+    Combine: def(T, T) -> T,
+    //,
+    block_size: Int,
+    exclusive: Bool = False,
+](combine: Combine, identity: T, value: T) -> T:
+    """Combines this thread's value with those of all the threads before it.
+
+    Every thread must call it. It may be called again at once, with no barrier between.
+
+    Parameters:
+        T: A number, or a tuple or a struct of numbers.
+        Combine: The operator's type.
+        block_size: The threads in the block, which is a multiple of 32.
+        exclusive: Whether to leave this thread's own value out.
+
+    Args:
+        combine: An associative operator. It need not be commutative.
+        identity: The value that `combine` leaves any other unchanged by.
+        value: This thread's value.
+
+    Returns:
+        The result for this thread.
+    """
+    var in_warp = scan_lanes(combine, value)
+    var of_warps = _scan_warps[block_size](combine, in_warp)
+    comptime if exclusive:
+        var below = from_below(in_warp, 1)
+        in_warp = below if lane_id() else identity
+    var before = from_lane(of_warps, max(_warp() - 1, 0))
+    return combine(before, in_warp) if _warp() else in_warp
+
+
+@always_inline
+def _warp() -> Int:
+    var row = thread_idx.z * block_dim.y + thread_idx.y
+    return (row * block_dim.x + thread_idx.x) >> 5
+
+
+@always_inline
+def _scan_warps[
+    T: Value, Combine: def(T, T) -> T, //, block_size: Int
+](combine: Combine, in_warp: T) -> T:
+    """Gives lane `i` the total of warps 0 to `i`. The last lane of each holds its own total.
+    """
+    comptime assert (
+        0 < block_size <= 1024 and block_size % WARP_SIZE == 0
+    ), "block_size must be a multiple of 32, and at most 1024"
+    comptime warps = block_size // WARP_SIZE
+    var totals = SharedValues[T, warps]()
+    if lane_id() == WARP_SIZE - 1:
+        totals.write(_warp(), in_warp)
+    barrier()
+    var total = totals.read(min(lane_id(), warps - 1))
+    # The next call writes the same memory, so every thread must have read it.
+    barrier()
+    return scan_lanes(combine, total)

@@ -1,0 +1,124 @@
+"""Exchanging values of any type among threads, and combining them across a warp."""
+
+from max.gpu import WARP_SIZE, lane_id
+from max.gpu.primitives import warp
+from std.bit import count_trailing_zeros
+from std.math import ceildiv
+from std.memory import unsafe_stack_allocation
+from std.sys import inlined_assembly, size_of
+
+# What an operator combines: a number, or a tuple or a struct of numbers.
+comptime Value = ImplicitlyCopyable & Deinitable
+comptime word_count[T: AnyType] = ceildiv(size_of[T](), 4)
+comptime WordsOf[T: AnyType] = Array[UInt32, word_count[T]]
+comptime LANE_BITS = 5
+
+
+@always_inline
+def to_words[T: Value](value: T) -> WordsOf[T]:
+    var words = WordsOf[T](fill=0)
+    var copy = value
+    comptime Bytes = Array[UInt8, size_of[T]()]
+    Pointer(to=words).unsafe_bitcast[Bytes]()[] = (
+        Pointer(to=copy).unsafe_bitcast[Bytes]()[].copy()
+    )
+    return words^
+
+
+@always_inline
+def from_words[T: Value](words: WordsOf[T]) -> T:
+    return Pointer(to=words).unsafe_bitcast[T]()[]
+
+
+struct SharedValues[T: Value, count: Int](TrivialRegisterPassable):
+    """Shared memory for `count` values. Neighbours lie in different banks."""
+
+    var _words: Pointer[UInt32, MutUntrackedOrigin, address_space=.SHARED]
+
+    @always_inline
+    def __init__(out self):
+        self._words = unsafe_stack_allocation[
+            Self.count * word_count[Self.T], UInt32, address_space=.SHARED
+        ]()
+
+    @always_inline
+    def write(self, index: Int, value: Self.T):
+        var words = to_words(value)
+        comptime for i in range(word_count[Self.T]):
+            # Given a Float64's register to store half of, CUDA 13.0 converts the number.
+            self._words[unsafe_offset=i * Self.count + index] = inlined_assembly[
+                "mov.b32 $0, $1;",
+                UInt32,
+                constraints="=r,r",
+                has_side_effect=False,
+            ](words[i])
+
+    @always_inline
+    def read(self, index: Int) -> Self.T:
+        var words = WordsOf[Self.T](fill=0)
+        comptime for i in range(word_count[Self.T]):
+            words[i] = self._words[unsafe_offset=i * Self.count + index]
+        return from_words[Self.T](words)
+
+
+@always_inline
+def from_lane[T: Value](value: T, lane: Int) -> T:
+    """Returns the value that `lane` holds."""
+    var words = to_words(value)
+    comptime for i in range(word_count[T]):
+        words[i] = warp.shuffle_idx(words[i], UInt32(lane))
+    return from_words[T](words)
+
+
+@always_inline
+def from_below[T: Value](value: T, distance: Int) -> T:
+    """Returns the value of the lane `distance` below, or this lane's if there is none.
+    """
+    var words = to_words(value)
+    comptime for i in range(word_count[T]):
+        words[i] = warp.shuffle_up(words[i], UInt32(distance))
+    return from_words[T](words)
+
+
+@always_inline
+def from_partner[T: Value](value: T, bit: Int) -> T:
+    """Returns the value of the lane whose number differs from this one's in `bit`.
+    """
+    var words = to_words(value)
+    comptime for i in range(word_count[T]):
+        words[i] = warp.shuffle_xor(words[i], UInt32(bit))
+    return from_words[T](words)
+
+
+@always_inline
+def scan_lanes[
+    T: Value, //, Combine: def(T, T) -> T
+](combine: Combine, value: T) -> T:
+    """Combines, in order, the values of this lane and of those below it."""
+    var total = value
+    comptime for step in range(LANE_BITS):
+        var below = from_below(total, 1 << step)
+        if lane_id() >= 1 << step:
+            total = combine(below, total)
+    return total
+
+
+@always_inline
+def reduce_lanes[
+    T: Value, //, Combine: def(T, T) -> T
+](combine: Combine, value: T) -> T:
+    """Combines all the lanes' values in order, and gives each lane the result.
+    """
+    return from_lane(scan_lanes(combine, value), WARP_SIZE - 1)
+
+
+@always_inline
+def reduce_groups[
+    T: Value, Combine: def(T, T) -> T, //, lanes: Int
+](combine: Combine, value: T) -> T:
+    """Combines within each group of so many lanes, by a commutative operator.
+    """
+    var total = value
+    comptime for step in range(count_trailing_zeros(lanes)):
+        total = combine(total, from_partner(total, 1 << step))
+    return total

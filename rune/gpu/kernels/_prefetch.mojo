@@ -1,0 +1,37 @@
+"""Asking for data that a later block will load, on Hopper and later.
+
+A block that waits for others, or computes for long, has no loads in flight meanwhile. So
+each block also asks for a stretch like its own, further on, to be brought into the L2
+cache. The memory then stays busy, and each block's own loads return sooner.
+"""
+
+from std.sys.defines import get_defined_int
+
+from rune.gpu import Queue, inlined_assembly
+
+from ._card import GENERATION, multiprocessors
+from ._vectors import VECTOR_BYTES
+
+# It covers what a multiprocessor's blocks hold, and is a small part of the cache.
+comptime _BYTES_A_MULTIPROCESSOR = get_defined_int["P_KB", 32]() * 1024
+
+
+def prefetch_distance(queue: Queue, input_bytes: Int) raises -> Int:
+    """Returns how many elements ahead to ask, given the size of one of each input.
+    """
+    var bytes = multiprocessors(queue) * _BYTES_A_MULTIPROCESSOR
+    return bytes // max(1, input_bytes)
+
+
+@always_inline
+def prefetch(start: Int, end: Int):
+    """One thread calls it, with two addresses."""
+    comptime if GENERATION >= 9.0 and _BYTES_A_MULTIPROCESSOR:
+        var first = (start + VECTOR_BYTES - 1) & -VECTOR_BYTES
+        var bytes = (end & -VECTOR_BYTES) - first
+        if bytes > 0:
+            inlined_assembly[
+                "cp.async.bulk.prefetch.L2.global [$0], $1;",
+                NoneType,
+                constraints="l,r",
+            ](Int64(first), UInt32(bytes))

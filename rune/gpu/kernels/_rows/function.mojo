@@ -1,0 +1,182 @@
+"""What a user's function of a row says about its arrays, and how it is called."""
+
+from rune.gpu import StaticTuple, size_of
+
+from .._numbers import Number, Shape, part_shape, shape_of
+from .._operands import Signature
+from .._vectors import VECTOR_BYTES
+from std.sys.defines import get_defined_int
+from .plan import EVEN, LONG
+from .row import Row
+
+
+
+struct Roles(TrivialRegisterPassable):
+    """`shapes` has the type in which the function takes or returns each array.
+    """
+
+    var signature: Signature
+    var shapes: StaticTuple[Shape, 16]
+    var items: Int
+    var words: Int
+    """The registers that the inputs take as they are stored, and the sums."""
+
+    def __init__(out self, signature: Signature):
+        self.signature = signature
+        self.shapes = {fill = Shape(.int, 1)}
+        self.items, self.words = 1, 0
+
+    def is_per_row(self, i: Int) -> Bool:
+        return self.shapes[i].width == 1
+
+    def is_per_column(self, i: Int) -> Bool:
+        return self.signature.kinds[i].is_per_column
+
+    def is_matrix(self, i: Int) -> Bool:
+        return not self.is_per_row(i) and not self.is_per_column(i)
+
+    def is_sum(self, i: Int) -> Bool:
+        return i < self.signature.outputs and self.is_per_column(i)
+
+    def has_vectors(self, i: Int) -> Bool:
+        return not self.is_per_row(i) and not self.is_sum(i)
+
+    def sums(self) -> Int:
+        var count = 0
+        for i in range(self.signature.outputs):
+            count += Int(self.is_sum(i))
+        return count
+
+    def sum_dtype(self) -> DType:
+        for i in range(self.signature.outputs):
+            if self.is_sum(i):
+                return _summed_in(self.shapes[i].dtype)
+        return DType.float32
+
+    def leader(self) -> Int:
+        """Returns the first matrix, whose alignment the vectors follow, or -1.
+        """
+        for i in range(self.signature.count):
+            if self.is_matrix(i):
+                return i
+        return -1
+
+    def width(self) -> Int:
+        var width = self.items
+        for i in range(self.signature.count):
+            if self.has_vectors(i):
+                width = min(
+                    width, VECTOR_BYTES // self.signature.kinds[i].bytes
+                )
+        return width
+
+    def most_threads(self, fit: Int) -> Int:
+        """Returns the largest block, which leaves each thread the registers it is likely to need.
+        """
+        if self.sums():
+            return 512 if self.words <= 48 else get_defined_int["W_SUMS", 256]()
+        if self.words > 80:
+            return 256
+        if self.words > 32 or fit == LONG:
+            return 512
+        return 1024 if fit == EVEN or self.words <= 16 else get_defined_int["W_RAG", 768]()
+
+    def matrix_bytes(self) -> Int:
+        """Returns the size of one element of each matrix that is read."""
+        var bytes = 0
+        for i in range(self.signature.outputs, self.signature.count):
+            bytes += self.signature.kinds[i].bytes * Int(self.is_matrix(i))
+        return bytes
+
+
+def _summed_in(dtype: DType) -> DType:
+    return dtype if dtype.is_integral() or dtype == .float64 else DType.float32
+
+
+def roles_of[
+    signature: Signature, Args: TypeList[Trait=Number, ...], Result: AnyType
+]() -> Roles:
+    comptime roles = _roles_of[signature, Args, Result]()
+    comptime assert (
+        roles.leader() >= 0
+    ), "transform_rows: the function must take or return a RowPart of a matrix"
+    comptime for i in range(signature.count):
+        comptime assert (
+            roles.is_per_row(i) or roles.shapes[i].width == roles.items
+        ), "transform_rows: every RowPart must have the same number of items"
+        comptime assert not (
+            roles.is_per_row(i) and roles.is_per_column(i)
+        ), "transform_rows: the function must treat a PerColumn as a RowPart"
+        comptime assert (
+            not roles.is_sum(i) or _summed_in(roles.shapes[i].dtype) == roles.sum_dtype()
+        ), "transform_rows: the function must return every sum in one dtype"
+        comptime assert (
+            roles.is_per_row(i) or signature.kinds[i].bytes
+        ), "transform_rows: in place of Indices, use row.columns()"
+    return roles
+
+
+def _roles_of[
+    signature: Signature, Args: TypeList[Trait=Number, ...], Result: AnyType
+]() -> Roles:
+    var roles = Roles(signature)
+    comptime for i in range(signature.count):
+        comptime shape = _shape[signature.outputs, Args, Result, i]()
+        roles.shapes[i] = shape
+        roles.items = max(roles.items, shape.width)
+        if i >= signature.outputs:
+            roles.words += shape.width * signature.kinds[i].bytes // 4
+        elif roles.is_sum(i):
+            roles.words += shape.width * max(1, size_of[shape.dtype]() // 4)
+    return roles
+
+
+def _shape[
+    outputs: Int, Args: TypeList[Trait=Number, ...], Result: AnyType, i: Int
+]() -> Shape:
+    comptime if i < outputs:
+        return part_shape[Result, i]()
+    else:
+        return shape_of[Args[i - outputs]]()
+
+
+@always_inline
+def call[
+    Args: TypeList[Trait=Number, ...],
+    Result: AnyType,
+    //,
+    F: def(mut Row, /, * args: * Args) -> Result,
+](function: F, mut row: Row, a: Tuple[*Args]) -> Result:
+    """Calls `function(row, *a)`, which Mojo cannot write for a tuple."""
+    comptime if len(Args) == 1:
+        return _call(function, row, a[0])
+    elif len(Args) == 2:
+        return _call(function, row, a[0], a[1])
+    elif len(Args) == 3:
+        return _call(function, row, a[0], a[1], a[2])
+    elif len(Args) == 4:
+        return _call(function, row, a[0], a[1], a[2], a[3])
+    elif len(Args) == 5:
+        return _call(function, row, a[0], a[1], a[2], a[3], a[4])
+    elif len(Args) == 6:
+        return _call(function, row, a[0], a[1], a[2], a[3], a[4], a[5])
+    elif len(Args) == 7:
+        return _call(function, row, a[0], a[1], a[2], a[3], a[4], a[5], a[6])
+    else:
+        return _call(
+            function, row, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
+        )
+
+
+@always_inline
+def _call[
+    Args: TypeList[Trait=Number, ...],
+    Result: AnyType,
+    //,
+    F: def(mut Row, /, * args: * Args) -> Result,
+    *Given: Number,
+](function: F, mut row: Row, *given: *Given) -> Result:
+    comptime Pack = VariadicPack[
+        origin=given.origin, element_trait=Number, False, *Args
+    ]
+    return function(row, *rebind[Pack](given))

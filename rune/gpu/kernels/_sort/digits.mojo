@@ -1,0 +1,130 @@
+"""What the launches of one pass share: how digits are taken, and how keys are cut up."""
+
+from rune.gpu import (
+    WARP_SIZE,
+    bitcast,
+    ceildiv,
+    inlined_assembly,
+    lane_id,
+    size_of,
+    thread_idx,
+)
+
+from .._order import float_rank, largest_number
+from .._vectors import Global, in_global
+
+comptime DIGIT_BITS = 8
+comptime DIGITS = 1 << DIGIT_BITS
+# Thread `d` of a block keeps the books of digit `d`.
+comptime THREADS = DIGITS
+
+comptime Shared[dtype: DType] = Pointer[
+    Scalar[dtype], MutUntrackedOrigin, address_space=.SHARED
+]
+
+
+@fieldwise_init
+struct Digit[bits: DType, is_float: Bool](TrivialRegisterPassable):
+    """Takes one pass's digit from a key's bits.
+
+    The order and the sign are values here, so all the integers of a size share kernels.
+    """
+
+    var shift: UInt32
+    var flip: UInt32
+    var largest: Scalar[Self.bits]
+    var last: Scalar[Self.bits]
+    """A key whose digit no other exceeds."""
+
+    @staticmethod
+    def of_pass[dtype: DType](number: Int, descending: Bool) -> Self:
+        comptime Key = Scalar[Self.bits]
+        var shift, is_top = DIGIT_BITS * number, number == size_of[dtype]() - 1
+        var flip = DIGITS - 1 if descending else 0
+        if is_top and dtype.is_signed() and not Self.is_float:
+            flip ^= DIGITS // 2
+        var largest, last = Key(0), Key((DIGITS - 1) ^ flip) << Key(shift)
+        comptime if Self.is_float:
+            comptime bound = largest_number[dtype]()
+            largest = bound.cast[Self.bits]()
+            if is_top:
+                last = largest | ~(Key.MAX >> 1) if descending else Key.MAX
+        return {UInt32(shift), UInt32(flip), largest, last}
+
+    @always_inline
+    def __call__(self, key: Scalar[Self.bits]) -> UInt32:
+        var rank = float_rank(key, self.largest) if Self.is_float else key
+        var low = (rank >> self.shift.cast[Self.bits]()).cast[.uint32]()
+        return (low ^ self.flip) & (DIGITS - 1)
+
+
+struct Table(TrivialRegisterPassable):
+    """How the keys are cut up, and their counts. Each row has an entry for each digit.
+
+    There is a row of Int for each segment, one for the totals, and a row of UInt32
+    for each tile. A lone tile needs none of them.
+    """
+
+    var length: Int
+    var tiles: Int
+    var tiles_in_segment: Int
+    var segments: Int
+    var address: Int
+
+    def __init__(out self, length: Int, *, tile: Int, most_segments: Int):
+        self.length, self.tiles = length, ceildiv(length, tile)
+        self.tiles_in_segment = ceildiv(self.tiles, most_segments)
+        self.segments = ceildiv(self.tiles, self.tiles_in_segment)
+        self.address = 0
+
+    def bytes(self) -> Int:
+        return self._tile_rows() + self.tiles * DIGITS * size_of[UInt32]()
+
+    @always_inline
+    def of_segment(self, segment: Int, digit: Int) -> Global[.int]:
+        """The segment after the last has the totals."""
+        var first = in_global[.int](self.address)
+        return first.unsafe_offset(segment * DIGITS + digit)
+
+    @always_inline
+    def of_tile(self, tile: Int, digit: Int) -> Global[.uint32]:
+        var first = in_global[.uint32](self.address + self._tile_rows())
+        return first.unsafe_offset(tile * DIGITS + digit)
+
+    @always_inline
+    def _tile_rows(self) -> Int:
+        return (self.segments + 1) * DIGITS * size_of[Int]()
+
+
+@always_inline
+def load_tile[
+    dtype: DType, //, items: Int, once: Bool = False
+](address: Int, tile: Int, length: Int, fill: Scalar[dtype]) -> Array[
+    Scalar[dtype], items
+]:
+    """Each warp takes a consecutive stretch of the tile, 32 elements at a time.
+    """
+    var start = (tile * THREADS + (thread_idx.x & -WARP_SIZE)) * items
+    var src = in_global[dtype](address).unsafe_offset(start + lane_id())
+    var left = Int32(min(length - start, items * WARP_SIZE) - lane_id())
+    var loaded = Array[Scalar[dtype], items](uninitialized=True)
+    if start + items * WARP_SIZE <= length:
+        comptime for item in range(items):
+            comptime if once:
+                loaded[item] = bitcast[dtype](inlined_assembly["ld.global.cs.b32 $0, [$1+" + String(item * 128) + "];", UInt32, constraints="=r,l"](Int64(Int(src))).cast[dtype]())
+            else:
+                loaded[item] = src[unsafe_offset=item * WARP_SIZE]
+    else:
+        comptime for item in range(items):
+            comptime offset = item * WARP_SIZE
+            loaded[item] = (
+                src[unsafe_offset=offset] if Int32(offset) < left else fill
+            )
+    return loaded^
+
+
+@always_inline
+def count_one(counters: Shared[.uint32], digit: UInt32):
+    inlined_assembly[
+        "red.shared.add.u32 [$0], 1;", NoneType, constraints="r,~{memory}"
+    ](UInt32(Int(counters)) + 4 * digit)

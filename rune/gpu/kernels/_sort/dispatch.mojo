@@ -1,0 +1,156 @@
+"""Checking the arrays of a sort, and launching its passes."""
+
+from std.math import align_up
+
+from rune.gpu import Queue, size_of
+
+from .._card import multiprocessors
+from .._functions import launch_body
+from .._operands import Extents, kind_of, signature_of
+from .._prefetch import prefetch_distance
+from .._vectors import unsigned
+from .count import (
+    MOST_SEGMENTS,
+    PLACE_BLOCKS,
+    PLACE_THREADS,
+    count_digits,
+    place_segments,
+)
+from .digits import THREADS, Digit, Table
+from .scatter import CLUSTER, RESIDENT, Pairs, items_a_thread, scatter
+
+# So many blocks' loads keep the memory busy while keys are counted.
+comptime _COUNTING_BLOCKS = 4
+
+
+def sort[
+    Dst: AnyType, Src: AnyType, //
+](queue: Queue, dst: Dst, src: Src, *, descending: Bool = False) raises:
+    """Enqueues a stable sort. Every NaN counts as largest, and the two zeros as equal.
+
+    Parameters:
+        Dst: The type of `dst`.
+        Src: The type of `src`.
+
+    Args:
+        queue: The queue or context to enqueue on. It gives scratch memory as large as
+            `src`, and a table of up to a quarter of that and 1.2 MB.
+        dst: The sorted keys, with the dtype and length of `src`. It may be `src`.
+        src: The keys.
+        descending: Whether the largest come first. Equal keys still keep their order.
+
+    Raises:
+        If the lengths differ, the arrays partly overlap, or a launch fails.
+    """
+    comptime kinds = signature_of["sort", 1, 1, Dst, Src]().kinds
+    comptime assert (
+        kinds[0].dtype == kinds[1].dtype and kinds[1].bytes > 0
+    ), "sort: dst and src must be arrays in memory, of one dtype"
+    var extents = Extents("sort", 1, dst, src)
+    _sort[kinds[0].dtype, 0](
+        queue,
+        extents,
+        Pairs(extents[0].address, 0),
+        Pairs(extents[1].address, 0),
+        descending,
+    )
+
+
+def sort_pairs[
+    DstKeys: AnyType, DstValues: AnyType, Keys: AnyType, Values: AnyType, //
+](
+    queue: Queue,
+    dst_keys: DstKeys,
+    dst_values: DstValues,
+    keys: Keys,
+    values: Values,
+    *,
+    descending: Bool = False,
+) raises:
+    """Enqueues sorting keys as `sort` does, and moving a value with each.
+
+    Parameters:
+        DstKeys: The type of `dst_keys`.
+        DstValues: The type of `dst_values`.
+        Keys: The type of `keys`.
+        Values: The type of `values`.
+
+    Args:
+        queue: The queue or context to enqueue on. It gives scratch memory as large as
+            `keys` and `values`, and a table of up to a quarter of that and 1.2 MB.
+        dst_keys: The sorted keys. It may be `keys`.
+        dst_values: Their values. It may be `values`.
+        keys: The keys.
+        values: A value of any dtype for each key.
+        descending: Whether the largest come first. Equal keys still keep their order.
+
+    Raises:
+        If the lengths differ, the arrays overlap otherwise, or a launch fails.
+    """
+    comptime kinds = signature_of[
+        "sort_pairs", 2, 2, DstKeys, DstValues, Keys, Values
+    ]().kinds
+    comptime for i in range(2):
+        comptime assert (
+            kinds[i].dtype == kinds[i + 2].dtype and kinds[i + 2].bytes > 0
+        ), "sort_pairs: each input must be in memory, with its output's dtype"
+    var extents = Extents("sort_pairs", 2, dst_keys, dst_values, keys, values)
+    _sort[kinds[0].dtype, kinds[1].bytes](
+        queue,
+        extents,
+        Pairs(extents[0].address, extents[1].address),
+        Pairs(extents[2].address, extents[3].address),
+        descending,
+    )
+
+
+def _sort[
+    dtype: DType, value_bytes: Int
+](
+    queue: Queue, extents: Extents, dst: Pairs, src: Pairs, descending: Bool
+) raises:
+    comptime passes = size_of[dtype]()
+    comptime bits, is_float = unsigned[passes], dtype.is_floating_point()
+    comptime items = items_a_thread(passes, value_bytes)
+    var length = extents.input_length()
+    extents.require_length(0, extents.outputs, length)
+    extents.require_apart(or_in_place=True)
+    if length == 0:
+        return
+    var table = Table(
+        length,
+        tile=THREADS * items,
+        most_segments=min(multiprocessors(queue) * _COUNTING_BLOCKS, MOST_SEGMENTS),
+    )
+    var distance = prefetch_distance(queue, passes + value_bytes)
+    var key_bytes = align_up(length * passes, 128)
+    var scratch = queue.scratch[.uint8](
+        table.bytes() + key_bytes + length * value_bytes
+    )
+    table.address = Int(scratch.unsafe_ptr())
+    var after = table.address + table.bytes()
+    var spare = Pairs(after, after + key_bytes)
+    # Passes go back and forth, and the last must end in `dst`. Keys of one byte take one
+    # pass, or two if they are sorted in place. Sorting again changes nothing.
+    var rounds = 2 if passes == 1 and dst.shares_an_array_with(src) else passes
+    var source = src
+    for round in range(rounds):
+        var target = dst if (rounds - round) % 2 else spare
+        var digit = Digit[bits, is_float].of_pass[dtype](
+            round % passes, descending
+        )
+        if table.tiles > 1:
+            launch_body[
+                count_digits[bits, is_float, items], "rune_sort_count", THREADS
+            ](queue, (source.keys, table, digit), grid=table.segments)
+            launch_body[place_segments, "rune_sort_place", PLACE_THREADS](
+                queue, table, grid=PLACE_BLOCKS
+            )
+        launch_body[
+            scatter[bits, is_float, value_bytes, items],
+            "rune_sort_scatter",
+            THREADS,
+            RESIDENT,
+        ](queue, (target, source, table, digit, distance), grid=align_up(table.tiles, CLUSTER), cluster=CLUSTER)
+        source = target
+    _ = scratch^

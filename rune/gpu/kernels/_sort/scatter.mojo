@@ -1,0 +1,235 @@
+"""Moving each key, and its value, to its place in one pass.
+
+Shared memory and the warps' votes bound it. Each warp ranks its keys in the order that
+it loaded them, which keeps the sort stable.
+"""
+
+from std.bit import pop_count
+from std.sys.defines import get_defined_int
+
+from rune.gpu import (
+    WARP_SIZE,
+    barrier,
+    block,
+    block_idx,
+    cluster_sync_relaxed,
+    inlined_assembly,
+    lane_id,
+    size_of,
+    syncwarp,
+    thread_idx,
+    unsafe_stack_allocation,
+)
+
+from .._functions import plus
+from .._overlap import await_earlier_work
+from .._prefetch import prefetch
+from .._vectors import in_global, unsigned
+from .digits import DIGIT_BITS, DIGITS, THREADS, Digit, Shared, Table, count_one, load_tile
+
+comptime RESIDENT = get_defined_int["O_RES", 3]()
+comptime CLUSTER = get_defined_int["O_CL", 1]()
+comptime _WARPS = THREADS // WARP_SIZE
+# With the counters, a tile of this size needs no dynamic shared memory.
+comptime _THREAD_BYTES = get_defined_int["O_BYTES", 112]()
+comptime _PAIR_BYTES = get_defined_int["O_PAIR", 96]()
+
+
+
+def items_a_thread(key_bytes: Int, value_bytes: Int) -> Int:
+    """Keys and values take turns in shared memory, and even the narrowest takes a register.
+    """
+    var bytes = max(4, key_bytes, value_bytes)
+    return _THREAD_BYTES // bytes if value_bytes == 0 else _PAIR_BYTES // bytes
+
+
+@fieldwise_init
+struct Pairs(TrivialRegisterPassable):
+    """The addresses of some keys, and of their values if they have any."""
+
+    var keys: Int
+    var values: Int
+
+    def shares_an_array_with(self, other: Self) -> Bool:
+        var mine = [self.keys, self.values if self.values else self.keys]
+        return other.keys in mine or other.values in mine
+
+
+@always_inline
+def scatter[
+    key: DType, is_float: Bool, value_bytes: Int, items: Int
+](job: Tuple[Pairs, Pairs, Table, Digit[key, is_float], Int]):
+    """`job` starts with where to write and to read, and ends with how far to prefetch.
+    """
+    comptime tile, value = THREADS * items, unsigned[max(1, value_bytes)]
+    var dst, src, table, digit, distance = job
+    var sorted = unsafe_stack_allocation[
+        tile * max(size_of[key](), value_bytes),
+        UInt8,
+        alignment=16,
+        address_space=.SHARED,
+    ]()
+    var sorted_keys = sorted.unsafe_bitcast[Scalar[key]]()
+    var counters = _shared[.uint32, _WARPS * DIGITS]()
+    # Adding a digit's shift to a place in the sorted tile gives that in the output.
+    var shifts = _shared[.int, DIGITS]()
+    var own_counters = counters.unsafe_offset((thread_idx.x >> 5) * DIGITS)
+    comptime for i in range(DIGITS // WARP_SIZE):
+        own_counters[unsafe_offset=i * WARP_SIZE + lane_id()] = 0
+    syncwarp()
+
+    await_earlier_work()
+    if block_idx.x >= table.tiles:
+        return
+    # Places past the end get the last digit, and so stay last.
+    var keys = load_tile[items, get_defined_int["O_CS", 0]() > 0](src.keys, block_idx.x, table.length, digit.last)
+    var before, total = _counted(table)
+    if thread_idx.x == 0:
+        var start = block_idx.x * tile + distance
+        var end = min(start + tile, table.length)
+        prefetch(src.keys + start * size_of[key](), src.keys + end * size_of[key]())
+        prefetch(src.values + start * value_bytes, src.values + end * value_bytes)
+    var digits = _Bytes[items]()
+    comptime for item in range(items):
+        count_one(own_counters, digit(keys[item]))
+        digits.put[item](digit(keys[item]))
+    barrier()
+    var shift = before + _counts_to_ranks(counters, total)
+    shifts[unsafe_offset=thread_idx.x] = shift if table.tiles > 1 else 0
+    barrier()
+    var ranks = Array[UInt32, items](uninitialized=True)
+    comptime for item in range(items):
+        ranks[item] = _take_rank(own_counters, digits.get[item]())
+        sorted_keys[unsafe_offset=ranks[item]] = keys[item]
+    var values = Array[Scalar[value], items](uninitialized=True)
+    comptime if value_bytes:
+        values = load_tile[items, get_defined_int["O_CS", 0]() > 0](
+            src.values, block_idx.x, table.length, Scalar[value]()
+        )
+    barrier()
+
+    comptime if CLUSTER > 1:
+        cluster_sync_relaxed()
+    var left = Int32(min(table.length - block_idx.x * tile, tile) - thread_idx.x)
+    comptime for item in range(items):
+        var rank = item * THREADS + thread_idx.x
+        var moved = sorted_keys[unsafe_offset=rank]
+        digits.put[item](digit(moved))
+        var place = shifts[unsafe_offset=digit(moved)] + rank
+        if Int32(item * THREADS) < left:
+            in_global[key](dst.keys)[unsafe_offset=place] = moved
+    comptime if value_bytes:
+        var sorted_values = sorted.unsafe_bitcast[Scalar[value]]()
+        # The values take the place of the keys, which must all have been read.
+        barrier()
+        comptime for item in range(items):
+            sorted_values[unsafe_offset=ranks[item]] = values[item]
+        barrier()
+        comptime for item in range(items):
+            var rank = item * THREADS + thread_idx.x
+            var moved = sorted_values[unsafe_offset=rank]
+            var place = shifts[unsafe_offset=digits.get[item]()] + rank
+            if Int32(item * THREADS) < left:
+                in_global[value](dst.values)[unsafe_offset=place] = moved
+
+
+struct _Bytes[count: Int]:
+    """Four to a register. Without the assembly, the compiler would unpack them again.
+    """
+
+    var _words: Array[UInt32, (Self.count + 3) // 4]
+
+    @always_inline
+    def __init__(out self):
+        self._words = {fill = 0}
+
+    @always_inline
+    def put[i: Int](mut self, byte: UInt32):
+        comptime nibble = 4 * (i % 4)
+        comptime order = 0x3210 & ~(0xF << nibble) | 4 << nibble
+        self._words[i // 4] = _permute[order](self._words[i // 4], byte)
+
+    @always_inline
+    def get[i: Int](self) -> UInt32:
+        return _permute[0x4440 + i % 4](self._words[i // 4], 0)
+
+
+@always_inline
+def _permute[order: Int](low: UInt32, high: UInt32) -> UInt32:
+    return inlined_assembly[
+        "prmt.b32 $0, $1, $2, $3;",
+        UInt32,
+        constraints="=r,r,r,n",
+        has_side_effect=False,
+    ](low, high, Int32(order))
+
+
+@always_inline
+def _shared[dtype: DType, count: Int]() -> Shared[dtype]:
+    return unsafe_stack_allocation[count, Scalar[dtype], address_space=.SHARED]()
+
+
+@always_inline
+def _counted(table: Table) -> Tuple[Int, Int]:
+    """Returns how many keys have this thread's digit in earlier tiles, and in all.
+    """
+    if table.tiles == 1:
+        return 0, 0
+    var segment = Int(UInt32(block_idx.x) // UInt32(table.tiles_in_segment))
+    var in_segment = Int(table.of_tile(block_idx.x, thread_idx.x)[])
+    return (
+        table.of_segment(segment, thread_idx.x)[] + in_segment,
+        table.of_segment(table.segments, thread_idx.x)[],
+    )
+
+
+@always_inline
+def _counts_to_ranks(counters: Shared[.uint32], total: Int) -> Int:
+    """Replaces each warp's count of a digit by the rank of its first such key.
+
+    Returns how many keys outside this tile have a lower digit than this thread's.
+    """
+    var column = counters.unsafe_offset(thread_idx.x)
+    var counts = SIMD[.uint32, _WARPS]()
+    comptime for warp in range(_WARPS):
+        counts[warp] = column[unsafe_offset=warp * DIGITS]
+    # A tile's count takes 16 bits, so one scan serves both sums.
+    var lower = block.scan[block_size=THREADS, exclusive=True](
+        plus[DType.int], 0, total << 16 | Int(counts.reduce_add())
+    )
+    var rank = UInt32(lower & 0xFFFF)
+    comptime for warp in range(_WARPS):
+        column[unsafe_offset=warp * DIGITS] = rank
+        rank += counts[warp]
+    return (lower >> 16) - (lower & 0xFFFF)
+
+
+@always_inline
+def _take_rank(counters: Shared[.uint32], digit: UInt32) -> UInt32:
+    """Gives the lanes that share a digit its next ranks, in their order."""
+    var peers = _lanes_with(digit)
+    var rank = counters[unsafe_offset=digit] + pop_count(
+        peers & ((1 << UInt32(lane_id())) - 1)
+    )
+    # Every peer must have read the counter before the last of them moves it on.
+    syncwarp()
+    if peers >> UInt32(lane_id()) == 1:
+        counters[unsafe_offset=digit] = rank + 1
+    syncwarp()
+    return rank
+
+
+@always_inline
+def _lanes_with(digit: UInt32) -> UInt32:
+    """Eight votes take less time than `match.any`, which loops over the distinct values.
+    """
+    var peers = UInt32.MAX
+    comptime for bit in range(DIGIT_BITS):
+        peers &= inlined_assembly[
+            "{ .reg .pred set; .reg .b32 bit; and.b32 bit, $1, $2;"
+            " setp.ne.u32 set, bit, 0; vote.sync.ballot.b32 $0, set, -1;"
+            " @!set not.b32 $0, $0; }",
+            UInt32,
+            constraints="=r,r,n",
+        ](digit, Int32(1 << bit))
+    return peers
