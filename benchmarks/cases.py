@@ -1,51 +1,14 @@
-"""What the benchmarks measure. Each case draws random data and checks both sides' results."""
+"""The cases that the host's clock times."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import cupy
 import torch
-from native import HERE, Work, ours, peer
+from case import Case, poisoned, random, require_close, torch_work
+from native import HERE, ours, peer
 
 import rune_py
-
-
-@dataclass(frozen=True)
-class Case:
-    """`amount` is the work of one repeat, in the `unit` that a second of it is reported in."""
-
-    peer_name: str
-    unit: str
-    amount: float
-    ours: Work
-    peer: Work
-    check: Callable[[], None]
-
-
-def torch_work(launch: Callable[[], object]) -> Work:
-    def work(repeats: int) -> None:
-        for _ in range(repeats):
-            launch()
-        torch.cuda.synchronize()
-
-    return work
-
-
-def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=dtype)
-
-
-def poisoned(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    return torch.full(shape, math.nan, device="cuda", dtype=dtype)
-
-
-def require_close(reference: torch.Tensor, tolerance: float, *results: torch.Tensor) -> None:
-    for result in results:
-        error = (result.double() - reference).abs().max().item()
-        if not error <= tolerance:
-            raise AssertionError(f"a result is off by {error}, where {tolerance} is allowed")
 
 
 def add(length: int, dtype: torch.dtype = torch.float32, skew: int = 0) -> Case:
@@ -191,10 +154,8 @@ _DIRECTIONS = {"host_to_device": True, "device_to_host": False}
 CASES: dict[str, Callable[[], Case]] = {
     "add, 2^27 floats": partial(add, 2**27),
     "add, 2^28 bf16, one operand misaligned": partial(add, 2**28, torch.bfloat16, skew=1),
-    "sum, 2^27 floats": partial(total, 2**27),
     "sum, 2^29 int8": partial(total, 2**29, of_int8=True),
-    "sum, 2^20 floats": partial(total, 2**20),
-    "sum, 2^16 floats": partial(total, 2**16),
+    "sum, 2^20 floats, with the host's work": partial(total, 2**20),
     **{f"matmul fp32, {name}": partial(matmul, torch.float32, *s) for name, s in _SHAPES.items()},
     "matmul bf16, 8192 cubed": partial(matmul, torch.bfloat16, 8192, 8192, 8192),
     **{f"matmul bf16, {name}": partial(matmul, torch.bfloat16, *s) for name, s in _SHAPES.items()},

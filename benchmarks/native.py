@@ -1,4 +1,4 @@
-"""The two C libraries that the benchmarks time: ours.mojo and peers.cu."""
+"""The C libraries that the benchmarks time: ours.mojo, peers.cu and cub.cu."""
 
 import ctypes
 import functools
@@ -7,13 +7,12 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from timing import Work
 
 HERE = Path(__file__).resolve().parent
-
-# Does the work that many times, and waits for the device.
-Work = Callable[[int], None]
 
 
 def ours(name: str, *arguments: torch.Tensor | int) -> Work:
@@ -22,16 +21,29 @@ def ours(name: str, *arguments: torch.Tensor | int) -> Work:
 
 
 def peer(name: str, *arguments: torch.Tensor | int) -> Work:
-    return _bind(_peer_library(), f"peer_{name}", *arguments)
+    return _bind(_peer_library("peers"), f"peer_{name}", *arguments)
+
+
+def cub(name: str, *arguments: torch.Tensor | int) -> Callable[[], None]:
+    """Enqueue the work once, on PyTorch's current stream. CUB gets its scratch memory beforehand."""
+    function = _peer_library("cub")[f"cub_{name}"]
+    size = 2**20 + sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
+    scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
+
+    def launch() -> None:
+        _call(function, torch.cuda.current_stream().cuda_stream, scratch, size, *arguments)
+
+    return launch
 
 
 def _bind(library: ctypes.CDLL, name: str, *arguments: torch.Tensor | int) -> Work:
-    def work(repeats: int) -> None:
-        words = [a if isinstance(a, int) else a.data_ptr() for a in (*arguments, repeats)]
-        if status := library[name](*map(ctypes.c_int64, words)):
-            raise RuntimeError(f"{name} failed with status {status}")
+    return lambda repeats: _call(library[name], *arguments, repeats)
 
-    return work
+
+def _call(function: Any, *arguments: torch.Tensor | int) -> None:
+    words = [a if isinstance(a, int) else a.data_ptr() for a in arguments]
+    if status := function(*map(ctypes.c_int64, words)):
+        raise RuntimeError(f"{function.__name__} failed with status {status}")
 
 
 @functools.cache
@@ -45,8 +57,8 @@ def _our_library() -> tuple[ctypes.CDLL, int]:
 
 
 @functools.cache
-def _peer_library() -> ctypes.CDLL:
-    built = HERE / "libpeers.so"
+def _peer_library(name: str) -> ctypes.CDLL:
+    built = HERE / f"lib{name}.so"
     if not built.exists():
         toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
         nvcc = shutil.which("nvcc", path=toolkit) or shutil.which("nvcc")
@@ -55,5 +67,5 @@ def _peer_library() -> ctypes.CDLL:
                 "The peers need the CUDA toolkit's nvcc. Install it, or set CUDA_HOME."
             )
         flags = ["-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
-        subprocess.run([nvcc, *flags, HERE / "peers.cu", "-lcublas", "-o", built], check=True)
+        subprocess.run([nvcc, *flags, HERE / f"{name}.cu", "-lcublas", "-o", built], check=True)
     return ctypes.CDLL(str(built))

@@ -12,7 +12,9 @@ from rune_py.bundle import create_bundle
 from rune_py.interop import create_python_bundle
 
 HERE = Path(__file__).resolve().parent
-CARRIED = ("run.py", "cases.py", "native.py", "timing.py", "peers.cu")
+CARRIED = ("run.py", "blocks.py", "case.py", "cases.py", "native.py", "timing.py")
+PEERS = ("peers", "cub")
+EXAMPLES = ("swiglu", "softmax", "rms_norm")
 
 
 def pack(folder: Path, arch: str | None) -> None:
@@ -24,10 +26,18 @@ def pack(folder: Path, arch: str | None) -> None:
         kernels=["add[float32]"],
         archs=[str(options.arch)],
     )
+    create_python_bundle(
+        [HERE / "blocks.mojo", *(HERE.parent / f"examples/{name}.mojo" for name in EXAMPLES)],
+        folder / "ops",
+        kernels=[f"{name}[bfloat16]" for name in (*EXAMPLES, "rms_norm_backward")],
+        archs=[str(options.arch)],
+    )
     shutil.copytree(HERE.parent / "rune_py", folder / "rune_py", dirs_exist_ok=True)
     for name in CARRIED:
         shutil.copyfile(HERE / name, folder / name)
-    (folder / "libpeers.so").unlink(missing_ok=True)
+    for name in PEERS:
+        shutil.copyfile(HERE / f"{name}.cu", folder / f"{name}.cu")
+        (folder / f"lib{name}.so").unlink(missing_ok=True)
     describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     commit = subprocess.run(describe, cwd=HERE, capture_output=True, text=True).stdout.strip()
     source = {"commit": commit or "unknown", "arch": options.arch, **bundle.manifest.toolchain}

@@ -1,5 +1,5 @@
-// NVIDIA's side of the benchmarks. Each function does its work `repeats` times, waits for the
-// device, and returns 0 or an error code.
+// NVIDIA's side of the benchmarks that the host's clock times. Each function does its work
+// `repeats` times, waits for the device, and returns 0 or an error code.
 #include <cublas_v2.h>
 
 #include <cstdint>

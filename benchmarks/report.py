@@ -10,6 +10,13 @@ from xml.sax.saxutils import escape
 HERE = Path(__file__).resolve().parent
 PAGE, CHART = HERE.parent / "docs/performance.md", HERE.parent / "docs/speed.svg"
 CHARTED = (
+    "SwiGLU bf16, 2^27",
+    "softmax bf16, rows of 4096",
+    "RMSNorm and gradients, 16384 by 4096",
+    "scan, 2^27 uint32",
+    "select, 2^27 uint32",
+    "sort keys, 2^27 uint32",
+    "sort pairs, 2^27 uint32",
     "add, 2^27 floats",
     "sum, 2^27 floats",
     "matmul fp32, 4096 cubed",
@@ -29,9 +36,13 @@ def table(document: dict[str, Any]) -> str:
         "{card}, driver {driver}, built for {arch} with Mojo {mojo}, PyTorch {torch}, "
         "commit `{commit}`, {date}."
     )
-    lines = [machine.format_map(document), "", "| work | Rune | peer | its rate | ratio |"]
+    lines = [machine.format_map(document)]
     row = "| {name} | {ours:,.1f} {unit} | {peer_name} | {peer:,.1f} | {ratio:.2f} |"
-    return "\n".join([*lines, "|---|--:|---|--:|--:|", *map(row.format_map, document["results"])])
+    for clock in ("device", "host"):
+        if results := [r for r in document["results"] if r.get("clock", "host") == clock]:
+            lines += ["", f"| work, by the {clock}'s clock | Rune | peer | its rate | ratio |"]
+            lines += ["|---|--:|---|--:|--:|", *map(row.format_map, results)]
+    return "\n".join(lines)
 
 
 def chart(document: dict[str, Any]) -> str:

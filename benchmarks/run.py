@@ -11,14 +11,16 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+import blocks
+import cases
 import torch
-from cases import CASES
 from native import HERE
 from timing import alternate
 
 from rune_py import RuneError, _outputs
 
 SCHEMA = 1
+CASES = blocks.CASES | cases.CASES
 RESULTS = _outputs.Kind("a file of results", _outputs.starts_with(rb'\{\s*"schema".*"card": '))
 
 
@@ -26,12 +28,18 @@ def measure(name: str) -> dict[str, Any]:
     torch.manual_seed(0)
     case = CASES[name]()
     torch.cuda.synchronize()
-    mine, theirs = alternate(case.ours, case.peer, is_host_bound=case.unit.endswith("/ms"))
+    mine, theirs = alternate(
+        case.ours,
+        case.peer,
+        is_host_bound=case.unit.endswith("/ms"),
+        on_device=case.clock == "device",
+    )
     case.check()
     result = {
         "name": name,
         "peer_name": case.peer_name,
         "unit": case.unit,
+        "clock": case.clock,
         "ours": case.amount / mine.median,
         "peer": case.amount / theirs.median,
         "ratio": theirs.median / mine.median,

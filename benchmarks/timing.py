@@ -11,6 +11,12 @@ ROUNDS = 9
 SAMPLE_SECONDS = 0.1
 # A shared host's speed drifts within that time, so work that it bounds takes shorter turns.
 HOST_TURNS = 10
+# Work that the device times is bound by memory or latency, whatever the clock.
+DEVICE_SAMPLE_SECONDS = 0.02
+
+# Does the work at least that many times, and waits. It returns the seconds for one, if the device
+# has timed them.
+Work = Callable[[int], float | None]
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,13 @@ class Timing:
         return statistics.median(self.samples)
 
 
-def alternate(*sides: Callable[[int], None], is_host_bound: bool = False) -> list[Timing]:
+def alternate(*sides: Work, is_host_bound: bool = False, on_device: bool = False) -> list[Timing]:
     """Time each side once a round, in rotating order, so that all meet the same clocks and heat."""
     for side in sides:
         side(3)
     turns = HOST_TURNS if is_host_bound else 1
-    repeats = [max(1, round(SAMPLE_SECONDS / turns / _seconds_each(side, 10))) for side in sides]
+    seconds = DEVICE_SAMPLE_SECONDS if on_device else SAMPLE_SECONDS / turns
+    repeats = [max(1, round(seconds / _seconds_each(side, 10))) for side in sides]
     timings = [Timing([]) for _ in sides]
     for first in range(ROUNDS * turns):
         for turn in range(len(sides)):
@@ -38,7 +45,6 @@ def alternate(*sides: Callable[[int], None], is_host_bound: bool = False) -> lis
     return timings
 
 
-def _seconds_each(side: Callable[[int], None], repeats: int) -> float:
+def _seconds_each(side: Work, repeats: int) -> float:
     start = time.perf_counter()
-    side(repeats)
-    return (time.perf_counter() - start) / repeats
+    return side(repeats) or (time.perf_counter() - start) / repeats

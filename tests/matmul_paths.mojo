@@ -1,9 +1,9 @@
 """Each of `matmul`'s kernels and tile shapes, forced, whichever it would choose."""
 
 from rune.gpu import DeviceContext
+from rune.gpu.kernels._card import multiprocessors
 from rune.gpu.kernels._matmul.matrix import Matrix
 from rune.gpu.kernels._matmul.paths import Path, candidates, multiply
-from rune.gpu.kernels._matmul.tiling import multiprocessors
 from support.products import Product
 
 

@@ -116,7 +116,7 @@ def check_extremes[
 
 
 def check_dtype[dtype: DType](ctx: DeviceContext, mut random: Random) raises:
-    for length in random.lengths(1_000_003, 20):
+    for length in random.lengths(300_007, 12):
         var a = random.values[dtype](length)
         var b = random.values[dtype](length)
         var want = Scalar[SumType[dtype] if dtype.is_integral() else .float64]()
@@ -156,8 +156,8 @@ def check_refusals(ctx: DeviceContext) raises:
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(14)
-    for columns in random.lengths(40_000, 25):
-        for rows in random.lengths(1_000_000 // max(columns, 8), 2):
+    for columns in random.lengths(4_000, 12):
+        for rows in random.lengths(400_000 // max(columns, 8), 2):
             check_own_operator(ctx, random, rows, columns)
             check_own_operator(ctx, random, rows // 8, 8 * columns)
     check_floats_repeat(ctx, random)

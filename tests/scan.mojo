@@ -90,7 +90,9 @@ def check_select[
         Indices(length),
         flush(ctx, draws, random.offset()),
     )
-    var want_places = [Int32(i) for i in range(length) if Int(draws[i]) < in_eight]
+    var want_places = [
+        Int32(i) for i in range(length) if Int(draws[i]) < in_eight
+    ]
     var want = [values[Int(i)] for i in want_places]
     assert_equal(Int(count.read(ctx)[0]), len(want))
     want.resize(room, sentinel[dtype]())
@@ -111,7 +113,11 @@ def check_select_bytes(
     var count = Guarded[.int64](ctx, 1)
     var kept = Guarded[.int8](ctx, length, random.offset())
     select(
-        ctx, keep, count.buffer, kept.buffer, flush(ctx, values, random.offset())
+        ctx,
+        keep,
+        count.buffer,
+        kept.buffer,
+        flush(ctx, values, random.offset()),
     )
     var want = [value for value in values if keep(value)]
     assert_equal(Int(count.read(ctx)[0]), len(want))

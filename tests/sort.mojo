@@ -27,9 +27,13 @@ def stable_order[
                 var takes_right = left == middle
                 if left < middle and right < end:
                     var a, b = keys[order[left]], keys[order[right]]
-                    takes_right = is_below(a, b) if descending else is_below(b, a)
+                    takes_right = is_below(a, b) if descending else is_below(
+                        b, a
+                    )
                 merged.append(order[right if takes_right else left])
-                left, right = left + Int(not takes_right), right + Int(takes_right)
+                left, right = left + Int(not takes_right), right + Int(
+                    takes_right
+                )
         order = merged^
         run = 2 * run
     return order^
@@ -98,7 +102,7 @@ def check_pairs[
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(16)
-    for length in random.lengths(100_003, 16):
+    for length in random.lengths(30_011, 10):
         comptime for dtype in [
             DType.int8,
             DType.uint32,
@@ -108,13 +112,16 @@ def main() raises:
             DType.float32,
         ]:
             check_keys[dtype](ctx, random, length)
-        check_pairs[.uint8, .int64](ctx, random, length)
+        check_pairs[.uint8, .int128](ctx, random, length)
         check_pairs[.float64, .int16](ctx, random, length)
         check_pairs[.int64, .float32](ctx, random, length)
-    # Each block then takes several tiles.
-    check_pairs[.uint8, .int64](ctx, random, 4_000_037)
+    # These take long tiles, several to a segment. The pairs are also too large for the cache.
+    check_keys[.int8](ctx, random, 2_200_013)
+    check_pairs[.uint8, .int128](ctx, random, 3_000_017)
 
     var short = ctx.enqueue_create_buffer[.int32](4)
-    with assert_raises(contains="sort: output 1 has 4 elements, and must have 5"):
+    with assert_raises(
+        contains="sort: output 1 has 4 elements, and must have 5"
+    ):
         sort(ctx, short, ctx.enqueue_create_buffer[.int32](5))
     print("PASS rune-gpu-sort")

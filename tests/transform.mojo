@@ -44,7 +44,8 @@ def check_mixed(ctx: DeviceContext, mut random: Random, length: Int) raises:
         Indices(length),
     )
     var want = [
-        mix(Float32(a[i]), Int32(b[i]), Bool(flags[i]), i) for i in range(length)
+        mix(Float32(a[i]), Int32(b[i]), Bool(flags[i]), i)
+        for i in range(length)
     ]
     assert_same("floats", floats.read(ctx), [Float16(w[0]) for w in want])
     assert_same("numbers", numbers.read(ctx), [Int32(w[1]) for w in want])
@@ -56,7 +57,9 @@ def check_gather(ctx: DeviceContext, mut random: Random, length: Int) raises:
     """
     var values = random.values[.float64](length)
     var src = flush(ctx, values, 0)
-    var first = src.unsafe_ptr().as_imm().unsafe_origin_cast[ImmUntrackedOrigin]()
+    var first = (
+        src.unsafe_ptr().as_imm().unsafe_origin_cast[ImmUntrackedOrigin]()
+    )
 
     def reversed_plus(own: Float64, i: Int) {var first, var length} -> Float64:
         return own + first[unsafe_offset=length - 1 - i]

@@ -46,12 +46,16 @@ struct SharedValues[T: Value, count: Int](TrivialRegisterPassable):
         var words = to_words(value)
         comptime for i in range(word_count[Self.T]):
             # Given a Float64's register to store half of, CUDA 13.0 converts the number.
-            self._words[unsafe_offset=i * Self.count + index] = inlined_assembly[
+            self._words[
+                unsafe_offset=i * Self.count + index
+            ] = inlined_assembly[
                 "mov.b32 $0, $1;",
                 UInt32,
                 constraints="=r,r",
                 has_side_effect=False,
-            ](words[i])
+            ](
+                words[i]
+            )
 
     @always_inline
     def read(self, index: Int) -> Self.T:

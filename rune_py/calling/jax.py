@@ -37,7 +37,7 @@ def operator(
     *,
     outputs: Rule | None = None,
     backward: object = None,
-    scratch: int | Rule = 2**20,
+    scratch: int | Rule = 2**24,
 ) -> Callable[..., Any]:
     """Return `op` as a function for `jax.jit`, `jax.vmap` and, with `backward`, `jax.grad`.
 

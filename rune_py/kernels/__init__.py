@@ -4,6 +4,32 @@ Each allocates its result in its first argument's library, or else writes to `ou
 Each is compiled for the local GPU when a dtype is first used, and then kept in the build cache.
 """
 
-from rune_py.kernels.functions import add, matmul, sum
+from rune_py.kernels.functions import (
+    add,
+    argmax,
+    argmin,
+    cumsum,
+    dot,
+    matmul,
+    max,
+    min,
+    select,
+    sort,
+    sort_pairs,
+    sum,
+)
 
-__all__ = ["add", "matmul", "sum"]
+__all__ = [
+    "add",
+    "argmax",
+    "argmin",
+    "cumsum",
+    "dot",
+    "matmul",
+    "max",
+    "min",
+    "select",
+    "sort",
+    "sort_pairs",
+    "sum",
+]

@@ -1,14 +1,9 @@
-"""Each function checks what its op cannot, gives it contiguous arrays, and returns the result."""
+"""The public functions. Each says which shapes and dtypes its op takes and gives."""
 
-from collections.abc import Collection
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from rune_py.calling import DTYPES, KernelModule, require_gpu
-from rune_py.device import query_driver
-from rune_py.interop import load_alone
-from rune_py.kernels.arrays import Library, Shape, dtype_name, library_of
+from rune_py.calling import DTYPES
+from rune_py.kernels.running import common_dtype, run, run_for_pair
 
 _MULTIPLIED = ("float32", "bfloat16", "float16")
 _ADDED = [name for name in DTYPES if name != "bool" and not name.startswith("float8")]
@@ -16,10 +11,9 @@ _ADDED = [name for name in DTYPES if name != "bool" and not name.startswith("flo
 
 def add(a: Any, b: Any, *, out: Any = None) -> Any:
     """Return `a + b`, for two arrays of one shape and dtype. `out` may be either of them."""
-    dtype = _common_dtype("add", _ADDED, a=a, b=b)
-    if a.shape != b.shape:
-        raise ValueError(f"add: the shapes differ: {tuple(a.shape)} and {tuple(b.shape)}")
-    return _run("add", (a, b), out, tuple(a.shape), (dtype,))
+    dtype = common_dtype("add", _ADDED, a=a, b=b)
+    _require_one_shape("add", a, b)
+    return run("add", (a, b), out, tuple(a.shape), (dtype,))
 
 
 def sum(values: Any, *, out: Any = None) -> Any:
@@ -28,10 +22,74 @@ def sum(values: Any, *, out: Any = None) -> Any:
     It is a 64-bit integer for integers, float64 for float64, and otherwise float32. `out` may also
     have the dtype of `values`.
     """
-    dtype = _common_dtype("sum", DTYPES, values=values)
-    whole = "uint64" if dtype.startswith("uint") else "int64"
-    result = whole if DTYPES[dtype].is_integer else "float64" if dtype == "float64" else "float32"
-    return _run("sum", (values,), out, (), (result, dtype))
+    dtype = common_dtype("sum", DTYPES, values=values)
+    return run("sum", (values,), out, (), (_sum_dtype(dtype), dtype))
+
+
+def dot(a: Any, b: Any, *, out: Any = None) -> Any:
+    """Return the sum of `a * b`, for two arrays of one shape and dtype, as `sum` would."""
+    dtype = common_dtype("dot", DTYPES, a=a, b=b)
+    _require_one_shape("dot", a, b)
+    return run("dot", (a, b), out, (), (_sum_dtype(dtype), dtype))
+
+
+def min(values: Any, *, out: Any = None) -> Any:
+    """Return the smallest element, or NaN if any is, as an array with no dimensions."""
+    return run("min", (values,), out, (), (_searched_dtype("min", values),))
+
+
+def max(values: Any, *, out: Any = None) -> Any:
+    """Return the largest element, or NaN if any is, as an array with no dimensions."""
+    return run("max", (values,), out, (), (_searched_dtype("max", values),))
+
+
+def argmin(values: Any, *, out: Any = None) -> Any:
+    """Return the flat index of the first NaN, or else of the first smallest element, as int64."""
+    _searched_dtype("argmin", values)
+    return run("argmin", (values,), out, (), ("int64",))
+
+
+def argmax(values: Any, *, out: Any = None) -> Any:
+    """Return the flat index of the first NaN, or else of the first largest element, as int64."""
+    _searched_dtype("argmax", values)
+    return run("argmax", (values,), out, (), ("int64",))
+
+
+def cumsum(values: Any, *, exclusive: bool = False, out: Any = None) -> Any:
+    """Return the running sums of a vector. `exclusive` leaves each element out of its own sum.
+
+    Their dtype is that of `sum`. `out` may also have the dtype of `values`, and may be `values`.
+    """
+    dtype = common_dtype("cumsum", DTYPES, values=values)
+    _require_vector("cumsum", values)
+    dtypes = (_sum_dtype(dtype), dtype) if dtype in _ADDED else (_sum_dtype(dtype),)
+    return run("cumsum", (values,), out, tuple(values.shape), dtypes, bool(exclusive))
+
+
+def select(values: Any, mask: Any) -> Any:
+    """Return `values[mask]`, for a bool mask of the same shape. The host waits for its length."""
+    dtype = common_dtype("select", DTYPES, values=values)
+    if (kind := common_dtype("select", DTYPES, mask=mask)) != "bool":
+        raise TypeError(f"select: 'mask' must hold bool, not {kind}")
+    _require_one_shape("select", values, mask)
+    count = int(run("sum", (mask,), None, (), ("int64",)))
+    return run("select", (values, mask), None, (count,), (dtype,))
+
+
+def sort(keys: Any, *, descending: bool = False, out: Any = None) -> Any:
+    """Return a vector's elements in order. NaN counts as largest. `out` may be `keys`."""
+    dtype = common_dtype("sort", DTYPES, keys=keys)
+    _require_vector("sort", keys)
+    return run("sort", (keys,), out, tuple(keys.shape), (dtype,), bool(descending))
+
+
+def sort_pairs(keys: Any, values: Any, *, descending: bool = False) -> tuple[Any, Any]:
+    """Return the sorted keys, and the value that goes with each. Equal keys keep their order."""
+    common_dtype("sort_pairs", DTYPES, keys=keys)
+    common_dtype("sort_pairs", DTYPES, values=values)
+    _require_vector("sort_pairs", keys)
+    _require_one_shape("sort_pairs", keys, values)
+    return run_for_pair("sort_pairs", keys, values, bool(descending))
 
 
 def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
@@ -39,76 +97,31 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
 
     The result has the operands' dtype, but `out` may be float32. It may not overlap an operand.
     """
-    dtype = _common_dtype("matmul", _MULTIPLIED, a=a, b=b)
+    dtype = common_dtype("matmul", _MULTIPLIED, a=a, b=b)
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"matmul: cannot multiply shapes {tuple(a.shape)} and {tuple(b.shape)}")
     (m, k), n = a.shape, b.shape[1]
-    return _run("matmul", (a, b), out, (m, n), (dtype, "float32"), m, n, k)
+    return run("matmul", (a, b), out, (m, n), (dtype, "float32"), m, n, k)
 
 
-def _common_dtype(function: str, allowed: Collection[str], **operands: Any) -> str:
-    found = {_checked_dtype(function, name, array) for name, array in operands.items()}
-    if len(found) > 1:
-        raise TypeError(f"{function}: the dtypes differ: {' and '.join(sorted(found))}")
-    if (dtype := found.pop()) not in allowed:
-        raise TypeError(f"{function} takes {', '.join(allowed)}; it does not take {dtype}")
+def _sum_dtype(dtype: str) -> str:
+    if DTYPES[dtype].is_integer:
+        return "uint64" if dtype.startswith("uint") else "int64"
+    return "float64" if dtype == "float64" else "float32"
+
+
+def _searched_dtype(function: str, values: Any) -> str:
+    dtype = common_dtype(function, DTYPES, values=values)
+    if 0 in values.shape:
+        raise ValueError(f"{function}: the array is empty")
     return dtype
 
 
-def _checked_dtype(function: str, name: str, array: Any) -> str:
-    if (library := library_of(array)) is None:
-        raise TypeError(
-            f"{function}: {name!r} must be a NumPy, CuPy or PyTorch array, "
-            f"not {type(array).__name__}"
-        )
-    if library.needs_gradient(array):
-        raise ValueError(
-            f"{function}: {name!r} requires a gradient, which this does not record; "
-            "detach it, or use torch.no_grad()"
-        )
-    return dtype_name(array.dtype)
+def _require_one_shape(function: str, a: Any, b: Any) -> None:
+    if a.shape != b.shape:
+        raise ValueError(f"{function}: the shapes differ: {tuple(a.shape)} and {tuple(b.shape)}")
 
 
-def _run(
-    function: str,
-    operands: tuple[Any, ...],
-    out: Any,
-    shape: Shape,
-    dtypes: tuple[str, ...],
-    *numbers: int,
-) -> Any:
-    """The result has the first of `dtypes`, unless `out` has another of them."""
-    if out is not None:
-        if (dtype := _checked_dtype(function, "out", out)) not in dtypes:
-            allowed = " or ".join(dict.fromkeys(dtypes))
-            raise TypeError(f"{function}: 'out' must hold {allowed}, not {dtype}")
-        if out.shape != shape:
-            raise ValueError(f"{function}: 'out' must have shape {shape}, not {tuple(out.shape)}")
-    op, dense = _op(function), [_library(array).dense(array) for array in operands]
-    if out is None:
-        result = _library(operands[0]).empty(operands[0], shape, dtypes[0])
-        op(result, *dense, *numbers)
-        return result
-    op(result := _library(out).dense(out), *dense, *numbers)
-    if result is not out:
-        out[...] = result
-    _library(out).note_written(out)
-    return out
-
-
-def _library(array: object) -> Library:
-    library = library_of(array)
-    assert library
-    return library
-
-
-@cache
-def _op(name: str) -> Any:
-    require_gpu(name)
-    return getattr(_module(), name)
-
-
-@cache
-def _module() -> KernelModule:
-    archs = dict.fromkeys(f"sm_{gpu.capability}" for gpu in query_driver().gpus)
-    return load_alone(Path(__file__).with_name("ops.mojo"), list(archs))
+def _require_vector(function: str, array: Any) -> None:
+    if array.ndim != 1:
+        raise ValueError(f"{function} takes one dimension, and the shape is {tuple(array.shape)}")

@@ -136,7 +136,7 @@ def test_cuda_graphs_capture_forward_and_backward(torch, leaf, rms_norm, way):
 
 
 def test_errors_reach_the_caller(torch, leaf, rms_norm):
-    with pytest.raises(rune_py.GpuError, match="rms_norm: the arrays must hold the same rows of 7"):
+    with pytest.raises(rune_py.GpuError, match="rms_norm: .* not whole rows of 7"):
         rms_norm(leaf(3, 8), leaf(7))
     with pytest.raises(TypeError, match="'weight' must hold float32, not float64"):
         rms_norm(leaf(3, 8), leaf(8, dtype=torch.float64))
@@ -253,7 +253,7 @@ def test_jax_plans_scratch_memory_and_reports_errors(jax, ops):
     sized = rune_py.jax.operator(ops.affine, outputs=lambda x: x, scratch=lambda x: x.nbytes)
     assert jax.jit(lambda x: sized(x, 2))(x).sum() == 3 * 2**20
     for options, message in [
-        ({"outputs": lambda x: x}, "affine: no scratch memory of 4194304 bytes"),
+        ({"outputs": lambda x: x, "scratch": 2**20}, "affine: no scratch memory of 4194304 bytes"),
         ({"outputs": lambda: ((3,), "float32")}, "affine: x has 1048576 elements, and y has 3"),
     ]:
         with pytest.raises(Exception, match=message):

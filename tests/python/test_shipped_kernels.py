@@ -32,8 +32,15 @@ def misfits(kernel):
         *(["registers"] if registers > PART_REGISTERS else []),
         *(f"shared memory on sm_{card}" for card in cards if shared > 1024 * SHARED_KIB[card]),
         *(["spills"] if kernel.local_bytes or kernel.spill_store_bytes else []),
+        *(["it stores part of a Float64"] if stores_part_of_a_float(kernel.ptx) else []),
         *kernel.remarks,
     ]
+
+
+def stores_part_of_a_float(ptx):
+    """The compiler in CUDA 13.0's driver converts the number there, and does not take its bits."""
+    floats = set(re.findall(r"\.f64\s+(%rd\d+),", ptx))
+    return floats & set(re.findall(r"st\.[\w.:]*\.b(?:8|16|32)\s+\[[^\]]*\], (%rd\d+);", ptx))
 
 
 def test_each_way_not_to_fit_is_noticed():
@@ -43,20 +50,25 @@ def test_each_way_not_to_fit_is_noticed():
     assert misfits(replace(good, registers=129)) == ["registers"]
     assert misfits(replace(good, shared_bytes=1))[0] == "shared memory on sm_86"
     assert misfits(replace(good, shared_bytes=1, target="sm_90a")) == []
+    halved = f"{ptx} add.f64 %rd3, %rd1, %rd2; st.shared.b32 [%r1], %rd3;"
+    assert misfits(replace(good, ptx=halved)) == ["it stores part of a Float64"]
     for undeclared in ("", ".maxntid 512 .extern .shared"):
         assert misfits(replace(good, ptx=undeclared)) == ["it does not declare its launch"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("card", GENERATIONS)
-def test_every_shipped_kernel_fits_its_launch(card):
-    options = BuildOptions(arch=f"sm_{card}", shared=True)
+@pytest.mark.parametrize("shares", [len(GENERATIONS), pytest.param(1, marks=pytest.mark.lengthy)])
+def test_every_shipped_kernel_fits_its_launch(card, shares):
+    """With shares, each card builds the building blocks for its own few of the dtypes."""
+    defines = (f"SHARES={shares}", f"SHARE={list(GENERATIONS).index(card) % shares}")
+    options = BuildOptions(arch=f"sm_{card}", shared=True, defines=defines)
     kernels = inspect_kernels(build(DATA / "shipped.mojo", Path("shipped"), options).path)
     assert {kernel.name: misfits(kernel) for kernel in kernels if misfits(kernel)} == {}
 
     # Each kernel in the library's source must be among them, where its card has it.
     source = "".join(path.read_text() for path in DATA.parents[2].glob("rune/**/*.mojo"))
-    declared = set(re.findall(r'@__name\(t?"(\w+?)_?[{"]', source))
+    declared = set(re.findall(r'"(rune_\w+?)_?[{"]', source))
     absent = {"rune_matmul_mma" if card == 90 else "rune_matmul_wgmma"}
     absent |= {name for name in declared if card < 80 and re.search("matmul|pad", name)}
     assert {n for n in declared if not any(k.name.startswith(n) for k in kernels)} == absent

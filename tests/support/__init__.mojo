@@ -1,3 +1,11 @@
 """Data and checks shared by the Mojo test programs."""
 
-from .data import GUARD, Guarded, Random, assert_close, assert_same, flush, sentinel
+from .data import (
+    GUARD,
+    Guarded,
+    Random,
+    assert_close,
+    assert_same,
+    flush,
+    sentinel,
+)

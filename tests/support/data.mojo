@@ -1,6 +1,12 @@
 """Seeded inputs, outputs that reveal missed and stray writes, and comparison."""
 
-from rune.gpu import DeviceBuffer, DeviceContext, device_to_host, host_to_device, size_of
+from rune.gpu import (
+    DeviceBuffer,
+    DeviceContext,
+    device_to_host,
+    host_to_device,
+    size_of,
+)
 
 comptime GUARD = 64
 
@@ -117,9 +123,7 @@ def flush[
 
 def assert_same[
     dtype: DType
-](
-    what: StringSpan, got: List[Scalar[dtype]], want: List[Scalar[dtype]]
-) raises:
+](what: StringSpan, got: List[Scalar[dtype]], want: List[Scalar[dtype]]) raises:
     """Raises unless every bit is the same."""
     if len(got) != len(want):
         raise Error(t"{what}: got {len(got)} elements, expected {len(want)}")

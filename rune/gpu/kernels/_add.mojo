@@ -2,12 +2,14 @@
 
 from rune.gpu import DeviceBuffer, Queue
 
+from ._card import GENERATION
 from ._functions import plus
 from ._transform import enqueue_transform
 
-# Two such blocks fit a multiprocessor. On Hopper, 1,536 threads with loads in flight draw
-# about 1% more from the memory than the full 2,048.
+# On Hopper, 1,536 threads with loads in flight draw about 1% more from the memory than the
+# full 2,048. That leaves each 40 registers, which is too few to convert 8-bit floats.
 comptime _THREADS = 768
+comptime _resident[dtype: DType] = 1 if dtype.is_float8() or GENERATION < 8.0 else 2
 
 
 def add[
@@ -38,4 +40,4 @@ def add[
             t"add: the lengths differ: dst has {length} elements, a has"
             t" {len(a)} and b has {len(b)}"
         )
-    enqueue_transform[_THREADS](ctx, plus[dtype], dst, a, b)
+    enqueue_transform[_THREADS, _resident[dtype]](ctx, plus[dtype], dst, a, b)

@@ -132,7 +132,9 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
         comptime count = ceildiv(Self.width * Self.bytes[i], 4)
         comptime if Self.margin[i] == 0:
             var words = in_global[.uint32](self.address[i](index))
-            return Words(0).insert(words.unsafe_load[width=count, alignment=4]())
+            return Words(0).insert(
+                words.unsafe_load[width=count, alignment=4]()
+            )
         else:
             var shift = self.address[i](index) & 3
             var first = in_global[.uint32](self.address[i](index) - shift)
@@ -170,6 +172,7 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
         var loaded = Array[Loaded[Self.signature], steps](uninitialized=True)
         comptime for step in range(steps):
             var vector = first + step * stride
+            loaded[step] = {fill = 0}
             if vector < split.vectors:
                 loaded[step] = self.load_inputs[aligned](
                     split.vector_index(vector)

@@ -3,6 +3,9 @@
 from rune.gpu import DeviceAttribute, DeviceContext, Queue
 
 comptime GENERATION = DeviceContext.default_device_info.compute
+# Later cards have clusters too, but the kernels have been tuned with them only on Hopper.
+comptime HAS_CLUSTERS = GENERATION == 9.0
+comptime MOST_CLUSTERED = 8 if HAS_CLUSTERS else 1
 
 
 @always_inline

@@ -5,7 +5,6 @@ across the band and down the rows. If there are too few bands to fill the card, 
 are split too, and a second launch combines the partial results in a fixed order.
 """
 
-from std.sys.defines import get_defined_int
 from std.bit import next_power_of_two
 
 from rune.gpu import (
@@ -30,7 +29,7 @@ from ._overlap import await_earlier_work
 
 comptime _THREADS = 256
 comptime _BYTES_IN_FLIGHT = 64
-comptime _BLOCKS_PER_MULTIPROCESSOR = get_defined_int["C_B", 4]()
+comptime _BLOCKS_PER_MULTIPROCESSOR = 4
 # A thread takes this many rows in less time than a second launch takes.
 comptime _ONE_LAUNCH_ROWS = 48
 comptime _LEAST_ROWS = 8
@@ -43,7 +42,9 @@ def reduce_columns[
     Combine: def(T, T) -> T,
     //,
     *Given: AnyType,
-](queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given) raises:
+](
+    queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given
+) raises:
     """Enqueues, for each column, combining `map(inputs[row, column])` over the rows.
 
     Parameters:

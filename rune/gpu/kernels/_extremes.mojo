@@ -109,10 +109,15 @@ def _extreme[
 ](queue: Queue, dst: Dst, src: Src) raises:
     comptime dtype = kind_of[Src]().dtype
     comptime T = Scalar[_Compared[dtype]]
-    comptime bound = Scalar[dtype].MIN if highest else Scalar[dtype].MAX
-    comptime identity = bound.cast[T.dtype]()
+    # Not every 8-bit float has an infinity.
+    comptime Bounded = Scalar[T.dtype if dtype.is_float8() else dtype]
+    comptime identity = (Bounded.MIN if highest else Bounded.MAX).cast[T.dtype]()
     enqueue_reduce[signature_of[name, 1, 1, Dst, Src](), name](
-        queue, unchanged[T], _better[highest, T.dtype], identity, Extents(name, 1, dst, src)
+        queue,
+        unchanged[T],
+        _better[highest, T.dtype],
+        identity,
+        Extents(name, 1, dst, src),
     )
 
 
@@ -125,7 +130,9 @@ def _position[
     comptime Candidate = Tuple[Int, Bits[_Compared[dtype]]]
 
     @always_inline
-    def score(values: SIMD[dtype, vector_width[dtype]], first: Int) -> Candidate:
+    def score(
+        values: SIMD[dtype, vector_width[dtype]], first: Int
+    ) -> Candidate:
         var wide = convert[_Compared[dtype]](values)
         var best = wide[0]
         comptime for lane in range(1, vector_width[dtype]):
@@ -146,6 +153,8 @@ def _position[
     var length = extent_of(src).length
     var extents = Extents(name, 1, dst, src, Indices(length))
     extents.require_to_hold[kind_of[Dst]().dtype](length - 1)
-    enqueue_reduce[signature_of[name, 1, 2, Dst, Src, Indices](), name, pads_with_copies=True](
-        queue, score, better, Candidate(-1, 0), extents
-    )
+    enqueue_reduce[
+        signature_of[name, 1, 2, Dst, Src, Indices](),
+        name,
+        pads_with_copies=True,
+    ](queue, score, better, Candidate(-1, 0), extents)

@@ -10,9 +10,7 @@ from std.traits import IsTriviallyDeinitable
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    Attribute,
     Dim,
-    FuncAttribute,
     Queue,
     StaticTuple,
     align_of,
@@ -25,8 +23,6 @@ from ._overlap import overlapped
 from ._vectors import Words
 
 comptime MOST_INPUTS = 8
-# Only some cards take clusters of more blocks than this.
-comptime PORTABLE_CLUSTER = 8
 
 comptime Captured[F: AnyType] = StaticTuple[
     Words, max(1, ceildiv(_captured_bytes[F](), size_of[Words]()))
@@ -134,7 +130,7 @@ comptime _Bits[Job: AnyType] = StaticTuple[UInt64, ceildiv(size_of[Job](), 8)]
 def launch_body[
     Job: AnyType,
     //,
-    body: def(Job) capturing thin -> None,
+    body: def(Job) thin capturing -> None,
     name: String,
     most_threads: Int,
     resident: Int = 0,
@@ -161,9 +157,6 @@ def launch_body[
         block_dim=threads,
         cluster_dim=OptionalReg(Dim(cluster)) if cluster > 1 else None,
         attributes=overlapped(),
-        func_attribute=OptionalReg(
-            FuncAttribute(Attribute.NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-        ) if cluster > PORTABLE_CLUSTER else None,
     )
 
 
@@ -180,7 +173,7 @@ def _kernel[
     name: String,
     threads: Int,
 ](bits: _Bits[Job]):
-    comptime run = rebind[def(Job) capturing thin -> None](body)
+    comptime run = rebind[def(Job) thin capturing -> None](body)
     var copy = bits
     run(Pointer(to=copy).unsafe_bitcast[Job]()[])
 
@@ -198,6 +191,6 @@ def _resident_kernel[
     threads: Int,
     resident: Int,
 ](bits: _Bits[Job]):
-    comptime run = rebind[def(Job) capturing thin -> None](body)
+    comptime run = rebind[def(Job) thin capturing -> None](body)
     var copy = bits
     run(Pointer(to=copy).unsafe_bitcast[Job]()[])

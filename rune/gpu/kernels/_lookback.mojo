@@ -12,7 +12,6 @@ A block waits only for blocks with lower numbers, which the GPU starts first.
 """
 
 from std.bit import count_trailing_zeros
-from std.sys.defines import get_defined_int
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
@@ -43,7 +42,7 @@ comptime _EMPTY = UInt32(0)
 comptime _TOTAL = UInt32(1)
 comptime _PREFIX = UInt32(2)
 comptime _CLEAR_THREADS = 256
-comptime _PAUSE_NS = get_defined_int["L_PAUSE", 100]()
+comptime _PAUSE_NS = 100
 
 
 struct Board[T: Value](Movable):

@@ -194,7 +194,8 @@ struct Extents(Copyable):
             if self[i].length != length or length < 0:
                 raise Error(
                     t"{self.name}: {self._describe(i)} has"
-                    t" {self[i].length} elements, and must have {max(length, 0)}"
+                    t" {self[i].length} elements, and must have"
+                    t" {max(length, 0)}"
                 )
 
     @no_inline
@@ -226,20 +227,23 @@ struct Extents(Copyable):
 
     @no_inline
     def require_apart(self, *, or_in_place: Bool) raises:
-        """Refuses an output that overlaps another array, unless it may be that very input.
-        """
         for i in range(self.outputs):
-            for j in range(i + 1, self.count):
-                var a, b = self[i], self[j]
-                var is_same = a.address == b.address and a.length == b.length
-                is_same = is_same and a.element_bytes == b.element_bytes
-                if or_in_place and is_same and j >= self.outputs:
-                    continue
-                if a.overlaps(b):
-                    raise Error(
-                        t"{self.name}: {self._describe(i)} overlaps"
-                        t" {self._describe(j)}"
-                    )
+            self.require_apart(i, or_in_place=or_in_place)
+
+    def require_apart(self, i: Int, *, or_in_place: Bool) raises:
+        """Refuses an output that overlaps a later array, unless it may be that very input.
+        """
+        for j in range(i + 1, self.count):
+            var a, b = self[i], self[j]
+            var is_same = a.address == b.address and a.length == b.length
+            is_same = is_same and a.element_bytes == b.element_bytes
+            if or_in_place and is_same and j >= self.outputs:
+                continue
+            if a.overlaps(b):
+                raise Error(
+                    t"{self.name}: {self._describe(i)} overlaps"
+                    t" {self._describe(j)}"
+                )
 
     def _describe(self, i: Int) -> String:
         if i < self.outputs:

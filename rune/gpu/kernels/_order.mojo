@@ -15,7 +15,10 @@ def largest_number[dtype: DType]() -> Bits[dtype]:
         or dtype == .float8_e4m3fn
         or dtype == .float8_e5m2
     ), "the 8-bit floats that can be ordered are float8_e4m3fn and float8_e5m2"
-    return bitcast[Bits[dtype].dtype](Scalar[dtype].MAX)
+    comptime if dtype == .float8_e4m3fn:
+        return bitcast[Bits[dtype].dtype](Scalar[dtype].MAX_FINITE)
+    else:
+        return bitcast[Bits[dtype].dtype](Scalar[dtype].MAX)
 
 
 @always_inline

@@ -5,15 +5,13 @@ each block also asks for a stretch like its own, further on, to be brought into 
 cache. The memory then stays busy, and each block's own loads return sooner.
 """
 
-from std.sys.defines import get_defined_int
-
 from rune.gpu import Queue, inlined_assembly
 
 from ._card import GENERATION, multiprocessors
 from ._vectors import VECTOR_BYTES
 
-# It covers what a multiprocessor's blocks hold, and is a small part of the cache.
-comptime _BYTES_A_MULTIPROCESSOR = get_defined_int["P_KB", 32]() * 1024
+# Data that is asked for much sooner is evicted by the writes in between.
+comptime _BYTES_A_MULTIPROCESSOR = 24 * 1024
 
 
 def prefetch_distance(queue: Queue, input_bytes: Int) raises -> Int:
@@ -26,7 +24,7 @@ def prefetch_distance(queue: Queue, input_bytes: Int) raises -> Int:
 @always_inline
 def prefetch(start: Int, end: Int):
     """One thread calls it, with two addresses."""
-    comptime if GENERATION >= 9.0 and _BYTES_A_MULTIPROCESSOR:
+    comptime if GENERATION >= 9.0:
         var first = (start + VECTOR_BYTES - 1) & -VECTOR_BYTES
         var bytes = (end & -VECTOR_BYTES) - first
         if bytes > 0:

@@ -6,8 +6,6 @@ atomics take part and the tiling depends only on the arrays, so every run combin
 the same order and gives the same bits.
 """
 
-from std.sys.defines import get_defined_int
-
 from rune.gpu import (
     WARP_SIZE,
     DeviceBuffer,
@@ -29,11 +27,11 @@ from ._operands import Extents, Signature, signature_of
 from ._overlap import await_earlier_work
 from ._vectors import element, pack, unsigned
 
-comptime _THREADS = get_defined_int["R_THREADS", 512]()
-comptime _BYTES_IN_FLIGHT = get_defined_int["R_BYTES", 64]()
-comptime _MOST_BLOCKS = get_defined_int["R_BLOCKS", 4096]()
+comptime _THREADS = 512
+comptime _BYTES_IN_FLIGHT = 64
+comptime _MOST_BLOCKS = 4096
 # One block reduces this many tiles in less time than a second launch takes.
-comptime _ONE_BLOCK_TILES = get_defined_int["R_ONE", 3]()
+comptime _ONE_BLOCK_TILES = 3
 comptime _width[signature: Signature] = signature.width(signature.outputs)
 comptime _steps[signature: Signature] = signature.steps(
     _width[signature], _BYTES_IN_FLIGHT
@@ -47,7 +45,9 @@ def reduce[
     Combine: def(T, T) -> T,
     //,
     *Given: AnyType,
-](queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given) raises:
+](
+    queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given
+) raises:
     """Enqueues combining `map(inputs[i])` over every `i`, for any length and alignment.
 
     Parameters:
@@ -135,7 +135,9 @@ def enqueue_reduce[
     var arrays = Arrays[signature, width](extents)
     var skew = arrays.skew[signature.outputs]()
     comptime may_differ = signature.may_differ(signature.outputs)
-    var is_aligned = not may_differ or arrays.are_aligned[signature.outputs](-skew)
+    var is_aligned = not may_differ or arrays.are_aligned[signature.outputs](
+        -skew
+    )
     var split = Split[width](length, skew=skew, has_margins=not is_aligned)
     var tiles = ceildiv(split.vectors, _THREADS * _steps[signature])
     var blocks = 1 if tiles <= _ONE_BLOCK_TILES else min(tiles, _MOST_BLOCKS)
@@ -224,7 +226,9 @@ def _combine_threads[
         totals.write(thread_idx.x >> 5, total)
     barrier()
     if thread_idx.x < WARP_SIZE:
-        total = reduce_groups[warps](combine, totals.read(lane_id() & (warps - 1)))
+        total = reduce_groups[warps](
+            combine, totals.read(lane_id() & (warps - 1))
+        )
     return total
 
 
@@ -255,7 +259,9 @@ def _fold_tiles[
         comptime if pads_with_copies:
             comptime i = signature.outputs
             comptime Bits = unsigned[arrays.bytes[i]]
-            single[i] = pack(SIMD[Bits, width](element[Bits, Bits](single[i], 0)))
+            single[i] = pack(
+                SIMD[Bits, width](element[Bits, Bits](single[i], 0))
+            )
         total = combine(total, arrays.apply(map, single, 0))
     while first < split.vectors:
         var loaded = arrays.load_steps[steps, _THREADS, aligned](split, first)

@@ -5,12 +5,11 @@ its tile in registers, and then waits to learn the total of the tiles before it.
 are large, so that other blocks have enough loads in flight meanwhile.
 """
 
-from std.sys.defines import get_defined_int
-
 from rune.gpu import WARP_SIZE, Queue, lane_id, size_of
 
 from .._lanes import Value, from_below, from_lane, scan_lanes
 from ._arrays import Arrays
+from ._card import GENERATION
 from ._functions import Captured, capture, launch_body, plus, restore, unchanged
 from ._lookback import Board, Slots
 from ._numbers import Number, WideType, part_count, require_scalars
@@ -19,8 +18,8 @@ from ._overlap import await_earlier_work
 from ._prefetch import prefetch_distance
 from ._tiles import Prefixes, Tiling
 
-comptime _THREADS = get_defined_int["S_THREADS", 256]()
-comptime _THREAD_BYTES = get_defined_int["S_BYTES", 128]()
+comptime _THREADS = 256
+comptime _THREAD_BYTES = 128
 comptime _Tiling[signature: Signature, T: Value] = Tiling[
     _THREADS, _steps(signature, size_of[T]()), signature.width()
 ]
@@ -30,6 +29,14 @@ def _steps(signature: Signature, value_bytes: Int) -> Int:
     """Even the narrowest value takes a register of its own."""
     var item_bytes = max(4, value_bytes, signature.input_bytes())
     return max(1, _THREAD_BYTES // (item_bytes * signature.width()))
+
+
+def _resident(signature: Signature, value_bytes: Int) -> Int:
+    """Four blocks leave a thread 64 registers, which is enough only to scan whole words.
+    """
+    if value_bytes > 8 or GENERATION < 8.0:
+        return 2
+    return 4 if value_bytes == signature.input_bytes() == 4 else 3
 
 
 def scan[
@@ -80,13 +87,15 @@ def scan[
     if length == 0:
         return
     var on_gpu = Arrays[signature, signature.width()](extents)
-    var tiling = _Tiling[signature, T](length, on_gpu.skew(), prefetch_distance(queue, signature.input_bytes()))
+    var tiling = _Tiling[signature, T](
+        length, on_gpu.skew(), prefetch_distance(queue, signature.input_bytes())
+    )
     var board = Board[T](queue, tiling.count())
     launch_body[
         _scan_tile[Map, Combine, signature],
         "rune_scan",
         _THREADS,
-        get_defined_int["S_RES", 4](),
+        _resident(signature, size_of[T]()),
     ](
         queue,
         (

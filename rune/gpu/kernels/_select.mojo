@@ -5,7 +5,6 @@ block waits to learn how many the earlier tiles kept, and then writes one dense 
 """
 
 from std.bit import pop_count
-from std.sys.defines import get_defined_int
 
 from rune.gpu import (
     WARP_SIZE,
@@ -21,6 +20,7 @@ from rune.gpu import (
 
 from .._lanes import from_lane, scan_lanes
 from ._arrays import Arrays, Loaded
+from ._card import GENERATION
 from ._functions import Captured, capture, launch_body, plus, restore
 from ._lookback import Board, Slots
 from ._numbers import Number, require_scalars
@@ -30,8 +30,8 @@ from ._prefetch import prefetch_distance
 from ._tiles import MOST_ITEMS, Prefixes, Tiling, warp_index
 from ._vectors import VECTOR_BYTES, element, in_global, pack, unsigned
 
-comptime _THREADS = get_defined_int["E_THREADS", 256]()
-comptime _THREAD_BYTES = get_defined_int["E_BYTES", 128]()
+comptime _THREADS = 256
+comptime _THREAD_BYTES = 128
 # Array 0 is the count, which is no part of the vectors.
 comptime _Arrays[signature: Signature] = Arrays[signature, signature.width(1)]
 comptime _Tiling[signature: Signature] = Tiling[
@@ -86,13 +86,18 @@ def select[
     extents.require_to_hold[signature.kinds[0].dtype](length)
     extents.require_apart(or_in_place=False)
     var on_gpu = _Arrays[signature](extents)
-    var tiling = _Tiling[signature](length, on_gpu.skew[outputs](), prefetch_distance(queue, signature.input_bytes()))
+    var tiling = _Tiling[signature](
+        length,
+        on_gpu.skew[outputs](),
+        prefetch_distance(queue, signature.input_bytes()),
+    )
     var board = Board[Int](queue, tiling.count())
     launch_body[
         _select_tile[Keep, signature],
         "rune_select",
         _THREADS,
-        get_defined_int["E_RES", 0](),
+        # One output leaves room for four blocks, which is as many as stay busy.
+        resident = 4 if outputs == 2 and GENERATION >= 8.0 else 1,
     ](
         queue,
         (on_gpu, tiling, board.slots, room, capture(keep)),
@@ -156,7 +161,9 @@ def _select_tile[
         comptime for item in range(steps * width):
             comptime offset = item * WARP_SIZE
             if Int32(offset) < end:
-                dst[unsafe_offset=offset] = run[unsafe_offset=offset + lane_id()]
+                dst[unsafe_offset=offset] = run[
+                    unsafe_offset=offset + lane_id()
+                ]
         # The next output is packed into the same memory.
         syncwarp()
     if block_idx.x == grid_dim.x - 1 and thread_idx.x == _THREADS - 1:

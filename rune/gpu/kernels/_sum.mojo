@@ -4,8 +4,6 @@ They take whole vectors from `reduce`. Only the few floats of one vector meet in
 Float32. The running total is Float64, so the error does not grow with the length.
 """
 
-from std.sys.defines import get_defined_int
-
 from rune.gpu import (
     DeviceBuffer,
     Queue,
@@ -40,7 +38,7 @@ comptime _PartialType[dtype: DType]: DType = (
 # room for only two blocks, and converting 8-bit floats takes the registers of the third.
 comptime _resident_blocks[
     dtype: DType
-] = 2 if dtype.is_float8() or GENERATION < 8.0 else get_defined_int["R_RES", 3]()
+] = 2 if dtype.is_float8() or GENERATION < 8.0 else 3
 comptime _Vector[dtype: DType] = SIMD[dtype, vector_width[dtype]]
 
 
@@ -63,14 +61,31 @@ def sum[
     """
     if len(dst) != 1:
         raise Error(t"sum: dst must have 1 element but has {len(dst)}")
-    comptime signature = signature_of["sum", 1, 1, type_of(dst), type_of(src)]()
-    enqueue_reduce[signature, "sum", _resident_blocks[dtype]](
-        ctx,
-        _add_lanes[dtype],
-        plus[_PartialType[dtype]],
-        Scalar[_PartialType[dtype]](0),
-        Extents("sum", 1, dst, src),
-    )
+    _sum[dtype, result](ctx, Extents("sum", 1, dst, src))
+
+
+def sum[
+    dtype: DType, result: DType, //
+](
+    queue: Queue,
+    dst: Span[mut=True, Scalar[result], _],
+    src: Span[Scalar[dtype], _],
+) raises:
+    """Does the same for spans of device memory, such as an op's arguments.
+
+    Parameters:
+        dtype: The element type.
+        result: The type that the finished sum is cast to.
+
+    Args:
+        queue: The queue or context to enqueue on.
+        dst: A span of one element, for the result.
+        src: The values.
+
+    Raises:
+        If `dst` is not one element long, or a launch fails.
+    """
+    _sum[dtype, result](queue, Extents("sum", 1, dst, src))
 
 
 def sum[
@@ -118,7 +133,8 @@ def dot[
     """
     comptime dtype = kind_of[A]().dtype
     comptime assert (
-        kind_of[B]().dtype == dtype and kind_of[A]().bytes == kind_of[B]().bytes > 0
+        kind_of[B]().dtype == dtype
+        and kind_of[A]().bytes == kind_of[B]().bytes > 0
     ), "dot: the operands must be arrays in memory, of one dtype"
     enqueue_reduce[signature_of["dot", 1, 2, Dst, A, B](), "dot"](
         queue,
@@ -126,6 +142,20 @@ def dot[
         plus[_PartialType[dtype]],
         Scalar[_PartialType[dtype]](0),
         Extents("dot", 1, dst, a, b),
+    )
+
+
+@always_inline
+def _sum[dtype: DType, result: DType](queue: Queue, extents: Extents) raises:
+    comptime signature = signature_of[
+        "sum", 1, 1, DeviceBuffer[result], DeviceBuffer[dtype]
+    ]()
+    enqueue_reduce[signature, "sum", _resident_blocks[dtype]](
+        queue,
+        _add_lanes[dtype],
+        plus[_PartialType[dtype]],
+        Scalar[_PartialType[dtype]](0),
+        extents,
     )
 
 

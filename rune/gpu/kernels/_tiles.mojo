@@ -44,7 +44,9 @@ struct Tiling[threads: Int, steps: Int, width: Int](TrivialRegisterPassable):
         return max(1, ceildiv(self.length + self.skew, Self.size))
 
     @always_inline
-    def prefetch[signature: Signature](self, arrays: Arrays[signature, Self.width]):
+    def prefetch[
+        signature: Signature
+    ](self, arrays: Arrays[signature, Self.width]):
         if thread_idx.x == 0:
             var start = block_idx.x * Self.size + self.distance
             comptime for i in range(signature.outputs, signature.count):

@@ -45,7 +45,7 @@ def transform[
     Raises:
         If the lengths differ, the arrays overlap otherwise, or the launch fails.
     """
-    enqueue_transform[_THREADS](queue, function, *arrays)
+    enqueue_transform[_THREADS, 0](queue, function, *arrays)
 
 
 @always_inline
@@ -55,6 +55,7 @@ def enqueue_transform[
     F: def(* args: * Args) -> Result,
     //,
     threads: Int,
+    resident: Int,
     *Given: AnyType,
 ](queue: Queue, function: F, *arrays: *Given) raises:
     require_scalars["transform", Args]()
@@ -82,6 +83,7 @@ def enqueue_transform[
                 _transform[F, signature, threads, aligned],
                 "rune_transform" if aligned else "rune_transform_shifted",
                 threads,
+                resident,
             ](
                 queue,
                 (on_gpu, split, capture(function)),

@@ -25,11 +25,20 @@ def bytes_of(dtype: DType) -> Int:
     """
     if dtype in (DType.int128, DType.uint128):
         return 16
-    if dtype in (DType.float64, DType.int64, DType.uint64, DType.int, DType.uint):
+    if dtype in (
+        DType.float64,
+        DType.int64,
+        DType.uint64,
+        DType.int,
+        DType.uint,
+    ):
         return 8
     if dtype in (DType.float32, DType.int32, DType.uint32):
         return 4
-    return 2 if dtype.is_half_float() or dtype in (DType.int16, DType.uint16) else 1
+    return (
+        2 if dtype.is_half_float()
+        or dtype in (DType.int16, DType.uint16) else 1
+    )
 
 
 def _unsigned(bytes: Int) -> DType:
@@ -48,6 +57,13 @@ def misalignment(buffer: DeviceBuffer) -> Int:
 @always_inline
 def in_global[dtype: DType](address: Int) -> Global[dtype]:
     return {unsafe_from_address = address}
+
+
+@always_inline
+def span_at[
+    dtype: DType
+](address: Int, length: Int) -> Span[Scalar[dtype], MutUntrackedOrigin]:
+    return {unsafe_ptr = {unsafe_from_address = address}, length = length}
 
 
 @always_inline

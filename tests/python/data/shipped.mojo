@@ -1,29 +1,12 @@
 """Launches every kernel that Rune ships, for every dtype, so that a build holds them all."""
 
-from rune.gpu import DeviceContext, Queue
-from rune.gpu.kernels import SumType, add, matmul, sum
+from std.sys.defines import get_defined_int
 
+from rune.gpu import DeviceContext, Queue, kernels
+from rune.gpu.kernels import PerColumn, Row, RowPart, SumType, add, matmul, sum
 
-def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
-    # Mojo cannot add Bools. It adds 8-bit floats on few cards, and on sm_110 it has none.
-    comptime card = Int(round(10 * ctx.default_device_info.compute))
-    comptime adds_float8 = card == 90 or card == 100 or card == 103 or card == 120
-    var values = ctx.enqueue_create_buffer[dtype](1)
-    comptime if card != 110 or not dtype.is_float8():
-        sum(ctx, ctx.enqueue_create_buffer[SumType[dtype]](1), values)
-    comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
-        add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
-
-
-def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:
-    var operand = ctx.enqueue_create_buffer[dtype](1)
-    var product = ctx.enqueue_create_buffer[result](1)
-    matmul(ctx, product, operand, operand, m=1, n=1, k=1)
-
-
-def launch_all(ctx: DeviceContext) raises:
-    comptime generation = ctx.default_device_info.compute
-    comptime for dtype in [
+comptime CARD = Int(round(10 * DeviceContext.default_device_info.compute))
+comptime DTYPES = [
         DType.bool,
         DType.int8,
         DType.uint8,
@@ -43,12 +26,69 @@ def launch_all(ctx: DeviceContext) raises:
         DType.float64,
         DType.float8_e4m3fn,
         DType.float8_e5m2,
-    ]:
+]
+# The building blocks take long to compile, so a build may hold them for a share of the dtypes.
+comptime SHARES = get_defined_int["SHARES"]()
+comptime SHARE = get_defined_int["SHARE"]()
+
+
+def add_and_sum[dtype: DType](ctx: DeviceContext) raises:
+    # Mojo cannot add Bools. It adds 8-bit floats on few cards, and on sm_110 it has none.
+    comptime adds_float8 = CARD == 90 or CARD == 100 or CARD == 103 or CARD == 120
+    var values = ctx.enqueue_create_buffer[dtype](1)
+    comptime if CARD != 110 or not dtype.is_float8():
+        sum(ctx, ctx.enqueue_create_buffer[SumType[dtype]](1), values)
+    comptime if dtype != .bool and (adds_float8 or not dtype.is_float8()):
+        add(ctx, ctx.enqueue_create_buffer[dtype](1), values, values)
+
+
+def building_blocks[dtype: DType](ctx: DeviceContext) raises:
+    var values = ctx.enqueue_create_buffer[dtype](1)
+    var sums = ctx.enqueue_create_buffer[SumType[dtype]](1)
+    var index = ctx.enqueue_create_buffer[.int64](1)
+
+    def is_marked(value: Scalar[dtype], mark: Bool) -> Bool:
+        return mark
+
+    kernels.dot(ctx, sums, values, values)
+    kernels.reduce_min(ctx, values, values)
+    kernels.argmax(ctx, index, values)
+    kernels.prefix_sum(ctx, sums, values)
+    kernels.select(
+        ctx, is_marked, index, values, values, ctx.enqueue_create_buffer[.bool](1)
+    )
+    kernels.sort(ctx, values, values)
+    kernels.sort_pairs(ctx, values, index, values, index)
+
+
+def rows_and_columns(ctx: DeviceContext) raises:
+    """Their size depends on the user's function, so one stands for all."""
+    comptime Part = RowPart[.float32, 8]
+
+    def centre(mut row: Row, x: Part) -> Tuple[Part, Part]:
+        return x - row.mean(x), x
+
+    var x = ctx.enqueue_create_buffer[.float32](1)
+    kernels.transform_rows(ctx, centre, x, PerColumn(x), x, columns=1)
+
+
+def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:
+    var operand = ctx.enqueue_create_buffer[dtype](1)
+    var product = ctx.enqueue_create_buffer[result](1)
+    matmul(ctx, product, operand, operand, m=1, n=1, k=1)
+
+
+def launch_all(ctx: DeviceContext) raises:
+    comptime for i in range(len(DTYPES)):
+        comptime dtype = DTYPES[i]
         add_and_sum[dtype](ctx)
+        comptime if i % SHARES == SHARE and (CARD != 110 or not dtype.is_float8()):
+            building_blocks[dtype](ctx)
+    rows_and_columns(ctx)
     # The kernel is one store, and only Int is passed to it as another type.
     comptime for dtype in [DType.bool, DType.int]:
         Queue(ctx).fill(ctx.enqueue_create_buffer[dtype](1), Scalar[dtype]())
-    comptime if generation >= 8.0:
+    comptime if CARD >= 80:
         multiply[.float32, .float32](ctx)
         comptime for dtype in [DType.float16, DType.bfloat16]:
             multiply[dtype, dtype](ctx)

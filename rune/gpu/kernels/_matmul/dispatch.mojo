@@ -2,9 +2,9 @@
 
 from rune.gpu import DeviceBuffer, DeviceContext, Queue, TileTensor, size_of
 
+from .._card import multiprocessors
 from .matrix import Matrix
 from .paths import candidates, choose_path, multiply
-from .tiling import multiprocessors
 
 # Kernels index with 32 bits along each axis, and run a few tiles past the edge.
 comptime _LONGEST_AXIS = 2**31 - 2**10
@@ -65,7 +65,7 @@ def matmul[
         ctx.fill(c, 0)
         return
     comptime on_hopper = generation == 9.0
-    var workers = multiprocessors(ctx.context)
+    var workers = multiprocessors(ctx)
     var chosen = choose_path[dtype, on_hopper=on_hopper](m, n, workers)
     comptime for path in candidates(dtype, on_hopper=on_hopper):
         if path == chosen:

@@ -1,6 +1,6 @@
 """Dividing a product among blocks."""
 
-from rune.gpu import DeviceAttribute, DeviceContext, ceildiv
+from rune.gpu import ceildiv
 
 
 @fieldwise_init
@@ -40,10 +40,6 @@ struct TileGrid[height: Int, width: Int, band: Int = 8](
         return Int32(row) * Int32(Self.height), Int32(column) * Int32(
             Self.width
         )
-
-
-def multiprocessors(ctx: DeviceContext) raises -> Int:
-    return ctx.get_attribute(DeviceAttribute.MULTIPROCESSOR_COUNT)
 
 
 def busiest_area[height: Int, width: Int](m: Int, n: Int, workers: Int) -> Int:

@@ -1,21 +1,21 @@
 """Checking the arrays of `transform_rows`, planning it, and launching it."""
 
 from std.math import align_down
-from std.sys.defines import get_defined_int
 
 from rune.gpu import DeviceBuffer, Queue, ceildiv, size_of
 
-from .._card import multiprocessors
+from .._card import MOST_CLUSTERED, multiprocessors
 from .._columns import enqueue_columns
-from .._functions import Captured, capture, launch_body, plus, unchanged
+from .._functions import capture, launch_body, plus, unchanged
 from .._numbers import Number, part_count
 from .._operands import Extents, signature_of
 from .._prefetch import prefetch_distance
+from .._vectors import span_at, unsigned
 from .function import Roles, roles_of
-from .kernel import RowArrays, Work, transform_each_row
-from .plan import EVEN, LONG, MOST_BLOCKS, RAGGED, Plan
+from .kernel import RowArrays, Work, shifts_of, transform_each_row
+from .plan import EVEN, LONG, RAGGED, Plan
 from .row import Row
-from .team import HAS_CLUSTERS, Seating
+from .team import Seating
 
 
 def transform_rows[
@@ -41,7 +41,7 @@ def transform_rows[
     Args:
         queue: The queue or context to enqueue on.
         function: It may run more than once on a long row, so it must have no effects.
-        arrays: The outputs, then the inputs. An output may be one of the inputs.
+        arrays: The outputs, then the inputs. A matrix may be both.
         columns: The length of a row.
 
     Raises:
@@ -54,7 +54,9 @@ def transform_rows[
     var extents = Extents("transform_rows", signature.outputs, *arrays)
     var rows = _checked_rows[roles](extents, columns)
     var on_gpu = RowArrays[roles](extents)
-    var fit, plan = _plan[roles](columns, _has_even_rows[roles](on_gpu, columns))
+    var fit, plan = _plan[roles](
+        columns, _has_even_rows[roles](on_gpu, columns)
+    )
     var work = Work(
         rows=rows,
         columns=columns,
@@ -64,44 +66,21 @@ def transform_rows[
         distance=prefetch_distance(queue, roles.matrix_bytes()),
         stretch=ceildiv(columns * plan.teams_in_block, plan.blocks),
     )
+    var copies = Array[Optional[DeviceBuffer[.uint8]], signature.count](
+        fill=None
+    )
+    comptime for i in range(signature.count):
+        comptime if roles.is_shared_input(i):
+            if fit != EVEN:
+                copies[i] = shifts_of[roles](on_gpu, columns).enqueue_copies[
+                    unsigned[on_gpu.bytes[i]]
+                ](queue, on_gpu.addresses[i], rows)
+                on_gpu.addresses[i] = Int(copies[i].value().unsafe_ptr())
     comptime if roles.sums():
-        var resident = plan.resident_teams(
-            multiprocessors(queue), _most_threads[roles](fit)
-        )
-        # Blocks are whole teams, and a ragged row's move repeats within a vector's width.
-        var unit = max(plan.teams_in_block, 1 if fit == EVEN else on_gpu.width)
-        work.teams = min(rows, max(align_down(resident, unit), unit))
-        comptime dtype = roles.sum_dtype()
-        var each = work.teams * columns
-        var scratch = queue.scratch[dtype](roles.sums() * each)
-        var free = scratch.unsafe_ptr().as_unsafe_any_origin()
-        comptime for i in range(signature.outputs):
-            comptime if roles.is_sum(i):
-                on_gpu.addresses[i] = Int(free)
-                free = free.unsafe_offset(each)
-        _launch[roles](queue, function, on_gpu, work, plan, fit)
-        comptime for i in range(signature.outputs):
-            comptime if roles.is_sum(i):
-                comptime Dst = Span[Scalar[on_gpu.dtype[i]], MutAnyOrigin]
-                comptime Src = Span[Scalar[dtype], ImmutAnyOrigin]
-                var dst = Dst(
-                    unsafe_ptr={unsafe_from_address = extents[i].address},
-                    length=columns,
-                )
-                var src = Src(
-                    unsafe_ptr={unsafe_from_address = on_gpu.addresses[i]},
-                    length=each,
-                )
-                enqueue_columns[signature_of["", 1, 1, Dst, Src](), 1](
-                    queue,
-                    unchanged[Scalar[dtype]],
-                    plus[dtype],
-                    Scalar[dtype](0),
-                    Extents("transform_rows", 1, dst, src),
-                )
-        _ = scratch^
+        _launch_with_sums[roles](queue, function, on_gpu, work, plan, fit)
     else:
         _launch[roles](queue, function, on_gpu, work, plan, fit)
+    _ = copies^
 
 
 @always_inline
@@ -120,7 +99,7 @@ def _plan[roles: Roles](columns: Int, is_even: Bool) -> Tuple[Int, Plan]:
         var plan = Plan(
             needed=ceildiv(columns + (0 if fit == EVEN else width - 1), items),
             most_threads=_most_threads[roles](fit),
-            most_blocks=MOST_BLOCKS if HAS_CLUSTERS else 1,
+            most_blocks=MOST_CLUSTERED,
         )
         if plan.chunks == 1 or fit == LONG:
             return fit, plan
@@ -140,12 +119,17 @@ def _checked_rows[roles: Roles](extents: Extents, columns: Int) raises -> Int:
             extents.require_length(i, i + 1, columns)
         else:
             extents.require_length(i, i + 1, rows * columns)
-    extents.require_apart(or_in_place=True)
+    comptime for i in range(roles.signature.outputs):
+        # One thread writes a row's number while others may still have to read it.
+        comptime is_matrix = roles.is_matrix(i)
+        extents.require_apart(i, or_in_place=is_matrix)
     return rows
 
 
 @always_inline
-def _has_even_rows[roles: Roles](arrays: RowArrays[roles], columns: Int) -> Bool:
+def _has_even_rows[
+    roles: Roles
+](arrays: RowArrays[roles], columns: Int) -> Bool:
     var is_even = columns % arrays.width == 0
     comptime for i in range(roles.signature.count):
         comptime if roles.has_vectors(i):
@@ -172,12 +156,15 @@ def _launch[
         if work.rows > 0 and each == fit:
             launch_body[
                 transform_each_row[F, roles, each],
-                "rune_rows" if each == EVEN else (
+                "rune_rows" if each
+                == EVEN else (
                     "rune_rows_long" if each == LONG else "rune_rows_ragged"
                 ),
                 roles.most_threads(each),
                 # Left to itself, ptxas may spill hundreds of bytes to fit two large blocks.
-                resident=Int(roles.most_threads(each) > 512 or roles.sums() > 0),
+                resident=Int(
+                    roles.most_threads(each) > 512 or roles.sums() > 0
+                ),
             ](
                 queue,
                 (arrays, work, capture(function)),
@@ -185,3 +172,56 @@ def _launch[
                 threads=plan.block_threads(),
                 cluster=plan.blocks,
             )
+
+
+@always_inline
+def _launch_with_sums[
+    Args: TypeList[Trait=Number, ...],
+    Result: Movable & Deinitable,
+    F: def(mut Row, /, * args: * Args) -> Result,
+    //,
+    roles: Roles,
+](
+    queue: Queue,
+    function: F,
+    arrays: RowArrays[roles],
+    var work: Work,
+    plan: Plan,
+    fit: Int,
+) raises:
+    """Each team that can run at once saves its sums, and a reduction adds them up.
+    """
+    var resident = plan.resident_teams(
+        multiprocessors(queue), _most_threads[roles](fit)
+    )
+    # Blocks are whole teams, and the shifts of ragged rows repeat with the width.
+    var unit = max(plan.teams_in_block, 1 if fit == EVEN else arrays.width)
+    work.teams = min(work.rows, max(align_down(resident, unit), unit))
+    comptime dtype = roles.sum_dtype()
+    var each = work.teams * work.columns
+    var scratch = queue.scratch[dtype](roles.sums() * each)
+    var with_scratch, free = arrays, Int(scratch.unsafe_ptr())
+    comptime for i in range(roles.signature.outputs):
+        comptime if roles.is_sum(i):
+            with_scratch.addresses[i] = free
+            free += each * size_of[dtype]()
+    _launch[roles](queue, function, with_scratch, work, plan, fit)
+    comptime for i in range(roles.signature.outputs):
+        comptime if roles.is_sum(i):
+            var dst = span_at[arrays.dtype[i]](
+                arrays.addresses[i], work.columns
+            )
+            var src = span_at[dtype](with_scratch.addresses[i], each)
+            enqueue_columns[
+                signature_of[
+                    "transform_rows", 1, 1, type_of(dst), type_of(src)
+                ](),
+                1,
+            ](
+                queue,
+                unchanged[Scalar[dtype]],
+                plus[dtype],
+                Scalar[dtype](0),
+                Extents("transform_rows", 1, dst, src),
+            )
+    _ = scratch^

@@ -5,10 +5,8 @@ from rune.gpu import StaticTuple, size_of
 from .._numbers import Number, Shape, part_shape, shape_of
 from .._operands import Signature
 from .._vectors import VECTOR_BYTES
-from std.sys.defines import get_defined_int
-from .plan import EVEN, LONG
+from .plan import LONG
 from .row import Row
-
 
 
 struct Roles(TrivialRegisterPassable):
@@ -37,6 +35,9 @@ struct Roles(TrivialRegisterPassable):
 
     def is_sum(self, i: Int) -> Bool:
         return i < self.signature.outputs and self.is_per_column(i)
+
+    def is_shared_input(self, i: Int) -> Bool:
+        return i >= self.signature.outputs and self.is_per_column(i)
 
     def has_vectors(self, i: Int) -> Bool:
         return not self.is_per_row(i) and not self.is_sum(i)
@@ -74,12 +75,10 @@ struct Roles(TrivialRegisterPassable):
         """Returns the largest block, which leaves each thread the registers it is likely to need.
         """
         if self.sums():
-            return 512 if self.words <= 48 else get_defined_int["W_SUMS", 256]()
-        if self.words > 80:
-            return 256
-        if self.words > 32 or fit == LONG:
-            return 512
-        return 1024 if fit == EVEN or self.words <= 16 else get_defined_int["W_RAG", 768]()
+            return 512 if self.words <= 48 else 256
+        if self.words <= 32 and fit != LONG:
+            return 1024
+        return 512 if self.words <= 80 else 256
 
     def matrix_bytes(self) -> Int:
         """Returns the size of one element of each matrix that is read."""
@@ -108,7 +107,8 @@ def roles_of[
             roles.is_per_row(i) and roles.is_per_column(i)
         ), "transform_rows: the function must treat a PerColumn as a RowPart"
         comptime assert (
-            not roles.is_sum(i) or _summed_in(roles.shapes[i].dtype) == roles.sum_dtype()
+            not roles.is_sum(i)
+            or _summed_in(roles.shapes[i].dtype) == roles.sum_dtype()
         ), "transform_rows: the function must return every sum in one dtype"
         comptime assert (
             roles.is_per_row(i) or signature.kinds[i].bytes

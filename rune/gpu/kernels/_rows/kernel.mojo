@@ -16,10 +16,14 @@ from .function import Roles, call
 from .plan import EVEN, LONG
 from .row import Replay, Row
 from .share import SLACK, Reach, Share
+from .shifted import Shifts
 from .team import Seating, Team
 
 comptime RowArrays[roles: Roles] = Arrays[roles.signature, roles.width()]
 comptime _Share[roles: Roles] = Share[roles.items, roles.width()]
+comptime _Loaded[roles: Roles] = StaticTuple[
+    _Share[roles].Vectors, roles.signature.count
+]
 
 
 @fieldwise_init
@@ -47,41 +51,56 @@ def transform_each_row[
     fit: Int,
 ](job: Tuple[RowArrays[roles], Work, Captured[F]]):
     """In place of each sum's output, `job` has scratch memory with a row for each team.
+
+    Unless the rows are even, it has the shifted copies of each `PerColumn` input.
     """
-    comptime has_sums = roles.sums() > 0
-    comptime leader = roles.leader()
-    comptime is_long = fit == LONG
+    comptime has_sums, is_long = roles.sums() > 0, fit == LONG
+    # With sums, so few threads fit that each must load its next row while it computes.
+    comptime loads_early = has_sums and fit == EVEN
     var arrays, work = job[0], job[1]
     ref function = restore[F](job[2])
     var team = Team(work.seating)
-    var stride = team.size() * Int32(arrays.width)
     var first = Int(team.member) * arrays.width
     comptime if fit != EVEN:
         # All of a team's rows move back alike, since `teams` is a multiple of the width.
-        var skew = arrays.skew[leader]() + team.number * work.columns
-        first -= skew & (arrays.width - 1)
+        first -= shifts_of[roles](arrays, work.columns).of_row(team.number)
     var sums = _Sums[roles]()
     var rows_done = 0
     await_earlier_work()
+    var early = _load[roles, fit](
+        arrays,
+        work,
+        _share_of[roles, fit](work, team, first, team.number),
+        team.number,
+    )
     while True:
         var index = rows_done + team.number
         comptime if has_sums:
             index, first = opaque(index), Int(opaque(Int32(first)))
-        var columns = work.columns if index < work.rows else 0
+        if not is_long and thread_idx.x == 0:
+            _prefetch[roles](arrays, work, index, Int(team.rank))
         var replay = Replay(work.chunks, is_long)
-        comptime if not is_long:
-            if thread_idx.x == 0:
-                _prefetch[roles](arrays, work, index, Int(team.rank))
         while True:
             var skipped = replay.chunk * Int(team.size()) * roles.items
-            var share = _Share[roles](
-                Reach(first + skipped, columns, stride, arrays.width, fit)
+            var share = _share_of[roles, fit](
+                work, team, first + skipped, index
             )
-            var values = _load[Args, roles, fit](arrays, work, share, index)
+            var loaded = _load[roles, fit](arrays, work, share, index)
+            comptime if loads_early:
+                comptime for i in range(roles.signature.count):
+                    comptime if roles.is_matrix(i):
+                        loaded[i] = early[i]
+                var next = index + work.teams
+                early = _load[roles, fit](
+                    arrays,
+                    work,
+                    _share_of[roles, fit](work, team, first, next),
+                    next,
+                )
             var row = Row(
                 index, work.columns, _team=team, _replay=replay, _share=share
             )
-            var result = call(function, row, values)
+            var result = call(function, row, _as_arguments[Args, roles](loaded))
             team, replay = row._team, row._replay
             if index < work.rows and replay.has_result():
                 _store[roles](arrays, share, index, team.member == 0, result)
@@ -95,8 +114,28 @@ def transform_each_row[
         if not has_sums or rows_done + team.first_in_block >= work.rows:
             break
     if not is_long and team.number < work.rows:
-        var share = _Share[roles](Reach(first, work.columns, stride, arrays.width, fit))
-        sums.save(arrays, share, team, adds=False)
+        sums.save(
+            arrays,
+            _share_of[roles, fit](work, team, first, team.number),
+            team,
+            adds=False,
+        )
+
+
+@always_inline
+def shifts_of[
+    roles: Roles
+](arrays: RowArrays[roles], columns: Int) -> Shifts[roles.width()]:
+    return {columns, arrays.skew[roles.leader()]()}
+
+
+@always_inline
+def _share_of[
+    roles: Roles, fit: Int
+](work: Work, team: Team, first: Int, index: Int) -> _Share[roles]:
+    comptime width = roles.width()
+    var columns = work.columns if index < work.rows else 0
+    return {Reach(first, columns, team.size() * Int32(width), width, fit)}
 
 
 @always_inline
@@ -112,43 +151,47 @@ def _prefetch[
 
 @always_inline
 def _load[
-    Args: TypeList[Trait=Number, ...], roles: Roles, fit: Int
+    roles: Roles, fit: Int
 ](
     arrays: RowArrays[roles],
     work: Work,
     share: _Share[roles],
     index: Int,
-) -> Tuple[*Args]:
-    comptime outputs = roles.signature.outputs
-    var loaded = StaticTuple[share.Vectors, len(Args)](
-        fill=share.Vectors(fill=0)
-    )
+) -> _Loaded[roles]:
+    var loaded = _Loaded[roles](fill=_Share[roles].Vectors(fill=0))
     var start = index * work.columns
     var has_slack = SLACK <= start <= (work.rows - 1) * work.columns - SLACK
-    comptime for a in range(len(Args)):
-        comptime i = outputs + a
+    comptime for i in range(roles.signature.outputs, roles.signature.count):
         comptime is_matrix = roles.is_matrix(i)
         comptime if roles.is_per_row(i):
             if index < work.rows:
-                loaded[a][0] = arrays.singly().load[i](index)
+                loaded[i][0] = arrays.singly().load[i](index)
         elif fit == EVEN:
-            loaded[a] = share.load_even[i](arrays, start if is_matrix else 0)
+            loaded[i] = share.load_aligned[i](arrays, start if is_matrix else 0)
         elif is_matrix:
-            loaded[a] = share.load_ragged[i, may_be_aligned=True](
+            loaded[i] = share.load_ragged[i](
                 arrays, start, Int32(SLACK if has_slack else 0)
             )
         else:
-            loaded[a] = share.load_ragged[i, may_be_aligned=False](arrays, 0, 0)
+            var in_copy = shifts_of[roles](arrays, work.columns).start(index)
+            loaded[i] = share.load_aligned[i](arrays, in_copy)
+    return loaded
 
+
+@always_inline
+def _as_arguments[
+    Args: TypeList[Trait=Number, ...], roles: Roles
+](loaded: _Loaded[roles]) -> Tuple[*Args]:
+    comptime width = roles.width()
     var values = Tuple[*Args]()
     comptime for a in range(len(Args)):
-        comptime i = outputs + a
+        comptime i = roles.signature.outputs + a
         comptime shape = roles.shapes[i]
-        var vectors = loaded[a]
+        var vectors = loaded[i]
         var items = SIMD[shape.dtype, shape.width]()
         comptime for item in range(shape.width):
-            items[item] = arrays.element[i, shape.dtype](
-                vectors[item // arrays.width], item % arrays.width
+            items[item] = RowArrays[roles].element[i, shape.dtype](
+                vectors[item // width], item % width
             )
         values[a] = as_number[Args[a]](items)
     return values
@@ -210,7 +253,9 @@ struct _Sums[roles: Roles]:
         """Moves the sums to the team's row of scratch memory."""
         comptime for i in range(Self.roles.signature.outputs):
             comptime if Self.roles.is_sum(i):
-                var row_bytes = share.reach.columns * size_of[Self._Part.dtype]()
+                var row_bytes = (
+                    share.reach.columns * size_of[Self._Part.dtype]()
+                )
                 var address = arrays.addresses[i] + team.number * row_bytes
                 share.save(address, self._parts[i], adds=adds)
                 self._parts[i] = 0

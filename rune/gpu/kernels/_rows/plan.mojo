@@ -2,7 +2,6 @@
 
 from std.bit import next_power_of_two
 from std.math import align_up
-from std.sys.defines import get_defined_int
 
 from rune.gpu import WARP_SIZE, ceildiv
 
@@ -11,10 +10,9 @@ comptime EVEN = 0  # Every row of every array is whole, aligned vectors.
 comptime RAGGED = 1
 comptime LONG = 2  # A row takes several chunks.
 
-comptime MOST_BLOCKS = get_defined_int["W_BLOCKS", 8]()
 # Blocks this small leave room for others, which load while this one computes.
-comptime _CLUSTERED_THREADS = get_defined_int["W_CLUSTERED", 256]()
-comptime _SHORT_ROW_BLOCK = get_defined_int["W_SHORT", 128]()
+comptime _CLUSTERED_THREADS = 256
+comptime _SHORT_ROW_BLOCK = 128
 
 
 struct Plan(TrivialRegisterPassable, Writable):
@@ -38,7 +36,11 @@ struct Plan(TrivialRegisterPassable, Writable):
         var each = max(1, ceildiv(needed, self.blocks * self.chunks))
         self.lanes = min(next_power_of_two(each), WARP_SIZE)
         # An idle thread computes as much as any other, so more than a quarter would show.
-        if 3 * align_up(each, self.lanes) > 4 * each and each > 8 and self.blocks == 1:
+        if (
+            3 * align_up(each, self.lanes) > 4 * each
+            and each > 8
+            and self.blocks == 1
+        ):
             while (self.lanes // 2) ** 2 >= each:
                 self.lanes //= 2
         self.threads = align_up(each, self.lanes)

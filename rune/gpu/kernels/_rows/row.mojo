@@ -11,9 +11,9 @@ from .._vectors import bytes_of
 from .share import RUN, Held, Reach, Share
 from .team import Slot, Team, from_bits, to_bits
 
-comptime RowPart[dtype: DType, items: Int = min(32, 128 // bytes_of(dtype))] = SIMD[
-    dtype, items
-]
+comptime RowPart[
+    dtype: DType, items: Int = min(32, 128 // bytes_of(dtype))
+] = SIMD[dtype, items]
 """The elements of a row that one thread holds. Treat it as the whole row.
 
 Parameters:
@@ -233,7 +233,6 @@ struct Row:
             comptime for item in range(run * size + 1, run * size + size):
                 own = combine(own, part[item])
             total = combine(total, own) if self._held.is_whole[run] else total
-        comptime for run in range(items // size):
             if self._held.is_split[run]:
                 var bits = opaque(self._held.bits)
                 comptime for item in range(run * size, run * size + size):

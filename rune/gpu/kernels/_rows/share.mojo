@@ -54,7 +54,9 @@ struct Reach(TrivialRegisterPassable):
     @always_inline
     def has_all(self, vector: Int) -> Bool:
         var is_inside = self.fit == EVEN or vector > 0 or self.behind >= 0
-        return is_inside & (self.offset(vector) + Int32(self.width) <= self.ahead)
+        return is_inside & (
+            self.offset(vector) + Int32(self.width) <= self.ahead
+        )
 
     @always_inline
     def has_any(self, vector: Int) -> Bool:
@@ -80,7 +82,11 @@ struct Held(TrivialRegisterPassable):
     @always_inline
     def __init__[items: Int, width: Int](out self, share: Share[items, width]):
         var reach = share.reach
-        self.is_whole, self.is_split, self.bits = {fill = False}, {fill = False}, 0
+        self.is_whole, self.is_split, self.bits = (
+            {fill = False},
+            {fill = False},
+            0,
+        )
         comptime for vector in range(share.vectors):
             if reach.has_any(vector):
                 self.bits |= reach.lanes(vector) << UInt32(vector * width)
@@ -102,21 +108,22 @@ struct Share[items: Int, width: Int](TrivialRegisterPassable):
     comptime _width = Int32(Self.width)
 
     @always_inline
-    def load_even[
+    def load_aligned[
         signature: Signature, //, i: Int
     ](self, arrays: Arrays[signature, Self.width], start: Int) -> Self.Vectors:
-        """The row begins at element `start` of array `i`."""
+        """The row begins at element `start` of array `i`, which has all its vectors whole.
+        """
         var loaded = Self.Vectors(fill=0)
         var reach = self.reach
         var own = arrays.moved(start + reach.first)
         comptime for vector in range(Self.vectors):
-            if reach.has_all(vector):
+            if reach.has_any(vector):
                 loaded[vector] = own.load[i](Int(reach.offset(vector)))
         return loaded
 
     @always_inline
     def load_ragged[
-        signature: Signature, //, i: Int, may_be_aligned: Bool
+        signature: Signature, //, i: Int
     ](
         self, arrays: Arrays[signature, Self.width], start: Int, slack: Int32
     ) -> Self.Vectors:
@@ -132,7 +139,7 @@ struct Share[items: Int, width: Int](TrivialRegisterPassable):
             is_safe[vector] = (offset + reach.behind + room >= 0) & (
                 offset < reach.ahead + min(room + 1 - Self._width, Int32(0))
             )
-        if may_be_aligned and own.is_aligned[i](0):
+        if own.is_aligned[i](0):
             comptime for vector in range(Self.vectors):
                 if is_safe[vector]:
                     loaded[vector] = own.load[i](Int(reach.offset(vector)))
@@ -163,13 +170,15 @@ struct Share[items: Int, width: Int](TrivialRegisterPassable):
         var own = arrays.moved(start + reach.first)
         var is_aligned = reach.fit == EVEN or own.is_aligned[i](0)
         comptime for vector in range(Self.vectors):
-            var offset = reach.offset(vector)
-            if is_aligned and reach.has_all(vector):
-                own.store[i](Int(offset), values[vector])
-            elif reach.has_any(vector):
-                own.store_lanes[i](
-                    Int(offset), values[vector], opaque(reach.lanes(vector))
-                )
+            # The compiler moves each vector's arithmetic in here, which saves registers.
+            if reach.has_any(vector):
+                var index = Int(reach.offset(vector))
+                if is_aligned and reach.has_all(vector):
+                    own.store[i](index, values[vector])
+                else:
+                    own.store_lanes[i](
+                        index, values[vector], opaque(reach.lanes(vector))
+                    )
 
     @always_inline
     def save[
@@ -179,7 +188,7 @@ struct Share[items: Int, width: Int](TrivialRegisterPassable):
         var reach, row = self.reach, in_global[dtype](address)
         comptime for vector in range(Self.vectors):
             var column = reach.first + Int(reach.offset(vector))
-            var values = sums.slice[Self.width, offset = vector * Self.width]()
+            var values = sums.slice[Self.width, offset=vector * Self.width]()
             if adds:
                 values += load_vector[Self.width](row, column, reach.columns)
             store_vector(row, column, reach.columns, values)

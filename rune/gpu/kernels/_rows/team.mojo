@@ -14,14 +14,13 @@ from rune.gpu import (
 )
 
 from ..._lanes import LANE_BITS, from_partner, reduce_groups
-from .._card import GENERATION
-from .._vectors import Words, element, pack
-from .plan import MOST_BLOCKS, Plan
+from .._card import HAS_CLUSTERS, MOST_CLUSTERED
+from .._vectors import element, pack
+from .plan import Plan
 
-comptime HAS_CLUSTERS = GENERATION == 9.0
 # One exchange has a slot for each group, then one for each block, then an mbarrier.
 comptime _BLOCK_SLOTS = WARP_SIZE
-comptime _MBARRIER = _BLOCK_SLOTS + MOST_BLOCKS
+comptime _MBARRIER = _BLOCK_SLOTS + MOST_CLUSTERED
 comptime _SLOTS = _MBARRIER + 1
 
 comptime Slot = Pointer[UInt64, MutUntrackedOrigin, address_space=.SHARED]
@@ -57,7 +56,8 @@ struct Seating(TrivialRegisterPassable):
         self.teams_in_block = Int32(plan.teams_in_block)
         self.lane_bits = count_trailing_zeros(self.lanes)
         self.inverse = (
-            ceildiv(Int32(1 << 16), self.threads) if plan.teams_in_block > 1 else 0
+            ceildiv(Int32(1 << 16), self.threads) if plan.teams_in_block
+            > 1 else 0
         )
 
 
@@ -133,13 +133,13 @@ struct Team(TrivialRegisterPassable):
         comptime if HAS_CLUSTERS:
             if seating.blocks > 1:
                 self._trade(slots, to_bits(total))
-                var other = _thread() & Int32(MOST_BLOCKS - 1)
+                var other = _thread() & Int32(MOST_CLUSTERED - 1)
                 total = identity
                 if other < seating.blocks:
                     total = from_bits[dtype](
                         slots[unsafe_offset=_BLOCK_SLOTS + Int(other)]
                     )
-                total = reduce_groups[MOST_BLOCKS](combine, total)
+                total = reduce_groups[MOST_CLUSTERED](combine, total)
         self._exchanges += 1
         return total
 
@@ -149,8 +149,10 @@ struct Team(TrivialRegisterPassable):
         """
         if thread_idx.x < 2:
             _execute[
-                "mbarrier.init.shared::cta.b64 [$0], 1;"
-                " fence.mbarrier_init.release.cluster;",
+                (
+                    "mbarrier.init.shared::cta.b64 [$0], 1;"
+                    " fence.mbarrier_init.release.cluster;"
+                ),
                 "r",
             ](_address(self._slots, thread_idx.x * _SLOTS + _MBARRIER))
         inlined_assembly[
@@ -174,10 +176,12 @@ struct Team(TrivialRegisterPassable):
             ](mbarrier, UInt32(8 * self._seating.blocks))
         if _thread() < self._seating.blocks:
             _execute[
-                "{ .reg .b32 slot, twin; mapa.shared::cluster.u32 slot, $0, $2;"
-                " mapa.shared::cluster.u32 twin, $1, $2;"
-                " st.async.shared::cluster.mbarrier::complete_tx::bytes.b64"
-                " [slot], $3, [twin]; }",
+                (
+                    "{ .reg .b32 slot, twin; mapa.shared::cluster.u32 slot, $0,"
+                    " $2; mapa.shared::cluster.u32 twin, $1, $2;"
+                    " st.async.shared::cluster.mbarrier::complete_tx::bytes.b64"
+                    " [slot], $3, [twin]; }"
+                ),
                 "r,r,r,l",
             ](
                 _address(slots, _BLOCK_SLOTS + Int(self.rank)),
@@ -186,15 +190,20 @@ struct Team(TrivialRegisterPassable):
                 bits,
             )
         _execute[
-            "{ .reg .pred done; WAIT: mbarrier.try_wait.parity.shared::cta.b64"
-            " done, [$0], $1; @!done bra WAIT; }",
+            (
+                "{ .reg .pred done; WAIT:"
+                " mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
+                " @!done bra WAIT; }"
+            ),
             "r,r",
         ](mbarrier, self._exchanges >> 1 & 1)
 
 
 @always_inline
 def _reduce_group[
-    dtype: DType, //, Combine: def(Scalar[dtype], Scalar[dtype]) -> Scalar[dtype]
+    dtype: DType,
+    //,
+    Combine: def(Scalar[dtype], Scalar[dtype]) -> Scalar[dtype],
 ](combine: Combine, value: Scalar[dtype], lanes: Int32) -> Scalar[dtype]:
     var total = value
     comptime for step in range(LANE_BITS):

@@ -2,7 +2,6 @@
 
 from rune.gpu import (
     WARP_SIZE,
-    bitcast,
     ceildiv,
     inlined_assembly,
     lane_id,
@@ -98,7 +97,7 @@ struct Table(TrivialRegisterPassable):
 
 @always_inline
 def load_tile[
-    dtype: DType, //, items: Int, once: Bool = False
+    dtype: DType, //, items: Int
 ](address: Int, tile: Int, length: Int, fill: Scalar[dtype]) -> Array[
     Scalar[dtype], items
 ]:
@@ -110,10 +109,7 @@ def load_tile[
     var loaded = Array[Scalar[dtype], items](uninitialized=True)
     if start + items * WARP_SIZE <= length:
         comptime for item in range(items):
-            comptime if once:
-                loaded[item] = bitcast[dtype](inlined_assembly["ld.global.cs.b32 $0, [$1+" + String(item * 128) + "];", UInt32, constraints="=r,l"](Int64(Int(src))).cast[dtype]())
-            else:
-                loaded[item] = src[unsafe_offset=item * WARP_SIZE]
+            loaded[item] = src[unsafe_offset=item * WARP_SIZE]
     else:
         comptime for item in range(items):
             comptime offset = item * WARP_SIZE

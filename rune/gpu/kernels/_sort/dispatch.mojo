@@ -4,7 +4,7 @@ from std.math import align_up
 
 from rune.gpu import Queue, size_of
 
-from .._card import multiprocessors
+from .._card import GENERATION, MOST_CLUSTERED, multiprocessors
 from .._functions import launch_body
 from .._operands import Extents, kind_of, signature_of
 from .._prefetch import prefetch_distance
@@ -17,10 +17,12 @@ from .count import (
     place_segments,
 )
 from .digits import THREADS, Digit, Table
-from .scatter import CLUSTER, RESIDENT, Pairs, items_a_thread, scatter
+from .scatter import Pairs, most_items, scatter
 
 # So many blocks' loads keep the memory busy while keys are counted.
 comptime _COUNTING_BLOCKS = 4
+# Arrays of up to this size stay largely in Hopper's L2 cache, and gain nothing from clusters.
+comptime _CACHED_BYTES = 48 << 20
 
 
 def sort[
@@ -34,7 +36,7 @@ def sort[
 
     Args:
         queue: The queue or context to enqueue on. It gives scratch memory as large as
-            `src`, and a table of up to a quarter of that and 1.2 MB.
+            `src`, and for a table, up to half that and 1.2 MB more.
         dst: The sorted keys, with the dtype and length of `src`. It may be `src`.
         src: The keys.
         descending: Whether the largest come first. Equal keys still keep their order.
@@ -77,7 +79,7 @@ def sort_pairs[
 
     Args:
         queue: The queue or context to enqueue on. It gives scratch memory as large as
-            `keys` and `values`, and a table of up to a quarter of that and 1.2 MB.
+            `keys` and `values`, and for a table, up to half that and 1.2 MB more.
         dst_keys: The sorted keys. It may be `keys`.
         dst_values: Their values. It may be `values`.
         keys: The keys.
@@ -109,18 +111,37 @@ def _sort[
 ](
     queue: Queue, extents: Extents, dst: Pairs, src: Pairs, descending: Bool
 ) raises:
-    comptime passes = size_of[dtype]()
-    comptime bits, is_float = unsigned[passes], dtype.is_floating_point()
-    comptime items = items_a_thread(passes, value_bytes)
     var length = extents.input_length()
     extents.require_length(0, extents.outputs, length)
     extents.require_apart(or_in_place=True)
     if length == 0:
         return
+    # Long tiles write longer runs, but each takes longer, which shows unless there are many.
+    comptime items = most_items(size_of[dtype](), value_bytes)
+    if length >= 2 * multiprocessors(queue) * THREADS * items:
+        comptime resident = 1 if GENERATION < 8.0 else 2 if value_bytes else 3
+        _enqueue_passes[dtype, value_bytes, items, resident](
+            queue, dst, src, length, descending
+        )
+    else:
+        _enqueue_passes[dtype, value_bytes, items // 2, 3](
+            queue, dst, src, length, descending
+        )
+
+
+def _enqueue_passes[
+    dtype: DType, value_bytes: Int, items: Int, resident: Int
+](queue: Queue, dst: Pairs, src: Pairs, length: Int, descending: Bool) raises:
+    comptime passes = size_of[dtype]()
+    comptime bits, is_float = unsigned[passes], dtype.is_floating_point()
+    var is_cached = length * (passes + value_bytes) <= _CACHED_BYTES
+    var cluster = 1 if is_cached else MOST_CLUSTERED
     var table = Table(
         length,
         tile=THREADS * items,
-        most_segments=min(multiprocessors(queue) * _COUNTING_BLOCKS, MOST_SEGMENTS),
+        most_segments=min(
+            multiprocessors(queue) * _COUNTING_BLOCKS, MOST_SEGMENTS
+        ),
     )
     var distance = prefetch_distance(queue, passes + value_bytes)
     var key_bytes = align_up(length * passes, 128)
@@ -150,7 +171,12 @@ def _sort[
             scatter[bits, is_float, value_bytes, items],
             "rune_sort_scatter",
             THREADS,
-            RESIDENT,
-        ](queue, (target, source, table, digit, distance), grid=align_up(table.tiles, CLUSTER), cluster=CLUSTER)
+            resident,
+        ](
+            queue,
+            (target, source, table, digit, distance),
+            grid=align_up(table.tiles, cluster),
+            cluster=cluster,
+        )
         source = target
     _ = scratch^

@@ -5,7 +5,6 @@ it loaded them, which keeps the sort stable.
 """
 
 from std.bit import pop_count
-from std.sys.defines import get_defined_int
 
 from rune.gpu import (
     WARP_SIZE,
@@ -21,26 +20,31 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 
+from .._card import HAS_CLUSTERS
 from .._functions import plus
 from .._overlap import await_earlier_work
 from .._prefetch import prefetch
 from .._vectors import in_global, unsigned
-from .digits import DIGIT_BITS, DIGITS, THREADS, Digit, Shared, Table, count_one, load_tile
+from .digits import (
+    DIGIT_BITS,
+    DIGITS,
+    THREADS,
+    Digit,
+    Shared,
+    Table,
+    count_one,
+    load_tile,
+)
 
-comptime RESIDENT = get_defined_int["O_RES", 3]()
-comptime CLUSTER = get_defined_int["O_CL", 1]()
 comptime _WARPS = THREADS // WARP_SIZE
 # With the counters, a tile of this size needs no dynamic shared memory.
-comptime _THREAD_BYTES = get_defined_int["O_BYTES", 112]()
-comptime _PAIR_BYTES = get_defined_int["O_PAIR", 96]()
+comptime _THREAD_BYTES = 128
 
 
-
-def items_a_thread(key_bytes: Int, value_bytes: Int) -> Int:
+def most_items(key_bytes: Int, value_bytes: Int) -> Int:
     """Keys and values take turns in shared memory, and even the narrowest takes a register.
     """
-    var bytes = max(4, key_bytes, value_bytes)
-    return _THREAD_BYTES // bytes if value_bytes == 0 else _PAIR_BYTES // bytes
+    return _THREAD_BYTES // max(4, key_bytes, value_bytes)
 
 
 @fieldwise_init
@@ -79,16 +83,21 @@ def scatter[
     syncwarp()
 
     await_earlier_work()
+    # The grid is whole clusters.
     if block_idx.x >= table.tiles:
         return
     # Places past the end get the last digit, and so stay last.
-    var keys = load_tile[items, get_defined_int["O_CS", 0]() > 0](src.keys, block_idx.x, table.length, digit.last)
+    var keys = load_tile[items](src.keys, block_idx.x, table.length, digit.last)
     var before, total = _counted(table)
     if thread_idx.x == 0:
         var start = block_idx.x * tile + distance
         var end = min(start + tile, table.length)
-        prefetch(src.keys + start * size_of[key](), src.keys + end * size_of[key]())
-        prefetch(src.values + start * value_bytes, src.values + end * value_bytes)
+        prefetch(
+            src.keys + start * size_of[key](), src.keys + end * size_of[key]()
+        )
+        prefetch(
+            src.values + start * value_bytes, src.values + end * value_bytes
+        )
     var digits = _Bytes[items]()
     comptime for item in range(items):
         count_one(own_counters, digit(keys[item]))
@@ -103,14 +112,14 @@ def scatter[
         sorted_keys[unsafe_offset=ranks[item]] = keys[item]
     var values = Array[Scalar[value], items](uninitialized=True)
     comptime if value_bytes:
-        values = load_tile[items, get_defined_int["O_CS", 0]() > 0](
+        values = load_tile[items](
             src.values, block_idx.x, table.length, Scalar[value]()
         )
-    barrier()
+    _meet_before_writing()
 
-    comptime if CLUSTER > 1:
-        cluster_sync_relaxed()
-    var left = Int32(min(table.length - block_idx.x * tile, tile) - thread_idx.x)
+    var left = Int32(
+        min(table.length - block_idx.x * tile, tile) - thread_idx.x
+    )
     comptime for item in range(items):
         var rank = item * THREADS + thread_idx.x
         var moved = sorted_keys[unsafe_offset=rank]
@@ -124,13 +133,24 @@ def scatter[
         barrier()
         comptime for item in range(items):
             sorted_values[unsafe_offset=ranks[item]] = values[item]
-        barrier()
+        _meet_before_writing()
         comptime for item in range(items):
             var rank = item * THREADS + thread_idx.x
             var moved = sorted_values[unsafe_offset=rank]
             var place = shifts[unsafe_offset=digits.get[item]()] + rank
             if Int32(item * THREADS) < left:
                 in_global[value](dst.values)[unsafe_offset=place] = moved
+
+
+@always_inline
+def _meet_before_writing():
+    """Where two tiles' runs share a sector, the L2 cache joins them only if both come soon.
+
+    Otherwise it must read the sector from memory. So a cluster's blocks write together.
+    """
+    barrier()
+    comptime if HAS_CLUSTERS:
+        cluster_sync_relaxed()
 
 
 struct _Bytes[count: Int]:
@@ -166,7 +186,9 @@ def _permute[order: Int](low: UInt32, high: UInt32) -> UInt32:
 
 @always_inline
 def _shared[dtype: DType, count: Int]() -> Shared[dtype]:
-    return unsafe_stack_allocation[count, Scalar[dtype], address_space=.SHARED]()
+    return unsafe_stack_allocation[
+        count, Scalar[dtype], address_space=.SHARED
+    ]()
 
 
 @always_inline
@@ -226,9 +248,11 @@ def _lanes_with(digit: UInt32) -> UInt32:
     var peers = UInt32.MAX
     comptime for bit in range(DIGIT_BITS):
         peers &= inlined_assembly[
-            "{ .reg .pred set; .reg .b32 bit; and.b32 bit, $1, $2;"
-            " setp.ne.u32 set, bit, 0; vote.sync.ballot.b32 $0, set, -1;"
-            " @!set not.b32 $0, $0; }",
+            (
+                "{ .reg .pred set; .reg .b32 bit; and.b32 bit, $1, $2;"
+                " setp.ne.u32 set, bit, 0; vote.sync.ballot.b32 $0, set, -1;"
+                " @!set not.b32 $0, $0; }"
+            ),
             UInt32,
             constraints="=r,r,n",
         ](digit, Int32(1 << bit))

@@ -1,0 +1,72 @@
+"""What every benchmark is made of: two sides' work on random data, and a check of their results."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from timing import Work
+
+_LAUNCHES_IN_GRAPH = 20
+
+
+@dataclass(frozen=True)
+class Case:
+    """`amount` is the work of one repeat, in the `unit` that a second of it is reported in."""
+
+    peer_name: str
+    unit: str
+    amount: float
+    ours: Work
+    peer: Work
+    check: Callable[[], None]
+    clock: str = "host"
+
+
+def torch_work(launch: Callable[[], object]) -> Work:
+    def work(repeats: int) -> None:
+        for _ in range(repeats):
+            launch()
+        torch.cuda.synchronize()
+
+    return work
+
+
+def graph_work(launch: Callable[[], object]) -> Work:
+    """The device times a CUDA graph of many launches, so the host's speed plays no part."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        launch()
+    with torch.cuda.graph(graph, stream=stream):
+        for _ in range(_LAUNCHES_IN_GRAPH):
+            launch()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def work(repeats: int) -> float:
+        replays = math.ceil(repeats / _LAUNCHES_IN_GRAPH)
+        # The device is busy with this one while the host enqueues the rest.
+        graph.replay()
+        start.record()
+        for _ in range(replays):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / (replays * _LAUNCHES_IN_GRAPH)
+
+    return work
+
+
+def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def poisoned(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.full(shape, math.nan, device="cuda", dtype=dtype)
+
+
+def require_close(reference: torch.Tensor, tolerance: float, *results: torch.Tensor) -> None:
+    for result in results:
+        error = (result.double() - reference).abs().max().item()
+        if not error <= tolerance:
+            raise AssertionError(f"a result is off by {error}, where {tolerance} is allowed")

@@ -1,0 +1,53 @@
+"""Copies of a `PerColumn` input, which line up with the vectors of ragged rows.
+
+Rows move back by amounts that repeat every `width` rows, so that many copies serve them
+all. Their padding lets every load be aligned and unmasked, which saves a quarter of the
+kernel's registers.
+"""
+
+from rune.gpu import DeviceBuffer, Queue, size_of
+
+from .._operands import Indices
+from .._transform import transform
+from .._vectors import in_global, span_at
+
+
+@fieldwise_init
+struct Shifts[width: Int](TrivialRegisterPassable):
+    """`skew` is how many elements past a vector boundary the first row starts.
+    """
+
+    var columns: Int
+    var skew: Int
+
+    @always_inline
+    def of_row(self, row: Int) -> Int:
+        return (self.skew + row * self.columns) & (Self.width - 1)
+
+    @always_inline
+    def copy_length(self) -> Int:
+        return (self.columns + 2 * (Self.width - 1)) & -Self.width
+
+    @always_inline
+    def start(self, row: Int) -> Int:
+        """Returns where column 0 is, in the copy for this row."""
+        return (row & (Self.width - 1)) * self.copy_length() + self.of_row(row)
+
+    def enqueue_copies[
+        bits: DType
+    ](self, queue: Queue, address: Int, rows: Int) raises -> DeviceBuffer[
+        .uint8
+    ]:
+        var shifts = self
+
+        def element(i: Int) {var shifts, var address} -> Scalar[bits]:
+            var column = i - shifts.start(i // shifts.copy_length())
+            if 0 <= column < shifts.columns:
+                return in_global[bits](address)[unsafe_offset=column]
+            return 0
+
+        var length = min(rows, Self.width) * self.copy_length()
+        var copies = queue.scratch[.uint8](length * size_of[bits]())
+        var dst = span_at[bits](Int(copies.unsafe_ptr()), length)
+        transform(queue, element, dst, Indices(length))
+        return copies

@@ -1,0 +1,91 @@
+"""Checking what an op cannot, giving it contiguous arrays, and returning its result."""
+
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rune_py.calling import KernelModule, require_gpu
+from rune_py.device import query_driver
+from rune_py.interop import load_alone
+from rune_py.kernels.arrays import Library, Shape, dtype_name, library_of
+
+
+def common_dtype(function: str, allowed: Collection[str], **operands: Any) -> str:
+    found = {_checked_dtype(function, name, array) for name, array in operands.items()}
+    if len(found) > 1:
+        raise TypeError(f"{function}: the dtypes differ: {' and '.join(sorted(found))}")
+    if (dtype := found.pop()) not in allowed:
+        raise TypeError(f"{function} takes {', '.join(allowed)}; it does not take {dtype}")
+    return dtype
+
+
+def _checked_dtype(function: str, name: str, array: Any) -> str:
+    if (library := library_of(array)) is None:
+        raise TypeError(
+            f"{function}: {name!r} must be a NumPy, CuPy or PyTorch array, "
+            f"not {type(array).__name__}"
+        )
+    if library.needs_gradient(array):
+        raise ValueError(
+            f"{function}: {name!r} requires a gradient, which this does not record; "
+            "detach it, or use torch.no_grad()"
+        )
+    return dtype_name(array.dtype)
+
+
+def run(
+    function: str,
+    operands: tuple[Any, ...],
+    out: Any,
+    shape: Shape,
+    dtypes: tuple[str, ...],
+    *numbers: int,
+) -> Any:
+    """The result has the first of `dtypes`, unless `out` has another of them."""
+    if out is not None:
+        if (dtype := _checked_dtype(function, "out", out)) not in dtypes:
+            allowed = " or ".join(dict.fromkeys(dtypes))
+            raise TypeError(f"{function}: 'out' must hold {allowed}, not {dtype}")
+        if out.shape != shape:
+            raise ValueError(f"{function}: 'out' must have shape {shape}, not {tuple(out.shape)}")
+    op, dense = _op(function), [_dense(array) for array in operands]
+    if out is None:
+        result = _library(operands[0]).empty(operands[0], shape, dtypes[0])
+        op(result, *dense, *numbers)
+        return result
+    op(result := _dense(out), *dense, *numbers)
+    if result is not out:
+        out[...] = result
+    _library(out).note_written(out)
+    return out
+
+
+def run_for_pair(function: str, first: Any, second: Any, *numbers: int) -> tuple[Any, Any]:
+    """Each result is like the operand in its place."""
+    op, operands = _op(function), (first, second)
+    one, other = (_library(a).empty(a, tuple(a.shape), dtype_name(a.dtype)) for a in operands)
+    op(one, other, *map(_dense, operands), *numbers)
+    return one, other
+
+
+def _dense(array: object) -> Any:
+    return _library(array).dense(array)
+
+
+def _library(array: object) -> Library:
+    library = library_of(array)
+    assert library
+    return library
+
+
+@cache
+def _op(name: str) -> Any:
+    require_gpu(name)
+    return getattr(_module(), name)
+
+
+@cache
+def _module() -> KernelModule:
+    archs = dict.fromkeys(f"sm_{gpu.capability}" for gpu in query_driver().gpus)
+    return load_alone(Path(__file__).with_name("ops.mojo"), list(archs))
