@@ -1,9 +1,11 @@
 """Write reference.md. `mojo doc` describes Rune's own names, and the imports give the rest."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,9 @@ from rune_py.build import BuildOptions, document, plan_build
 PAGE = Path(__file__).resolve().with_name("reference.md")
 PACKAGE = PAGE.parents[1] / "rune/gpu"
 IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+# `mojo doc` leaves a package's private files out, so each is named.
+KERNELS = """transform reduce columns scan select rows/dispatch rows/row sort/dispatch
+operands numbers add sum extremes matmul/dispatch"""
 HEAD = """\
 # Reference
 
@@ -29,16 +34,31 @@ def imports(text: str) -> list[tuple[str, list[str]]]:
 
 def own_declarations() -> dict[str, Any]:
     """Map each public name under rune/gpu to its documentation."""
-    files = ["copy", "queue", "launch", "bench", "_measurement"]
-    files += ["kernels/_add", "kernels/_sum", "kernels/_matmul/dispatch"]
-    found: dict[str, Any] = {}
-    for name in files:
-        module = json.loads(
-            document(plan_build(PACKAGE / f"{name}.mojo", BuildOptions(arch="sm_80")))
-        )["decl"]
-        for kind in ("functions", "structs", "aliases"):
-            found |= {declaration["name"]: declaration for declaration in module[kind]}
-    return found
+    files = [
+        "copy",
+        "queue",
+        "launch",
+        "bench",
+        "vectors",
+        "trigonometry",
+        "_measurement",
+        "_block",
+    ]
+    files += [f"kernels/_{name}" for name in KERNELS.split()]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        modules = dict(zip(files, pool.map(documented, files), strict=True))
+    return {
+        ("block." if name == "_block" else "") + declaration["name"]: declaration
+        for name, module in modules.items()
+        for kind in ("functions", "structs", "aliases")
+        for declaration in module[kind]
+    }
+
+
+def documented(name: str) -> dict[str, Any]:
+    plan = plan_build(PACKAGE / f"{name}.mojo", BuildOptions(arch="sm_80"))
+    module: dict[str, Any] = json.loads(document(plan))["decl"]
+    return module
 
 
 def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str]:
@@ -61,11 +81,9 @@ def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str
             yield f"\nRaises: {raised.strip()}"
     for method in declaration.get("functions", []):
         if method["name"] == "__init__" or not method["name"].startswith("_"):
-            documented = [form for form in method["overloads"] if form["summary"]]
-            if documented:
-                yield from describe(
-                    method | {"overloads": documented}, f"#### {declaration['name']}."
-                )
+            forms = [form for form in method["overloads"] if form["summary"]]
+            if forms:
+                yield from describe(method | {"overloads": forms}, f"#### {declaration['name']}.")
 
 
 def reexports(title: str, text: str) -> Iterator[str]:
@@ -83,6 +101,9 @@ def render() -> str:
         for module, names in imports((PACKAGE / path / "__init__.mojo").read_text()):
             if module.startswith(".") and module != ".":
                 lines += [line for name in names for line in describe(declarations[name])]
+        if not path:
+            for name in ("block.reduce", "block.scan"):
+                lines += describe(declarations[name], "### block.")
     lines.append("\n## Re-exported names\n\n| subject | names | from |\n|---|---|---|")
     for section in facade.split("\n# ")[1:]:
         lines += reexports(section.partition("\n")[0], section)

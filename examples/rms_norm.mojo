@@ -4,7 +4,7 @@ An op is a host function whose first argument is a `Queue`. The origins say whic
 arrays it writes, and the names of the backward op's arguments say what they are.
 """
 
-from std.math import sqrt
+from std.math import rsqrt
 
 from rune.gpu import Queue
 from rune.gpu.kernels import PerColumn, Row, RowPart, WideType, transform_rows
@@ -27,7 +27,7 @@ def rms_norm[
     comptime Part = RowPart[WideType[dtype]]
 
     def of_row(mut row: Row, x: Part, weight: Part) {var eps} -> Part:
-        var scale = 1 / sqrt(row.mean(x * x) + eps.cast[Part.dtype]())
+        var scale = rsqrt(row.mean(x * x) + eps.cast[Part.dtype]())
         return x * scale * weight
 
     transform_rows(queue, of_row, y, x, PerColumn(weight), columns=len(weight))
@@ -52,7 +52,7 @@ def rms_norm_backward[
     def of_row(
         mut row: Row, grad_y: Part, x: Part, weight: Part
     ) {var eps} -> Tuple[Part, Part]:
-        var scale = 1 / sqrt(row.mean(x * x) + eps.cast[Part.dtype]())
+        var scale = rsqrt(row.mean(x * x) + eps.cast[Part.dtype]())
         var normal, grad_normal = x * scale, grad_y * weight
         var along = row.mean(grad_normal * normal)
         return (grad_normal - normal * along) * scale, grad_y * normal

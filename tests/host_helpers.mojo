@@ -1,6 +1,7 @@
 # rune: no-gpu
-"""The copy and timing helpers on MAX's CPU device, and the choices made before a launch."""
+"""The copy and timing helpers on MAX's CPU device, the choices made before a launch, and sines."""
 
+from std import math
 from std.memory import bitcast
 from std.testing import (
     assert_almost_equal,
@@ -15,11 +16,14 @@ from rune.gpu import (
     Dim,
     Measurement,
     bench_kernel,
+    cos,
     launch,
     measure_kernel,
+    sin,
 )
 from rune.gpu.kernels._matmul.paths import Path, choose_path
-from rune.gpu.kernels._sum import _widened
+from rune.gpu.kernels._rows.plan import Plan
+from rune.gpu.kernels._vectors import convert
 from support.copies import check_copies
 
 
@@ -109,13 +113,46 @@ def check_choice_of_tiles() raises:
 
 
 def check_widening() raises:
-    """`sum` widens each of the 256 values of float8_e5m2 as Mojo's cast does.
+    """The kernels widen each of the 256 values of float8_e5m2 as Mojo's cast does.
     """
     for bits in range(256):
         var value = bitcast[DType.float8_e5m2, 1](UInt8(bits))
         assert_equal(
-            String(_widened(value)), String(value.cast[DType.float32]())
+            String(convert[.float32](value)),
+            String(value.cast[DType.float32]()),
         )
+
+
+def check_plans_of_rows() raises:
+    for most_threads, most_blocks in [(256, 1), (512, 8), (1024, 1), (1024, 8)]:
+        for needed in range(20_000):
+            var plan = Plan(
+                needed=needed,
+                most_threads=most_threads,
+                most_blocks=most_blocks,
+            )
+            var what = String(t"{needed}: {plan}")
+            var room = plan.threads * plan.blocks * plan.chunks
+            assert_true(needed <= room, what)
+            assert_true(needed < 8 or 2 * room <= 3 * needed, what)
+            assert_equal(plan.chunks > 1, needed > most_threads * most_blocks)
+            assert_true(plan.blocks == 1 or plan.teams_in_block == 1, what)
+            var threads = plan.block_threads()
+            assert_true(threads % 32 == 0 and threads <= most_threads, what)
+            if plan.threads > plan.lanes:
+                assert_true(plan.threads <= plan.lanes**2, what)
+                assert_true(threads <= 32 * plan.lanes, what)
+
+
+def check_sines() raises:
+    """The host runs the same arithmetic as the GPU."""
+    for bits in range(0, 0x7F800000, 9973):
+        var angle = -bitcast[.float32](UInt32(bits))
+        var got = SIMD[.float32, 2](sin(angle), cos(angle)).cast[.float64]()
+        var want = SIMD[.float64, 2](
+            math.sin(Float64(angle)), math.cos(Float64(angle))
+        )
+        assert_almost_equal(got, want, atol=0, rtol=2.0**-22)
 
 
 def main() raises:
@@ -126,4 +163,6 @@ def main() raises:
     check_impossible_launches(ctx)
     check_choice_of_tiles()
     check_widening()
+    check_plans_of_rows()
+    check_sines()
     print("PASS rune-gpu-host-helpers")

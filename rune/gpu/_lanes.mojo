@@ -30,6 +30,24 @@ def from_words[T: Value](words: WordsOf[T]) -> T:
     return Pointer(to=words).unsafe_bitcast[T]()[]
 
 
+@always_inline
+def computed_now[T: Value](value: T) -> T:
+    """Keeps the compiler from putting the work off, and holding its operands meanwhile.
+    """
+    return from_words[T](_moved(to_words(value)))
+
+
+@always_inline
+def _moved(var words: Array[UInt32, _]) -> type_of(words):
+    """Puts each word in a register of its own, by a move that the compiler must keep.
+    """
+    comptime for i in range(words.length):
+        words[i] = inlined_assembly[
+            "mov.b32 $0, $1;", UInt32, constraints="=r,r"
+        ](words[i])
+    return words^
+
+
 struct SharedValues[T: Value, count: Int](TrivialRegisterPassable):
     """Shared memory for `count` values. Neighbours lie in different banks."""
 
@@ -43,19 +61,10 @@ struct SharedValues[T: Value, count: Int](TrivialRegisterPassable):
 
     @always_inline
     def write(self, index: Int, value: Self.T):
-        var words = to_words(value)
+        # Given a Float64's register to store half of, CUDA 13.0 converts the number.
+        var words = _moved(to_words(value))
         comptime for i in range(word_count[Self.T]):
-            # Given a Float64's register to store half of, CUDA 13.0 converts the number.
-            self._words[
-                unsafe_offset=i * Self.count + index
-            ] = inlined_assembly[
-                "mov.b32 $0, $1;",
-                UInt32,
-                constraints="=r,r",
-                has_side_effect=False,
-            ](
-                words[i]
-            )
+            self._words[unsafe_offset=i * Self.count + index] = words[i]
 
     @always_inline
     def read(self, index: Int) -> Self.T:

@@ -87,9 +87,16 @@ def test_the_tuned_kernels_check_their_arrays_first():
         (kernels.add, (square, [1]), None, TypeError, "'b' must be a NumPy, CuPy or PyTorch"),
         (kernels.sum, (square,), np.zeros(()), TypeError, "'out' must hold float32, not float64"),
         (kernels.sum, (square,), None, NoGpuError, "sum needs an NVIDIA GPU"),
+        (kernels.dot, (square, square[0]), None, ValueError, "dot: the shapes differ"),
+        (kernels.argmax, (square[:0],), None, ValueError, "argmax: the array is empty"),
+        (kernels.min, (square,), np.zeros((), int), TypeError, "'out' must hold float32"),
+        (kernels.cumsum, (square,), None, ValueError, "one dimension, and the shape is (4, 4)"),
+        (kernels.select, (square, square), None, TypeError, "'mask' must hold bool, not float32"),
+        (kernels.sort, (square,), None, ValueError, "sort takes one dimension"),
+        (kernels.sort_pairs, (square[0], square), None, ValueError, "the shapes differ"),
     ]:
         with pytest.raises(error, match=re.escape(message)):
-            function(*args, out=out)
+            function(*args, **({} if out is None else {"out": out}))
 
 
 def test_the_call_side_imports_only_the_standard_library():

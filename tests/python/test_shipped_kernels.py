@@ -58,7 +58,9 @@ def test_each_way_not_to_fit_is_noticed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("card", GENERATIONS)
-@pytest.mark.parametrize("shares", [len(GENERATIONS), pytest.param(1, marks=pytest.mark.lengthy)])
+@pytest.mark.parametrize(
+    "shares", [len(GENERATIONS), pytest.param(1, marks=pytest.mark.lengthy)], ids=["some", "all"]
+)
 def test_every_shipped_kernel_fits_its_launch(card, shares):
     """With shares, each card builds the building blocks for its own few of the dtypes."""
     defines = (f"SHARES={shares}", f"SHARE={list(GENERATIONS).index(card) % shares}")

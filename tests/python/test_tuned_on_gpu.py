@@ -39,6 +39,60 @@ def test_add_and_sum(put):
 
 
 @in_each_library
+@pytest.mark.parametrize("name", ["min", "max", "argmin", "argmax"])
+def test_extremes(put, name):
+    values = whole_floats(301, 333)
+    for _ in range(2):
+        got = getattr(kernels, name)(put(values.T.copy()).T)
+        assert got.shape == ()
+        np.testing.assert_array_equal(got.item(), getattr(np, name)(values))
+        values[200:, 7] = np.nan
+
+
+@in_each_library
+def test_dot_and_cumsum(put):
+    for length in (0, 100_003):
+        a, b = (whole_floats(length).astype("int8") for _ in range(2))
+        assert kernels.dot(put(a), put(b)).item() == a.astype(int) @ b.astype(int)
+        np.testing.assert_array_equal(get(kernels.cumsum(put(a))), a.cumsum())
+        x = put(a)
+        assert kernels.cumsum(x, exclusive=True, out=x) is x
+        np.testing.assert_array_equal(get(x), a.cumsum(dtype="int8") - a)
+
+
+@in_each_library
+def test_select(put):
+    values = floats(301, 333)
+    for mask in (values > 0.5, values > 99, values < 99):
+        np.testing.assert_array_equal(get(kernels.select(put(values), put(mask))), values[mask])
+
+
+@in_each_library
+def test_sort(put):
+    keys, values = whole_floats(50_001), np.arange(50_001)
+    keys[::1000] = np.nan
+    np.testing.assert_array_equal(get(kernels.sort(put(keys))), np.sort(keys))
+    np.testing.assert_array_equal(get(kernels.sort(put(keys[:0]))), [])
+    for descending in (False, True):
+        ranks = np.nan_to_num(keys, nan=99)
+        order = np.argsort(-ranks if descending else ranks, kind="stable")
+        got_keys, got_values = kernels.sort_pairs(put(keys), put(values), descending=descending)
+        np.testing.assert_array_equal(get(got_keys), keys[order])
+        np.testing.assert_array_equal(get(got_values), order)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float8_e4m3fn", "float8_e5m2"])
+def test_the_narrowest_dtypes(torch, dtype):
+    narrow = torch.tensor(floats(30_001).round(1), device="cuda").to(getattr(torch, dtype))
+    wide = narrow.double()
+    assert torch.equal(kernels.sort(narrow).double(), wide.sort().values)
+    assert kernels.argmin(narrow).item() == wide.argmin().item()
+    assert kernels.max(narrow).double().item() == wide.max().item()
+    assert torch.equal(kernels.select(narrow, wide > 0).double(), wide[wide > 0])
+    torch.testing.assert_close(kernels.cumsum(narrow).double(), wide.cumsum(0), rtol=0, atol=1e-3)
+
+
+@in_each_library
 def test_an_overlap_is_refused(put):
     square, line = put(floats(8, 8)), put(floats(9))
     with pytest.raises(rune_py.GpuError, match="overlap"):

@@ -81,7 +81,11 @@ struct Guarded[dtype: DType]:
         self.whole = ctx.enqueue_create_buffer[Self.dtype](
             self.start + length + GUARD
         )
-        self.whole.enqueue_fill(sentinel[Self.dtype]())
+        comptime if size_of[Self.dtype]() <= 8:
+            self.whole.enqueue_fill(sentinel[Self.dtype]())
+        else:
+            var all = List(length=len(self.whole), fill=sentinel[Self.dtype]())
+            host_to_device(ctx, self.whole, all)
         self.buffer = self.whole.create_sub_buffer[Self.dtype](
             self.start, length
         )

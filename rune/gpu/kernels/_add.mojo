@@ -9,7 +9,9 @@ from ._transform import enqueue_transform
 # On Hopper, 1,536 threads with loads in flight draw about 1% more from the memory than the
 # full 2,048. That leaves each 40 registers, which is too few to convert 8-bit floats.
 comptime _THREADS = 768
-comptime _resident[dtype: DType] = 1 if dtype.is_float8() or GENERATION < 8.0 else 2
+comptime _resident[
+    dtype: DType
+] = 1 if dtype.is_float8() or GENERATION < 8.0 else 2
 
 
 def add[

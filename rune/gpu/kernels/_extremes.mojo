@@ -111,7 +111,9 @@ def _extreme[
     comptime T = Scalar[_Compared[dtype]]
     # Not every 8-bit float has an infinity.
     comptime Bounded = Scalar[T.dtype if dtype.is_float8() else dtype]
-    comptime identity = (Bounded.MIN if highest else Bounded.MAX).cast[T.dtype]()
+    comptime identity = (Bounded.MIN if highest else Bounded.MAX).cast[
+        T.dtype
+    ]()
     enqueue_reduce[signature_of[name, 1, 1, Dst, Src](), name](
         queue,
         unchanged[T],

@@ -7,7 +7,7 @@ are large, so that other blocks have enough loads in flight meanwhile.
 
 from rune.gpu import WARP_SIZE, Queue, lane_id, size_of
 
-from .._lanes import Value, from_below, from_lane, scan_lanes
+from .._lanes import Value, computed_now, from_below, from_lane, scan_lanes
 from ._arrays import Arrays
 from ._card import GENERATION
 from ._functions import Captured, capture, launch_body, plus, restore, unchanged
@@ -28,13 +28,15 @@ comptime _Tiling[signature: Signature, T: Value] = Tiling[
 def _steps(signature: Signature, value_bytes: Int) -> Int:
     """Even the narrowest value takes a register of its own."""
     var item_bytes = max(4, value_bytes, signature.input_bytes())
-    return max(1, _THREAD_BYTES // (item_bytes * signature.width()))
+    # Wider values take more registers to exchange, which leaves fewer to hold them.
+    var bytes = _THREAD_BYTES if value_bytes <= 4 else _THREAD_BYTES * 7 // 8
+    return max(1, bytes // (item_bytes * signature.width()))
 
 
 def _resident(signature: Signature, value_bytes: Int) -> Int:
     """Four blocks leave a thread 64 registers, which is enough only to scan whole words.
     """
-    if value_bytes > 8 or GENERATION < 8.0:
+    if value_bytes > 8 or GENERATION < 8.0 or GENERATION > 9.0:
         return 2
     return 4 if value_bytes == signature.input_bytes() == 4 else 3
 
@@ -200,28 +202,28 @@ def _scan_tile[
     tiling.prefetch(arrays)
     var values = share.map(map, loaded, identity)
 
-    # Each value becomes the total from the start of its vector.
-    var before = Array[T, steps](fill=identity)
+    # Each value becomes its result within the warp's stretch.
     var warp_total = identity
     comptime for step in range(steps):
-        comptime last = step * width + width - 1
-        comptime for item in range(step * width, last):
+        comptime first, last = step * width, step * width + width - 1
+        comptime for item in range(first, last):
             values[item + 1] = combine(values[item], values[item + 1])
         var through = scan_lanes(combine, values[last])
         var below = from_below(through, 1)
-        before[step] = combine(warp_total, below) if lane_id() else warp_total
+        var before = combine(warp_total, below) if lane_id() else warp_total
+        var earlier = before
+        comptime for item in range(first, last + 1):
+            var inclusive = combine(before, values[item])
+            values[item] = computed_now(earlier if exclusive else inclusive)
+            earlier = inclusive
         warp_total = combine(warp_total, from_lane(through, WARP_SIZE - 1))
 
     var prefixes = Prefixes[T, tiling.warps]()
     prefixes.start(combine, identity, job[2], warp_total)
     var prefix = prefixes.finish()
     comptime for step in range(steps):
-        var start = combine(prefix, before[step])
-        var results = Array[T, arrays.width](fill=start)
-        var earlier = start
+        var results = Array[T, arrays.width](fill=prefix)
         comptime for lane in range(width):
-            var through = combine(start, values[step * width + lane])
-            results[lane] = earlier if exclusive else through
-            earlier = through
+            results[lane] = combine(prefix, values[step * width + lane])
         comptime for i in range(signature.outputs):
             share.store[i](arrays, step, arrays.gather[i](results))

@@ -97,7 +97,7 @@ def select[
         "rune_select",
         _THREADS,
         # One output leaves room for four blocks, which is as many as stay busy.
-        resident = 4 if outputs == 2 and GENERATION >= 8.0 else 1,
+        resident=4 if outputs == 2 and GENERATION >= 8.0 else 1,
     ](
         queue,
         (on_gpu, tiling, board.slots, room, capture(keep)),

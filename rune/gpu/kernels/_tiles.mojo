@@ -12,6 +12,7 @@ from rune.gpu import (
     ceildiv,
     lane_id,
     thread_idx,
+    vote,
 )
 
 from .._lanes import SharedValues, Value, from_below, from_lane, scan_lanes
@@ -194,7 +195,8 @@ struct Prefixes[T: Value, warps: Int](TrivialRegisterPassable):
         if lane_id() == 0:
             self._values.write(warp_index(), warp_total)
         barrier()
-        if warp_index() == 0:
+        # A vote tells the assembler that the whole warp takes this branch.
+        if vote[.uint32](warp_index() == 0):
             var has_warp = lane_id() < Self.warps
             var through = scan_lanes(
                 combine, self._values.read(lane_id()) if has_warp else identity

@@ -7,25 +7,25 @@ from rune.gpu.kernels import PerColumn, Row, RowPart, SumType, add, matmul, sum
 
 comptime CARD = Int(round(10 * DeviceContext.default_device_info.compute))
 comptime DTYPES = [
-        DType.bool,
-        DType.int8,
-        DType.uint8,
-        DType.int16,
-        DType.uint16,
-        DType.int32,
-        DType.uint32,
-        DType.int64,
-        DType.uint64,
-        DType.int,
-        DType.uint,
-        DType.int128,
-        DType.uint128,
-        DType.float16,
-        DType.bfloat16,
-        DType.float32,
-        DType.float64,
-        DType.float8_e4m3fn,
-        DType.float8_e5m2,
+    DType.bool,
+    DType.int8,
+    DType.uint8,
+    DType.int16,
+    DType.uint16,
+    DType.int32,
+    DType.uint32,
+    DType.int64,
+    DType.uint64,
+    DType.int,
+    DType.uint,
+    DType.int128,
+    DType.uint128,
+    DType.float16,
+    DType.bfloat16,
+    DType.float32,
+    DType.float64,
+    DType.float8_e4m3fn,
+    DType.float8_e5m2,
 ]
 # The building blocks take long to compile, so a build may hold them for a share of the dtypes.
 comptime SHARES = get_defined_int["SHARES"]()
@@ -55,10 +55,17 @@ def building_blocks[dtype: DType](ctx: DeviceContext) raises:
     kernels.argmax(ctx, index, values)
     kernels.prefix_sum(ctx, sums, values)
     kernels.select(
-        ctx, is_marked, index, values, values, ctx.enqueue_create_buffer[.bool](1)
+        ctx,
+        is_marked,
+        index,
+        values,
+        values,
+        ctx.enqueue_create_buffer[.bool](1),
     )
     kernels.sort(ctx, values, values)
-    kernels.sort_pairs(ctx, values, index, values, index)
+    kernels.sort_pairs(ctx, values, values, values, values)
+    comptime if dtype == .float32 or dtype == .bfloat16:
+        kernels.sort_pairs(ctx, values, index, values, index)
 
 
 def rows_and_columns(ctx: DeviceContext) raises:
@@ -82,7 +89,9 @@ def launch_all(ctx: DeviceContext) raises:
     comptime for i in range(len(DTYPES)):
         comptime dtype = DTYPES[i]
         add_and_sum[dtype](ctx)
-        comptime if i % SHARES == SHARE and (CARD != 110 or not dtype.is_float8()):
+        comptime if i % SHARES == SHARE and (
+            CARD != 110 or not dtype.is_float8()
+        ):
             building_blocks[dtype](ctx)
     rows_and_columns(ctx)
     # The kernel is one store, and only Int is passed to it as another type.

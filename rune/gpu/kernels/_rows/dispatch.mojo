@@ -17,6 +17,8 @@ from .plan import EVEN, LONG, RAGGED, Plan
 from .row import Row
 from .team import Seating
 
+comptime _NAMES = ["rune_rows", "rune_rows_ragged", "rune_rows_long"]
+
 
 def transform_rows[
     Args: TypeList[Trait=Number, ...],
@@ -60,6 +62,7 @@ def transform_rows[
     var work = Work(
         rows=rows,
         columns=columns,
+        inverse_columns=1 / Float32(columns),
         teams=rows,
         chunks=plan.chunks,
         seating=Seating(plan),
@@ -156,10 +159,7 @@ def _launch[
         if work.rows > 0 and each == fit:
             launch_body[
                 transform_each_row[F, roles, each],
-                "rune_rows" if each
-                == EVEN else (
-                    "rune_rows_long" if each == LONG else "rune_rows_ragged"
-                ),
+                _NAMES[each],
                 roles.most_threads(each),
                 # Left to itself, ptxas may spill hundreds of bytes to fit two large blocks.
                 resident=Int(

@@ -5,7 +5,7 @@ from rune.gpu import StaticTuple, size_of
 from .._numbers import Number, Shape, part_shape, shape_of
 from .._operands import Signature
 from .._vectors import VECTOR_BYTES
-from .plan import LONG
+from .plan import EVEN, LONG
 from .row import Row
 
 
@@ -77,7 +77,8 @@ struct Roles(TrivialRegisterPassable):
         if self.sums():
             return 512 if self.words <= 48 else 256
         if self.words <= 32 and fit != LONG:
-            return 1024
+            # Masking takes a few more, and 896 threads have 72 each.
+            return 1024 if fit == EVEN or self.words <= 16 else 896
         return 512 if self.words <= 80 else 256
 
     def matrix_bytes(self) -> Int:

@@ -32,6 +32,7 @@ struct Work(TrivialRegisterPassable):
 
     var rows: Int
     var columns: Int
+    var inverse_columns: Float32
     var teams: Int
     var chunks: Int
     var seating: Seating
@@ -98,7 +99,12 @@ def transform_each_row[
                     next,
                 )
             var row = Row(
-                index, work.columns, _team=team, _replay=replay, _share=share
+                index,
+                work.columns,
+                _inverse_length=work.inverse_columns,
+                _team=team,
+                _replay=replay,
+                _share=share,
             )
             var result = call(function, row, _as_arguments[Args, roles](loaded))
             team, replay = row._team, row._replay

@@ -77,6 +77,7 @@ struct Row:
     var length: Int
     """How many columns it has."""
 
+    var _inverse_length: Float32
     var _team: Team
     var _replay: Replay
     var _reach: Reach
@@ -89,11 +90,13 @@ struct Row:
         index: Int,
         length: Int,
         *,
+        _inverse_length: Float32,
         _team: Team,
         _replay: Replay,
         _share: Share,
     ):
         self.index, self.length = index, length
+        self._inverse_length = _inverse_length
         self._team, self._replay = _team, _replay
         self._reach, self._held = _share.reach, Held(_share)
 
@@ -135,7 +138,11 @@ struct Row:
         Returns:
             The mean.
         """
-        return self.sum(part) / Scalar[part.dtype](self.length)
+        comptime if part.dtype == .float32:
+            # Dividing takes a subroutine, and registers for it.
+            return self.sum(part) * self._inverse_length.cast[part.dtype]()
+        else:
+            return self.sum(part) / Scalar[part.dtype](self.length)
 
     @always_inline
     def max(mut self, part: SIMD) -> Scalar[part.dtype]:

@@ -1,6 +1,6 @@
 """Combining one value from each of the threads that share a row."""
 
-from std.bit import count_trailing_zeros
+from std.bit import count_trailing_zeros, next_power_of_two
 
 from rune.gpu import (
     WARP_SIZE,
@@ -47,6 +47,9 @@ struct Seating(TrivialRegisterPassable):
     var lanes: Int32
     var teams_in_block: Int32
     var lane_bits: Int32
+    var groups: Int32
+    var groups_rounded: Int32
+    """The groups of a team in one block, rounded up to a power of two."""
     var inverse: Int32
     """A thread's number times this is its team's, with 16 bits after the point."""
 
@@ -55,6 +58,8 @@ struct Seating(TrivialRegisterPassable):
         self.lanes = Int32(plan.lanes)
         self.teams_in_block = Int32(plan.teams_in_block)
         self.lane_bits = count_trailing_zeros(self.lanes)
+        self.groups = self.threads // self.lanes
+        self.groups_rounded = next_power_of_two(self.groups)
         self.inverse = (
             ceildiv(Int32(1 << 16), self.threads) if plan.teams_in_block
             > 1 else 0
@@ -118,18 +123,18 @@ struct Team(TrivialRegisterPassable):
         """Every thread gets the same bits."""
         var seating = self._seating
         var total = _reduce_group(combine, value, seating.lanes)
-        if seating.threads == seating.lanes and seating.blocks == 1:
+        if seating.groups == 1 and seating.blocks == 1:
             return total
         var slots = self._slots.unsafe_offset(Int(self._exchanges & 1) * _SLOTS)
-        var lane = _thread() & (seating.lanes - 1)
-        if lane == 0:
+        if _thread() & (seating.lanes - 1) == 0:
             slots[unsafe_offset=_thread() >> seating.lane_bits] = to_bits(total)
         barrier()
         total = identity
-        if lane < seating.threads >> seating.lane_bits:
+        var lane = _thread() & (seating.groups_rounded - 1)
+        if lane < seating.groups:
             var group = (self._first_thread >> seating.lane_bits) + lane
             total = from_bits[dtype](slots[unsafe_offset=group])
-        total = _reduce_group(combine, total, seating.lanes)
+        total = _reduce_group(combine, total, seating.groups_rounded)
         comptime if HAS_CLUSTERS:
             if seating.blocks > 1:
                 self._trade(slots, to_bits(total))
@@ -207,9 +212,9 @@ def _reduce_group[
 ](combine: Combine, value: Scalar[dtype], lanes: Int32) -> Scalar[dtype]:
     var total = value
     comptime for step in range(LANE_BITS):
-        var other = from_partner(total, 1 << step)
-        if Int32(1 << step) < lanes:
-            total = combine(total, other)
+        if Int32(1 << step) >= lanes:
+            return total
+        total = combine(total, from_partner(total, 1 << step))
     return total
 
 

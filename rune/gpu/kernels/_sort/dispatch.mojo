@@ -36,7 +36,7 @@ def sort[
 
     Args:
         queue: The queue or context to enqueue on. It gives scratch memory as large as
-            `src`, and for a table, up to half that and 1.2 MB more.
+            `src`, and for a table, up to a quarter of that and 1.2 MB more.
         dst: The sorted keys, with the dtype and length of `src`. It may be `src`.
         src: The keys.
         descending: Whether the largest come first. Equal keys still keep their order.
@@ -79,7 +79,7 @@ def sort_pairs[
 
     Args:
         queue: The queue or context to enqueue on. It gives scratch memory as large as
-            `keys` and `values`, and for a table, up to half that and 1.2 MB more.
+            `keys` and `values`, and for a table, up to a quarter of that and 1.2 MB more.
         dst_keys: The sorted keys. It may be `keys`.
         dst_values: Their values. It may be `values`.
         keys: The keys.
@@ -119,7 +119,9 @@ def _sort[
     # Long tiles write longer runs, but each takes longer, which shows unless there are many.
     comptime items = most_items(size_of[dtype](), value_bytes)
     if length >= 2 * multiprocessors(queue) * THREADS * items:
-        comptime resident = 1 if GENERATION < 8.0 else 2 if value_bytes else 3
+        # Three blocks leave a thread 80 registers. Where that would spill, there are two.
+        comptime needs_more = value_bytes > 0 or GENERATION > 9.0
+        comptime resident = 2 if items > 16 and needs_more else 3
         _enqueue_passes[dtype, value_bytes, items, resident](
             queue, dst, src, length, descending
         )

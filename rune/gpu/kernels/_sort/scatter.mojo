@@ -35,6 +35,7 @@ from .digits import (
     count_one,
     load_tile,
 )
+from .packed import Packed
 
 comptime _WARPS = THREADS // WARP_SIZE
 # With the counters, a tile of this size needs no dynamic shared memory.
@@ -98,18 +99,21 @@ def scatter[
         prefetch(
             src.values + start * value_bytes, src.values + end * value_bytes
         )
-    var digits = _Bytes[items]()
+    shifts[unsafe_offset=thread_idx.x] = before
+    var digits = Packed[items, bytes=1]()
     comptime for item in range(items):
         count_one(own_counters, digit(keys[item]))
         digits.put[item](digit(keys[item]))
     barrier()
-    var shift = before + _counts_to_ranks(counters, total)
-    shifts[unsafe_offset=thread_idx.x] = shift if table.tiles > 1 else 0
+    var lower = _counts_to_ranks(counters, total)
+    if table.tiles > 1:
+        shifts[unsafe_offset=thread_idx.x] += lower
     barrier()
-    var ranks = Array[UInt32, items](uninitialized=True)
+    var ranks = Packed[items, bytes=2]()
     comptime for item in range(items):
-        ranks[item] = _take_rank(own_counters, digits.get[item]())
-        sorted_keys[unsafe_offset=ranks[item]] = keys[item]
+        var rank = _take_rank(own_counters, digits.get[item]())
+        sorted_keys[unsafe_offset=rank] = keys[item]
+        ranks.put[item](rank)
     var values = Array[Scalar[value], items](uninitialized=True)
     comptime if value_bytes:
         values = load_tile[items](
@@ -127,12 +131,13 @@ def scatter[
         var place = shifts[unsafe_offset=digit(moved)] + rank
         if Int32(item * THREADS) < left:
             in_global[key](dst.keys)[unsafe_offset=place] = moved
+        _end_batch[item]()
     comptime if value_bytes:
         var sorted_values = sorted.unsafe_bitcast[Scalar[value]]()
         # The values take the place of the keys, which must all have been read.
         barrier()
         comptime for item in range(items):
-            sorted_values[unsafe_offset=ranks[item]] = values[item]
+            sorted_values[unsafe_offset=ranks.get[item]()] = values[item]
         _meet_before_writing()
         comptime for item in range(items):
             var rank = item * THREADS + thread_idx.x
@@ -140,6 +145,7 @@ def scatter[
             var place = shifts[unsafe_offset=digits.get[item]()] + rank
             if Int32(item * THREADS) < left:
                 in_global[value](dst.values)[unsafe_offset=place] = moved
+            _end_batch[item]()
 
 
 @always_inline
@@ -153,35 +159,12 @@ def _meet_before_writing():
         cluster_sync_relaxed()
 
 
-struct _Bytes[count: Int]:
-    """Four to a register. Without the assembly, the compiler would unpack them again.
-    """
-
-    var _words: Array[UInt32, (Self.count + 3) // 4]
-
-    @always_inline
-    def __init__(out self):
-        self._words = {fill = 0}
-
-    @always_inline
-    def put[i: Int](mut self, byte: UInt32):
-        comptime nibble = 4 * (i % 4)
-        comptime order = 0x3210 & ~(0xF << nibble) | 4 << nibble
-        self._words[i // 4] = _permute[order](self._words[i // 4], byte)
-
-    @always_inline
-    def get[i: Int](self) -> UInt32:
-        return _permute[0x4440 + i % 4](self._words[i // 4], 0)
-
-
 @always_inline
-def _permute[order: Int](low: UInt32, high: UInt32) -> UInt32:
-    return inlined_assembly[
-        "prmt.b32 $0, $1, $2, $3;",
-        UInt32,
-        constraints="=r,r,r,n",
-        has_side_effect=False,
-    ](low, high, Int32(order))
+def _end_batch[item: Int]():
+    """The assembler would otherwise start on every item at once, and run out of registers.
+    """
+    comptime if item % 8 == 7:
+        syncwarp()
 
 
 @always_inline

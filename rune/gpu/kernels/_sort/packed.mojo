@@ -1,0 +1,42 @@
+"""Small numbers, several to a register."""
+
+from rune.gpu import ceildiv, inlined_assembly
+
+
+struct Packed[count: Int, *, bytes: Int]:
+    """Each number has one or two bytes. The assembly keeps the compiler from unpacking them.
+    """
+
+    comptime _in_word = 4 // Self.bytes
+    # A nibble of a permutation names a byte: 0 to 3 of one operand, and 4 to 7 of the other.
+    comptime _nibbles = (1 << 4 * Self.bytes) - 1
+
+    var _words: Array[UInt32, ceildiv(Self.count, Self._in_word)]
+
+    @always_inline
+    def __init__(out self):
+        self._words = {fill = 0}
+
+    @always_inline
+    def put[i: Int](mut self, number: UInt32):
+        comptime shift = 4 * Self.bytes * (i % Self._in_word)
+        comptime kept = 0x3210 & ~(Self._nibbles << shift)
+        comptime order = kept | (0x54 & Self._nibbles) << shift
+        ref word = self._words[i // Self._in_word]
+        word = _permute[order](word, number)
+
+    @always_inline
+    def get[i: Int](self) -> UInt32:
+        comptime shift = 4 * Self.bytes * (i % Self._in_word)
+        comptime order = 0x4444 & ~Self._nibbles | 0x3210 >> shift & Self._nibbles
+        return _permute[order](self._words[i // Self._in_word], 0)
+
+
+@always_inline
+def _permute[order: Int](low: UInt32, high: UInt32) -> UInt32:
+    return inlined_assembly[
+        "prmt.b32 $0, $1, $2, $3;",
+        UInt32,
+        constraints="=r,r,r,n",
+        has_side_effect=False,
+    ](low, high, Int32(order))

@@ -1,0 +1,46 @@
+"""What the compiler makes of a user's function. The Mojo tests check the results on a GPU."""
+
+import re
+from pathlib import Path
+
+import pytest
+from helpers import TOP, mojo_program
+
+from rune_py.build import BuildError, BuildOptions, build
+
+HOPPER = BuildOptions(arch="sm_90")
+
+
+@pytest.mark.parametrize(
+    ("example", "most"), [("swiglu", 12), ("softmax", 40), ("rms_norm", 40)], ids=lambda x: str(x)
+)
+def test_the_ops_of_the_examples_are_short_and_plain(example, most):
+    source = (TOP / f"examples/{example}.mojo").read_text()
+    ops = [text for text in re.split(r"(?m)^(?=def )", source) if "queue: Queue" in text]
+    assert ops
+    assert max(len(op.strip().splitlines()) for op in ops) <= most
+    assert not re.search("assembly|align|thread_idx", source)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("captures", "arrays", "message"),
+    [
+        ("{imm}", "x, x", "must capture 'scale' by value: write {var scale}"),
+        ("{var scale}", "x, x, x", "expected 1 output(s) and then 1 input(s)"),
+    ],
+    ids=["capture", "count"],
+)
+def test_a_misuse_is_named_at_the_users_line(captures, arrays, message):
+    source = mojo_program(
+        "misuse.mojo",
+        "var ctx = DeviceContext()",
+        "var x = ctx.enqueue_create_buffer[.float32](4)",
+        "var scale = Float32(len(x))",
+        f"def scaled(x: Float32) {captures} -> Float32:",
+        "    return x * scale",
+        f"transform(ctx, scaled, {arrays})",
+        imports="from rune.gpu import DeviceContext\nfrom rune.gpu.kernels import transform",
+    )
+    with pytest.raises(BuildError, match=r"misuse.mojo:9:\d+: .*" + re.escape(message)):
+        build(source, Path("misuse"), HOPPER)
