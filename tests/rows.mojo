@@ -8,6 +8,7 @@ from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
 from support import Guarded, Random, assert_close, assert_same, flush
 
 comptime Part = RowPart[.int32, 16]
+comptime Floats = RowPart[.float32]
 
 
 def either(a: Int32, b: Int32) -> Int32:
@@ -70,14 +71,15 @@ def check_exactly(
     assert_same(what + ", sums", sums.read(ctx), want_sums)
 
 
-def softmax(mut row: Row, x: RowPart[.float32]) -> RowPart[.float32]:
-    var powers = exp(x - row.max(x))
-    return powers / (row.mean(powers) * Float32(row.length))
-
-
 def check_floats(
     ctx: DeviceContext, mut random: Random, rows: Int, columns: Int, odd: Bool
 ) raises:
+    var length = Float32(columns)
+
+    def softmax(mut row: Row, x: Floats) {var length} -> Floats:
+        var powers = exp(x - row.max(x))
+        return powers / (row.mean(powers) * length)
+
     var x = [8 * v - 200 for v in random.values[.bfloat16](rows * columns)]
     var offset = random.offset() if odd else 0
     var y = Guarded[.bfloat16](ctx, len(x), offset)
@@ -96,6 +98,9 @@ def check_floats(
         ctx, softmax, in_place.buffer, in_place.buffer, columns=columns
     )
     assert_same("in place", in_place.read(ctx), got)
+    if len(x) > 1:
+        with assert_raises(contains="elements are not whole rows of"):
+            transform_rows(ctx, softmax, y.buffer, src, columns=len(x) + 1)
 
 
 def main() raises:
@@ -115,8 +120,4 @@ def main() raises:
     # With more rows than the card has teams, each team keeps sums over several.
     for rows, columns in [(0, 9), (150_000, 7), (3000, 600), (70, 70_003)]:
         check_exactly(ctx, random, rows, columns, columns % 2 == 1)
-
-    var x = ctx.enqueue_create_buffer[.bfloat16](10)
-    with assert_raises(contains="10 elements are not whole rows of 4"):
-        transform_rows(ctx, softmax, x, x, columns=4)
     print("PASS rune-gpu-rows")

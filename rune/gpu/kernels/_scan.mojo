@@ -19,7 +19,8 @@ from ._prefetch import prefetch_distance
 from ._tiles import Prefixes, Tiling
 
 comptime _THREADS = 256
-comptime _THREAD_BYTES = 128
+# Before Hopper, looking back takes more registers.
+comptime _THREAD_BYTES = 128 if GENERATION >= 9.0 else 96
 comptime _Tiling[signature: Signature, T: Value] = Tiling[
     _THREADS, _steps(signature, size_of[T]()), signature.width()
 ]
@@ -34,9 +35,9 @@ def _steps(signature: Signature, value_bytes: Int) -> Int:
 
 
 def _resident(signature: Signature, value_bytes: Int) -> Int:
-    """Four blocks leave a thread 64 registers, which is enough only to scan whole words.
+    """Four blocks leave a thread 64 registers, which is enough only for words on Hopper.
     """
-    if value_bytes > 8 or GENERATION < 8.0 or GENERATION > 9.0:
+    if value_bytes > 8 or GENERATION != 9.0:
         return 2
     return 4 if value_bytes == signature.input_bytes() == 4 else 3
 

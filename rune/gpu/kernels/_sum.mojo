@@ -187,5 +187,8 @@ def _add_lanes[
 def _add_products[
     dtype: DType
 ](a: _Vector[dtype], b: _Vector[dtype]) -> Scalar[_PartialType[dtype]]:
-    var products = convert[SumType[dtype]](a) * convert[SumType[dtype]](b)
+    # The products of so few bytes cannot overflow 32 bits.
+    comptime are_bytes = dtype == .int8 or dtype == .uint8
+    comptime wide = DType.int32 if are_bytes else SumType[dtype]
+    var products = convert[wide](a) * convert[wide](b)
     return products.reduce_add().cast[_PartialType[dtype]]()

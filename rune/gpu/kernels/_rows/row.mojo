@@ -7,12 +7,20 @@ from rune.gpu import barrier, thread_idx, unsafe_stack_allocation
 from .._arrays import opaque
 from .._functions import plus
 from .._numbers import larger, smaller
-from .._vectors import bytes_of
 from .share import RUN, Held, Reach, Share
 from .team import Slot, Team, from_bits, to_bits
 
+# Mojo 1.2 crashes if a closure's signature depends on a function call, so this has none.
+comptime _is_wide[dtype: DType] = (
+    dtype == .float64
+    or dtype == .int64
+    or dtype == .uint64
+    or dtype == .int
+    or dtype == .uint
+)
+
 comptime RowPart[
-    dtype: DType, items: Int = min(32, 128 // bytes_of(dtype))
+    dtype: DType, items: Int = 16 if _is_wide[dtype] else 32
 ] = SIMD[dtype, items]
 """The elements of a row that one thread holds. Treat it as the whole row.
 

@@ -21,6 +21,8 @@ from .scatter import Pairs, most_items, scatter
 
 # So many blocks' loads keep the memory busy while keys are counted.
 comptime _COUNTING_BLOCKS = 4
+# Three blocks leave a thread 80 registers. That is too few for 32 pairs, and on other cards.
+comptime _MOST_RESIDENT = 3 if GENERATION == 9.0 else 2
 # Arrays of up to this size stay largely in Hopper's L2 cache, and gain nothing from clusters.
 comptime _CACHED_BYTES = 48 << 20
 
@@ -119,14 +121,12 @@ def _sort[
     # Long tiles write longer runs, but each takes longer, which shows unless there are many.
     comptime items = most_items(size_of[dtype](), value_bytes)
     if length >= 2 * multiprocessors(queue) * THREADS * items:
-        # Three blocks leave a thread 80 registers. Where that would spill, there are two.
-        comptime needs_more = value_bytes > 0 or GENERATION > 9.0
-        comptime resident = 2 if items > 16 and needs_more else 3
+        comptime resident = 2 if value_bytes and items > 16 else _MOST_RESIDENT
         _enqueue_passes[dtype, value_bytes, items, resident](
             queue, dst, src, length, descending
         )
     else:
-        _enqueue_passes[dtype, value_bytes, items // 2, 3](
+        _enqueue_passes[dtype, value_bytes, items // 2, _MOST_RESIDENT](
             queue, dst, src, length, descending
         )
 
