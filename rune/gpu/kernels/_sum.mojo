@@ -188,7 +188,7 @@ def _add_products[
     dtype: DType
 ](a: _Vector[dtype], b: _Vector[dtype]) -> Scalar[_PartialType[dtype]]:
     # The products of so few bytes cannot overflow 32 bits.
-    comptime are_bytes = dtype == .int8 or dtype == .uint8
+    comptime are_bytes = dtype == .int8 or dtype == .uint8 or dtype == .bool
     comptime wide = DType.int32 if are_bytes else SumType[dtype]
     var products = convert[wide](a) * convert[wide](b)
     return products.reduce_add().cast[_PartialType[dtype]]()
