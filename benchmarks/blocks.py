@@ -34,7 +34,8 @@ def on_device(
 
 def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    result: Callable[..., torch.Tensor] = torch.compile(function, fullgraph=True, dynamic=False)
+    return result
 
 
 def require_rounded(reference: torch.Tensor, *results: torch.Tensor) -> None:
@@ -67,7 +68,7 @@ def swiglu(length: int) -> Case:
 
 
 def rows(columns: int, *, is_softmax: bool) -> Case:
-    """The copy is of a power of two, at which it is fastest, and the matrix is at most that large."""
+    """The copy is of a power of two, at which it is fastest. The matrix is no larger."""
     whole, copy = random(ELEMENTS, dtype=BF16), poisoned(ELEMENTS, dtype=BF16)
     x = whole[: ELEMENTS // columns * columns].view(-1, columns)
     y, weight = poisoned(*x.shape, dtype=BF16), random(columns, dtype=BF16)

@@ -25,7 +25,7 @@ def peer(name: str, *arguments: torch.Tensor | int) -> Work:
 
 
 def cub(name: str, *arguments: torch.Tensor | int) -> Callable[[], None]:
-    """Enqueue the work once, on PyTorch's current stream. CUB gets its scratch memory beforehand."""
+    """Enqueue the work once, on PyTorch's current stream. Its scratch memory is ready."""
     function = _peer_library("cub")[f"cub_{name}"]
     size = 2**20 + sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
     scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
