@@ -10,7 +10,6 @@ from rune.gpu import (
     WARP_SIZE,
     Queue,
     block_idx,
-    ceildiv,
     grid_dim,
     lane_id,
     syncwarp,
@@ -19,7 +18,7 @@ from rune.gpu import (
 )
 
 from .._lanes import from_lane, scan_lanes
-from ._arrays import Arrays, Loaded
+from ._arrays import Arrays
 from ._card import GENERATION
 from ._functions import Captured, capture, launch_body, plus, restore
 from ._lookback import Board, Slots

@@ -6,7 +6,7 @@ from rune.gpu import Queue, size_of
 
 from .._card import GENERATION, MOST_CLUSTERED, multiprocessors
 from .._functions import launch_body
-from .._operands import Extents, kind_of, signature_of
+from .._operands import Extents, signature_of
 from .._prefetch import prefetch_distance
 from .._vectors import unsigned
 from .count import (
