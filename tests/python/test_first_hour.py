@@ -52,6 +52,7 @@ def test_new_overwrites_nothing(taken):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_inspect_agrees_with_ptxas():
     flags = ["--arch", "sm_80", "--arch", "sm_90", "--ptx"]
     kernels = rune_json("inspect", write("my.mojo", HUNGRY), *flags)["kernels"]

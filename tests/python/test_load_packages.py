@@ -62,6 +62,7 @@ from pkg import *
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_package_and_other_files_make_one_bundle_with_one_runtime(package):
     write("elsewhere/kernels.mojo", kernel("two", 2220002))
     files, flags = [package, "elsewhere/kernels.mojo"], ["--arch", "sm_80"]

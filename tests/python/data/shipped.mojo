@@ -76,7 +76,7 @@ def rows_and_columns(ctx: DeviceContext) raises:
         return x - row.mean(x), x
 
     var x = ctx.enqueue_create_buffer[.float32](1)
-    kernels.transform_rows(ctx, centre, x, PerColumn(x), x, columns=1)
+    kernels.transform_rows(ctx, centre, x, PerColumn(x), x, columns=len(x))
 
 
 def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:

@@ -22,7 +22,7 @@ from .scatter import Pairs, most_items, scatter
 # So many blocks' loads keep the memory busy while keys are counted.
 comptime _COUNTING_BLOCKS = 4
 # Three blocks leave a thread 80 registers. That is too few for 32 pairs, and on other cards.
-comptime _MOST_RESIDENT = 3 if GENERATION == 9.0 else 2
+comptime _MOST_RESIDENT = 3 if GENERATION == 9.0 else 2 if GENERATION >= 8.0 else 1
 # Arrays of up to this size stay largely in Hopper's L2 cache, and gain nothing from clusters.
 comptime _CACHED_BYTES = 48 << 20
 
@@ -121,7 +121,9 @@ def _sort[
     # Long tiles write longer runs, but each takes longer, which shows unless there are many.
     comptime items = most_items(size_of[dtype](), value_bytes)
     if length >= 2 * multiprocessors(queue) * THREADS * items:
-        comptime resident = 2 if value_bytes and items > 16 else _MOST_RESIDENT
+        comptime resident = min(
+            2 if value_bytes and items > 16 else 3, _MOST_RESIDENT
+        )
         _enqueue_passes[dtype, value_bytes, items, resident](
             queue, dst, src, length, descending
         )
