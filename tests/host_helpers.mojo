@@ -13,6 +13,7 @@ from std.time import sleep
 
 from rune.gpu import (
     DeviceContext,
+    ceildiv,
     Dim,
     Measurement,
     bench_kernel,
@@ -22,7 +23,16 @@ from rune.gpu import (
     sin,
 )
 from rune.gpu.kernels._matmul.paths import Path, choose_path
-from rune.gpu.kernels._rows.plan import Plan
+from rune.gpu.kernels._rows.plan import (
+    EDGES,
+    LONG,
+    RAGGED,
+    Limits,
+    Plan,
+    most_on_board,
+    needed_with_edges,
+)
+from rune.gpu.kernels._rows.share import Reach
 from rune.gpu.kernels._vectors import convert
 from support.copies import check_copies
 
@@ -124,24 +134,77 @@ def check_widening() raises:
 
 
 def check_plans_of_rows() raises:
-    for most_threads, most_blocks in [(256, 1), (512, 8), (1024, 1), (1024, 8)]:
-        for needed in range(20_000):
-            var plan = Plan(
-                needed=needed,
-                most_threads=most_threads,
-                most_blocks=most_blocks,
+    for most_threads in [256, 512, 1024]:
+        for clustered in [1, 8]:
+            for multiprocessors in [0, 20, 132]:
+                var on_board = most_on_board(multiprocessors, most_threads)
+                var limits = Limits(most_threads, clustered, on_board)
+                for needed in range(10_000):
+                    check_plan(needed, limits, multiprocessors)
+
+
+def check_plan(needed: Int, limits: Limits, multiprocessors: Int) raises:
+    var plan = Plan(needed=needed, limits=limits)
+    var what = String(t"{needed}: {plan}")
+    var room = plan.threads * plan.blocks * plan.chunks
+    assert_true(needed <= room, what)
+    assert_true(needed < 8 or 2 * room <= 3 * needed, what)
+    var reach = max(limits.threads * limits.clustered, 256 * limits.on_board)
+    assert_equal(plan.chunks > 1, needed > reach, what)
+    assert_true(plan.cluster() <= limits.clustered, what)
+    assert_true(plan.blocks == 1 or plan.teams_in_block == 1, what)
+    var threads = plan.block_threads()
+    assert_true(threads % 32 == 0 and threads <= limits.threads, what)
+    if plan.threads > plan.lanes:
+        assert_true(plan.threads <= plan.lanes**2, what)
+        assert_true(threads <= 32 * plan.lanes, what)
+    if plan.has_board:
+        # One warp reads the board, and a team that did not fit would wait for ever.
+        assert_true(plan.blocks <= 32 and plan.chunks == 1, what)
+        var taken = ceildiv(plan.blocks, limits.threads // threads)
+        assert_true(taken <= min(8, multiprocessors // 8), what)
+
+
+def check_shares_of_ragged_rows() raises:
+    for width, vectors in [(1, 2), (2, 1), (4, 4), (8, 4), (16, 2)]:
+        for columns in range(200):
+            for head in range(width):
+                for chunks in [1, 3]:
+                    check_shares(columns, head, width, vectors, chunks)
+
+
+def check_shares(
+    columns: Int, head: Int, width: Int, vectors: Int, chunks: Int
+) raises:
+    """Each column has one holder in the smallest team, and nothing else has any.
+    """
+    var size = max(
+        EDGES, ceildiv(needed_with_edges(columns, width, vectors), chunks)
+    )
+    var holders = List[Int](length=columns, fill=0)
+    for chunk in range(chunks):
+        for member in range(size):
+            var reach = Reach(
+                first=head + (chunk * size * vectors + member) * width,
+                columns=columns,
+                team_size=Int32(size),
+                followers=Int32(
+                    size - 1 - member if chunk == chunks - 1 else EDGES
+                ),
+                width=width,
+                vectors=vectors,
+                fit=RAGGED if chunks == 1 else LONG,
             )
-            var what = String(t"{needed}: {plan}")
-            var room = plan.threads * plan.blocks * plan.chunks
-            assert_true(needed <= room, what)
-            assert_true(needed < 8 or 2 * room <= 3 * needed, what)
-            assert_equal(plan.chunks > 1, needed > most_threads * most_blocks)
-            assert_true(plan.blocks == 1 or plan.teams_in_block == 1, what)
-            var threads = plan.block_threads()
-            assert_true(threads % 32 == 0 and threads <= most_threads, what)
-            if plan.threads > plan.lanes:
-                assert_true(plan.threads <= plan.lanes**2, what)
-                assert_true(threads <= 32 * plan.lanes, what)
+            for item in range(width * vectors):
+                var vector, lane = divmod(item, width)
+                var is_held = reach.has_any(vector)
+                if reach.is_masked(vector):
+                    is_held = reach._last_lanes >> UInt32(lane) & 1 == 1
+                if is_held:
+                    var column = reach.first + reach.offset(vector) + lane
+                    assert_true(0 <= column < columns)
+                    holders[column] += 1
+    assert_equal(holders.count(1), columns)
 
 
 def check_sines() raises:
@@ -164,5 +227,6 @@ def main() raises:
     check_choice_of_tiles()
     check_widening()
     check_plans_of_rows()
+    check_shares_of_ragged_rows()
     check_sines()
     print("PASS rune-gpu-host-helpers")

@@ -1,4 +1,4 @@
-"""`transform_rows`, at lengths that take part of a warp, a block, a cluster and replays."""
+"""`transform_rows`, at lengths that take part of a warp, a block, several blocks and replays."""
 
 from std.math import exp
 from std.testing import assert_raises
@@ -103,6 +103,33 @@ def check_floats(
             transform_rows(ctx, softmax, y.buffer, src, columns=len(x) + 1)
 
 
+def check_wide(
+    ctx: DeviceContext, mut random: Random, rows: Int, columns: Int
+) raises:
+    """Three totals of 64 bits take both sets of slots, and the first again."""
+    comptime Wide = RowPart[.int64]
+    comptime spread = 0x1_0000_0001
+
+    def of_row(mut row: Row, x: Wide) -> Int64:
+        var first = row.sum(x * spread)
+        return row.sum((x ^ row.max(x * first)) * spread)
+
+    var x = random.values[.int8](rows * columns)
+    var want = List[Int64](length=rows, fill=0)
+    for row in range(rows):
+        var first, largest = Int64(0), Int64.MIN
+        for i in range(row * columns, (row + 1) * columns):
+            first += Int64(x[i]) * spread
+        for i in range(row * columns, (row + 1) * columns):
+            largest = max(largest, Int64(x[i]) * first)
+        for i in range(row * columns, (row + 1) * columns):
+            want[row] += (Int64(x[i]) ^ largest) * spread
+    var got = Guarded[.int64](ctx, rows, 0)
+    var src = flush(ctx, x, random.offset())
+    transform_rows(ctx, of_row, got.buffer, src, columns=columns)
+    assert_same(String(t"{rows} wide rows of {columns}"), got.read(ctx), want)
+
+
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(17)
@@ -111,6 +138,8 @@ def main() raises:
     lengths += [32, 512, 1024, 8192, 16384, 65536, 131072, 262144]
     # At these, a team is several groups that are each less than a warp.
     lengths += [137, 257, 513, 1025, 2049]
+    # At these, a row's edges are all of it, or need one more thread.
+    lengths += [1, 2, 3, 7, 9, 15, 17, 1023, 32767, 131071, 151937, 262143]
     for columns in lengths:
         var rows = 1 + random.below(3 + 200_000 // max(columns, 100))
         for odd in [False, True]:
@@ -120,4 +149,7 @@ def main() raises:
     # With more rows than the card has teams, each team keeps sums over several.
     for rows, columns in [(0, 9), (150_000, 7), (3000, 600), (70, 70_003)]:
         check_exactly(ctx, random, rows, columns, columns % 2 == 1)
+    # The longer of these have more blocks than a card holds at once.
+    for columns in [5, 31, 4095, 20_001, 70_001, 131_072]:
+        check_wide(ctx, random, 40, columns)
     print("PASS rune-gpu-rows")

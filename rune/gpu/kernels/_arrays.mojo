@@ -1,6 +1,6 @@
 """A call's arrays as a kernel sees them: vectors in, the user's function, vectors out."""
 
-from rune.gpu import StaticTuple, bitcast, ceildiv, inlined_assembly, size_of
+from rune.gpu import StaticTuple, inlined_assembly, size_of
 
 from ._functions import call
 from ._numbers import Number, as_number, part, part_shape, shape_of
@@ -34,7 +34,6 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
     comptime dtype[i: Int] = Self.signature.kinds[i].dtype
     comptime bytes[i: Int] = Self.signature.kinds[i].bytes
     comptime _is_indices[i: Int] = Self.bytes[i] == 0
-    comptime margin[i: Int] = 8 // Self.bytes[i] - 1 if Self.bytes[i] < 4 else 0
 
     @always_inline
     def __init__(out self, extents: Extents):
@@ -122,27 +121,6 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
                 load_words[VECTOR_BYTES](low + VECTOR_BYTES),
                 shift,
             )
-
-    @always_inline
-    def load_by_words[i: Int](self, index: Int) -> Words:
-        """Loads a vector at any alignment, in fewer registers than `load_unaligned`.
-
-        The array must have `margin` more elements on each side.
-        """
-        comptime count = ceildiv(Self.width * Self.bytes[i], 4)
-        comptime if Self.margin[i] == 0:
-            var words = in_global[.uint32](self.address[i](index))
-            return Words(0).insert(
-                words.unsafe_load[width=count, alignment=4]()
-            )
-        else:
-            var shift = self.address[i](index) & 3
-            var first = in_global[.uint32](self.address[i](index) - shift)
-            var low = first.unsafe_load[width=count, alignment=4]()
-            var high = low.shift_left[1]()
-            high[count - 1] = first[unsafe_offset=count]
-            var pairs = bitcast[.uint64, count](low.interleave(high))
-            return Words(0).insert((pairs >> UInt64(8 * shift)).cast[.uint32]())
 
     @always_inline
     def prefetch[i: Int](self, start: Int, end: Int):

@@ -14,13 +14,10 @@ A block waits only for blocks with lower numbers, which the GPU starts first.
 from std.bit import count_trailing_zeros
 
 from rune.gpu import (
-    MAX_THREADS_PER_BLOCK_METADATA,
     WARP_SIZE,
     DeviceBuffer,
     Queue,
-    StaticTuple,
     ceildiv,
-    global_idx,
     inlined_assembly,
     lane_id,
     vote,
@@ -35,13 +32,11 @@ from .._lanes import (
     to_words,
     word_count,
 )
-from ._overlap import await_earlier_work, overlapped
-from ._vectors import Output
+from ._signals import SIGNAL_BYTES, new_signals, peek, send
 
 comptime _EMPTY = UInt32(0)
 comptime _TOTAL = UInt32(1)
 comptime _PREFIX = UInt32(2)
-comptime _CLEAR_THREADS = 256
 comptime _PAUSE_NS = 100
 
 
@@ -56,33 +51,16 @@ struct Board[T: Value](Movable):
         self.slots, self._memory = {0, tiles}, None
         if tiles > 1:
             var words = (tiles + ceildiv(tiles, WARP_SIZE)) * word_count[Self.T]
-            var memory = queue.scratch[.uint64](words)
-            queue.enqueue_function[_clear](
-                memory,
-                Int64(words),
-                grid_dim=ceildiv(words, _CLEAR_THREADS),
-                block_dim=_CLEAR_THREADS,
-                attributes=overlapped(),
-            )
+            var memory = new_signals(queue, words)
             self.slots.address = Int(memory.unsafe_ptr())
             self._memory = memory^
-
-
-@__name("rune_clear_board")
-@__llvm_metadata(
-    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_CLEAR_THREADS)
-)
-def _clear(words: Output[.uint64], count: Int64):
-    await_earlier_work()
-    if global_idx.x < Int(count):
-        words[unsafe_offset=global_idx.x] = 0
 
 
 @fieldwise_init
 struct Slots[T: Value](TrivialRegisterPassable):
     """A slot for each tile, then one for each group.
 
-    Each 32 bits of a value share a 64-bit word with its state, so no fence is needed.
+    Each 32 bits of a value are a signal, whose tag is the slot's state.
     """
 
     var address: Int
@@ -140,19 +118,15 @@ struct Slots[T: Value](TrivialRegisterPassable):
         return combine(before, in_group)
 
     @always_inline
-    def _word(self, slot: Int, i: Int) -> Int64:
-        return Int64(self.address + 8 * (slot * word_count[Self.T] + i))
+    def _word(self, slot: Int, i: Int) -> Int:
+        return self.address + SIGNAL_BYTES * (slot * word_count[Self.T] + i)
 
     @always_inline
     def _publish(self, slot: Int, value: Self.T, state: UInt32):
         var words = to_words(value)
         if lane_id() == 0:
             comptime for i in range(word_count[Self.T]):
-                inlined_assembly[
-                    "st.relaxed.gpu.global.b64 [$0], $1;",
-                    NoneType,
-                    constraints="l,l",
-                ](self._word(slot, i), UInt64(state) << 32 | UInt64(words[i]))
+                send(self._word(slot, i), state, words[i])
 
     @always_inline
     def _read(self, slot: Int, mut value: Self.T) -> UInt32:
@@ -160,13 +134,8 @@ struct Slots[T: Value](TrivialRegisterPassable):
         var words = WordsOf[Self.T](fill=0)
         var state = _EMPTY
         comptime for i in range(word_count[Self.T]):
-            var word = inlined_assembly[
-                "ld.relaxed.gpu.global.b64 $0, [$1];",
-                UInt64,
-                constraints="=l,l",
-            ](self._word(slot, i))
-            words[i] = UInt32(word)
-            var own = UInt32(word >> 32)
+            var own, bits = peek(self._word(slot, i))
+            words[i] = bits
             state = own if i == 0 or own == state else _EMPTY
         value = from_words[Self.T](words)
         return state

@@ -10,12 +10,23 @@ from .._functions import capture, launch_body, plus, unchanged
 from .._numbers import Number, part_count
 from .._operands import Extents, signature_of
 from .._prefetch import prefetch_distance
+from .._signals import new_signals
 from .._vectors import span_at, unsigned
 from .function import Roles, roles_of
 from .kernel import RowArrays, Work, shifts_of, transform_each_row
-from .plan import EVEN, LONG, RAGGED, Plan
+from .plan import (
+    EVEN,
+    LONG,
+    RAGGED,
+    Limits,
+    Plan,
+    most_on_board,
+    needed_with_edges,
+    prefers_board,
+)
 from .row import Row
 from .team import Seating
+from .trade import SIGNALS_A_BLOCK
 
 comptime _NAMES = ["rune_rows", "rune_rows_ragged", "rune_rows_long"]
 
@@ -57,15 +68,17 @@ def transform_rows[
     var rows = _checked_rows[roles](extents, columns)
     var on_gpu = RowArrays[roles](extents)
     var fit, plan = _plan[roles](
-        columns, _has_even_rows[roles](on_gpu, columns)
+        queue, columns, _has_even_rows[roles](on_gpu, columns)
     )
     var work = Work(
         rows=rows,
         columns=columns,
         inverse_columns=1 / Float32(columns),
+        inner_rows=max(rows - 2, 0) if columns >= on_gpu.width else 0,
         teams=rows,
         chunks=plan.chunks,
         seating=Seating(plan),
+        board=0,
         distance=prefetch_distance(queue, roles.matrix_bytes()),
         stretch=ceildiv(columns * plan.teams_in_block, plan.blocks),
     )
@@ -94,16 +107,22 @@ def _most_threads[roles: Roles](fit: Int) -> Int:
     return even if fit == EVEN else ragged if fit == RAGGED else long
 
 
-def _plan[roles: Roles](columns: Int, is_even: Bool) -> Tuple[Int, Plan]:
+def _plan[
+    roles: Roles
+](queue: Queue, columns: Int, is_even: Bool) raises -> Tuple[Int, Plan]:
     """Returns the first fit that the rows have, and its plan."""
     comptime items, width = roles.items, roles.width()
     var fit = EVEN if is_even else RAGGED
+    var with_edges = needed_with_edges(columns, width, items // width)
     while True:
-        var plan = Plan(
-            needed=ceildiv(columns + (0 if fit == EVEN else width - 1), items),
-            most_threads=_most_threads[roles](fit),
-            most_blocks=MOST_CLUSTERED,
-        )
+        var needed = ceildiv(columns, items) if fit == EVEN else with_edges
+        var limits = Limits(_most_threads[roles](fit), MOST_CLUSTERED, 0)
+        comptime may_use_board = roles.may_use_board(EVEN)
+        if may_use_board and fit != LONG and prefers_board(needed, limits):
+            limits.on_board = most_on_board(
+                multiprocessors(queue), limits.threads
+            )
+        var plan = Plan(needed=needed, limits=limits)
         if plan.chunks == 1 or fit == LONG:
             return fit, plan
         fit += 1
@@ -151,12 +170,18 @@ def _launch[
     queue: Queue,
     function: F,
     arrays: RowArrays[roles],
-    work: Work,
+    var work: Work,
     plan: Plan,
     fit: Int,
 ) raises:
+    if work.rows == 0:
+        return
+    var board = Optional[DeviceBuffer[.uint64]]()
+    if plan.has_board:
+        board = new_signals(queue, plan.grid(work.teams) * SIGNALS_A_BLOCK)
+        work.board = Int(board.value().unsafe_ptr())
     comptime for each in [EVEN, RAGGED, LONG]:
-        if work.rows > 0 and each == fit:
+        if each == fit:
             launch_body[
                 transform_each_row[F, roles, each],
                 _NAMES[each],
@@ -168,10 +193,11 @@ def _launch[
             ](
                 queue,
                 (arrays, work, capture(function)),
-                grid=ceildiv(work.teams, plan.teams_in_block) * plan.blocks,
+                grid=plan.grid(work.teams),
                 threads=plan.block_threads(),
-                cluster=plan.blocks,
+                cluster=plan.cluster(),
             )
+    _ = board^
 
 
 @always_inline

@@ -2,10 +2,11 @@
 
 from rune.gpu import StaticTuple, size_of
 
+from .._card import HAS_CLUSTERS
 from .._numbers import Number, Shape, part_shape, shape_of
 from .._operands import Signature
 from .._vectors import VECTOR_BYTES
-from .plan import EVEN, LONG
+from .plan import LONG
 from .row import Row
 
 
@@ -77,9 +78,13 @@ struct Roles(TrivialRegisterPassable):
         if self.sums():
             return 512 if self.words <= 48 else 256
         if self.words <= 32 and fit != LONG:
-            # Masking takes a few more, and 896 threads have 72 each.
-            return 1024 if fit == EVEN or self.words <= 16 else 896
+            return 1024
         return 512 if self.words <= 80 else 256
+
+    def may_use_board(self, fit: Int) -> Bool:
+        """Teams with sums are too few to hide a board's delay, so they prefer any cluster.
+        """
+        return fit != LONG and not (HAS_CLUSTERS and self.sums() > 0)
 
     def matrix_bytes(self) -> Int:
         """Returns the size of one element of each matrix that is read."""

@@ -13,9 +13,9 @@ from .._numbers import Number, as_number, part
 from .._overlap import await_earlier_work
 from .._vectors import convert, pack
 from .function import Roles, call
-from .plan import EVEN, LONG
+from .plan import EDGES, EVEN, LONG
 from .row import Replay, Row
-from .share import SLACK, Reach, Share
+from .share import Reach, Share
 from .shifted import Shifts
 from .team import Seating, Team
 
@@ -33,9 +33,13 @@ struct Work(TrivialRegisterPassable):
     var rows: Int
     var columns: Int
     var inverse_columns: Float32
+    var inner_rows: Int
+    """So many rows after the first have a vector or more of the matrix on each side."""
     var teams: Int
     var chunks: Int
     var seating: Seating
+    var board: Int
+    """The address of the blocks' signals, or 0."""
     var distance: Int
     """How far ahead to prefetch."""
     var stretch: Int
@@ -60,11 +64,12 @@ def transform_each_row[
     comptime loads_early = has_sums and fit == EVEN
     var arrays, work = job[0], job[1]
     ref function = restore[F](job[2])
-    var team = Team(work.seating)
-    var first = Int(team.member) * arrays.width
+    comptime may_use_board = roles.may_use_board(fit)
+    var team = Team(work.seating, work.board if may_use_board else 0)
+    var first = team.member * Int32(arrays.width)
     comptime if fit != EVEN:
-        # All of a team's rows move back alike, since `teams` is a multiple of the width.
-        first -= shifts_of[roles](arrays, work.columns).of_row(team.number)
+        # All of a team's rows have the same head, since `teams` is a multiple of the width.
+        first += Int32(shifts_of[roles](arrays, work.columns).head(team.number))
     var sums = _Sums[roles]()
     var rows_done = 0
     await_earlier_work()
@@ -77,14 +82,13 @@ def transform_each_row[
     while True:
         var index = rows_done + team.number
         comptime if has_sums:
-            index, first = opaque(index), Int(opaque(Int32(first)))
+            index, first = opaque(index), opaque(first)
         if not is_long and thread_idx.x == 0:
-            _prefetch[roles](arrays, work, index, Int(team.rank))
+            _prefetch[roles](arrays, work, opaque(index), Int(team.rank))
         var replay = Replay(work.chunks, is_long)
         while True:
-            var skipped = replay.chunk * Int(team.size()) * roles.items
             var share = _share_of[roles, fit](
-                work, team, first + skipped, index
+                work, team, first, index, replay.chunk
             )
             var loaded = _load[roles, fit](arrays, work, share, index)
             comptime if loads_early:
@@ -109,7 +113,9 @@ def transform_each_row[
             var result = call(function, row, _as_arguments[Args, roles](loaded))
             team, replay = row._team, row._replay
             if index < work.rows and replay.has_result():
-                _store[roles](arrays, share, index, team.member == 0, result)
+                _store[roles](
+                    arrays, work, share, index, team.member == 0, result
+                )
                 sums.add(result)
                 comptime if is_long:
                     sums.save(arrays, share, team, adds=rows_done > 0)
@@ -138,10 +144,21 @@ def shifts_of[
 @always_inline
 def _share_of[
     roles: Roles, fit: Int
-](work: Work, team: Team, first: Int, index: Int) -> _Share[roles]:
-    comptime width = roles.width()
-    var columns = work.columns if index < work.rows else 0
-    return {Reach(first, columns, team.size() * Int32(width), width, fit)}
+](work: Work, team: Team, first: Int32, index: Int, chunk: Int = 0) -> _Share[
+    roles
+]:
+    var is_last_chunk = fit != LONG or chunk == work.chunks - 1
+    return {
+        Reach(
+            first=Int(first) + chunk * Int(team.size()) * roles.items,
+            columns=work.columns if index < work.rows else 0,
+            team_size=team.size(),
+            followers=team.size() - 1 - team.member if is_last_chunk else EDGES,
+            width=_Share[roles].width,
+            vectors=_Share[roles].vectors,
+            fit=fit,
+        )
+    }
 
 
 @always_inline
@@ -166,7 +183,7 @@ def _load[
 ) -> _Loaded[roles]:
     var loaded = _Loaded[roles](fill=_Share[roles].Vectors(fill=0))
     var start = index * work.columns
-    var has_slack = SLACK <= start <= (work.rows - 1) * work.columns - SLACK
+    var is_inner = UInt(index - 1) < UInt(work.inner_rows)
     comptime for i in range(roles.signature.outputs, roles.signature.count):
         comptime is_matrix = roles.is_matrix(i)
         comptime if roles.is_per_row(i):
@@ -175,9 +192,7 @@ def _load[
         elif fit == EVEN:
             loaded[i] = share.load_aligned[i](arrays, start if is_matrix else 0)
         elif is_matrix:
-            loaded[i] = share.load_ragged[i](
-                arrays, start, Int32(SLACK if has_slack else 0)
-            )
+            loaded[i] = share.load_ragged[i](arrays, start, is_inner)
         else:
             var in_copy = shifts_of[roles](arrays, work.columns).start(index)
             loaded[i] = share.load_aligned[i](arrays, in_copy)
@@ -208,6 +223,7 @@ def _store[
     Result: AnyType, //, roles: Roles
 ](
     arrays: RowArrays[roles],
+    work: Work,
     share: _Share[roles],
     index: Int,
     is_first_member: Bool,
@@ -225,7 +241,9 @@ def _store[
                 comptime offset = vector * arrays.width
                 var values = items.slice[arrays.width, offset=offset]()
                 vectors[vector] = pack(convert[dtype](values))
-            share.store[i](arrays, index * share.reach.columns, vectors)
+            share.store[i, is_leader=i == roles.leader()](
+                arrays, index * work.columns, vectors
+            )
 
 
 struct _Sums[roles: Roles]:

@@ -10,9 +10,46 @@ comptime EVEN = 0  # Every row of every array is whole, aligned vectors.
 comptime RAGGED = 1
 comptime LONG = 2  # A row takes several chunks.
 
+# Unless rows are even, a head and a tail each take the place of a vector.
+comptime EDGES = 2
+
 # Blocks this small leave room for others, which load while this one computes.
-comptime _CLUSTERED_THREADS = 256
+comptime _SMALL_BLOCK = 256
 comptime _SHORT_ROW_BLOCK = 128
+
+
+@fieldwise_init
+struct Limits(TrivialRegisterPassable):
+    """How large a team can be."""
+
+    var threads: Int
+    """In one block. A multiprocessor is sure to hold so many."""
+    var clustered: Int
+    """The blocks of a cluster, or 1 if the card has none."""
+    var on_board: Int
+    """The blocks that may trade through global memory, or 0."""
+
+
+def needed_with_edges(columns: Int, width: Int, vectors: Int) -> Int:
+    """Returns how many threads hold a row at any alignment, with so many vectors each.
+    """
+    return max(ceildiv(columns // width + EDGES, vectors), EDGES)
+
+
+def most_on_board(multiprocessors: Int, threads_each: Int) -> Int:
+    """A team's first blocks wait for its last to start, so it must leave most of the card free.
+
+    It takes at most an eighth, and at most the 8 multiprocessors of a small partition.
+    """
+    return min(multiprocessors // 8, 8) * (threads_each // _SMALL_BLOCK)
+
+
+def prefers_board(needed: Int, limits: Limits) -> Bool:
+    """A board trades more slowly than a cluster, but its blocks can stay small.
+    """
+    if limits.clustered == 1:
+        return needed > limits.threads
+    return needed > limits.clustered * limits.threads // 2
 
 
 struct Plan(TrivialRegisterPassable, Writable):
@@ -23,16 +60,23 @@ struct Plan(TrivialRegisterPassable, Writable):
 
     var threads: Int
     var blocks: Int
+    var has_board: Bool
+    """Otherwise, several blocks are a cluster."""
     var chunks: Int
     var lanes: Int
     """A team is groups of so many neighbours in a warp, and has at most so many groups."""
     var teams_in_block: Int
 
-    def __init__(out self, *, needed: Int, most_threads: Int, most_blocks: Int):
+    def __init__(out self, *, needed: Int, limits: Limits):
         """Plans for a row that fills the registers of `needed` threads."""
-        var wanted = ceildiv(needed, min(most_threads, _CLUSTERED_THREADS))
-        self.blocks = max(1, min(wanted, most_blocks))
-        self.chunks = max(1, ceildiv(needed, self.blocks * most_threads))
+        var wanted = ceildiv(needed, _SMALL_BLOCK)
+        self.has_board = (
+            prefers_board(needed, limits) and wanted <= limits.on_board
+        )
+        self.blocks = wanted if self.has_board else max(
+            1, min(wanted, limits.clustered)
+        )
+        self.chunks = max(1, ceildiv(needed, self.blocks * limits.threads))
         var each = max(1, ceildiv(needed, self.blocks * self.chunks))
         self.lanes = min(next_power_of_two(each), WARP_SIZE)
         # An idle thread computes as much as any other, so more than a quarter would show.
@@ -51,11 +95,17 @@ struct Plan(TrivialRegisterPassable, Writable):
     def block_threads(self) -> Int:
         return self.threads * self.teams_in_block
 
+    def cluster(self) -> Int:
+        return 1 if self.has_board else self.blocks
+
+    def grid(self, teams: Int) -> Int:
+        return ceildiv(teams, self.teams_in_block) * self.blocks
+
     def resident_teams(self, multiprocessors: Int, threads_each: Int) -> Int:
         """Returns how many teams run at once, if a multiprocessor holds so many threads.
         """
         var blocks = multiprocessors * (threads_each // self.block_threads())
-        if self.blocks > 2:
+        if self.cluster() > 2:
             # A cluster cannot span two groups of multiprocessors, so some places stay empty.
             blocks = blocks * 7 // 8
         return max(1, blocks // self.blocks) * self.teams_in_block

@@ -7,8 +7,10 @@ from rune.gpu import barrier, thread_idx, unsafe_stack_allocation
 from .._arrays import opaque
 from .._functions import plus
 from .._numbers import larger, smaller
+from .plan import EVEN
 from .share import RUN, Held, Reach, Share
-from .team import Slot, Team, from_bits, to_bits
+from .team import Team, from_bits, to_bits
+from .trade import Slot
 
 # Mojo 1.2 crashes if a closure's signature depends on a function call, so this has none.
 comptime _is_wide[dtype: DType] = (
@@ -120,8 +122,11 @@ struct Row:
         """
         var reach, columns = self._reach, SIMD[.int, items]()
         comptime for item in range(items):
-            var offset = Int(reach.offset(item // reach.width))
-            columns[item] = reach.first + offset + item % reach.width
+            var vector = item // reach.width
+            var start = reach.first + reach.offset(vector)
+            if reach.fit != EVEN and not reach.has_any(vector):
+                start = self.length
+            columns[item] = start + item % reach.width
         return columns
 
     @always_inline

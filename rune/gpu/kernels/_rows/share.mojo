@@ -1,8 +1,9 @@
 """Which columns a thread holds, and how it loads and stores them.
 
 A thread holds several vectors, a team's width apart, so that accesses are coalesced.
-Where a row does not start on a vector boundary, all its vectors move back to the one
-before. So a row of any length keeps its wide accesses, and only its two ends are masked.
+They start at the row's first vector boundary, and each is either whole or absent. That
+leaves a ragged row's two edges: its head and its tail, each shorter than a vector. The
+team's last two threads take those as their last vectors, so only that one needs a mask.
 """
 
 from rune.gpu import StaticTuple, ceildiv, load_vector, store_vector
@@ -10,66 +11,107 @@ from rune.gpu import StaticTuple, ceildiv, load_vector, store_vector
 from .._arrays import Arrays, opaque
 from .._operands import Signature
 from .._vectors import Words, in_global
-from .plan import EVEN, LONG
+from .plan import EDGES, EVEN, LONG
 
-# No chunk is nearly this long, so 32 bits tell how near a thread is to its row's ends.
+# No chunk is nearly this long, so 32 bits tell how near a thread is to its row's end.
 comptime _FAR = 1 << 30
-# With so many elements of its array on each side, a row's ends are loaded unmasked.
-comptime SLACK = 32
 # A reduction combines so many neighbours before it asks whether the row has them.
 comptime RUN = 4
 
 
 struct Reach(TrivialRegisterPassable):
-    """Which of a thread's vectors lie in its row. The last two fields are constants.
+    """Which of a thread's vectors lie in its row. The last three fields are constants.
     """
 
     var first: Int
-    """The column of the first lane. It is negative if that lies before the row."""
+    """The column of the first vector."""
     var columns: Int
     """The row's length, or 0 if the team has no row."""
-    var behind: Int32
-    var ahead: Int32
-    var stride: Int32
+    var is_edge: Bool
+    var _ahead: Int32
+    var _stride: Int32
+    var _last_offset: Int
+    var _last_lanes: UInt32
     var width: Int
+    var vectors: Int
     var fit: Int
 
     @always_inline
     def __init__(
-        out self, first: Int, columns: Int, stride: Int32, width: Int, fit: Int
+        out self,
+        *,
+        first: Int,
+        columns: Int,
+        team_size: Int32,
+        followers: Int32,
+        width: Int,
+        vectors: Int,
+        fit: Int,
     ):
-        self.first, self.columns, self.stride = first, columns, stride
-        self.width, self.fit = width, fit
-        self.behind, self.ahead = Int32(first), Int32(columns - first)
-        if fit == LONG:
-            self.behind = Int32(min(first, _FAR))
-            self.ahead = Int32(min(max(columns - first, -_FAR), _FAR))
-        if fit != EVEN and columns == 0:
-            self.ahead = 0
+        """`followers` is how many threads come after this one in the row."""
+        self.first, self.columns = first, columns
+        self.width, self.vectors, self.fit = width, vectors, fit
+        self._stride = team_size * Int32(width)
+        self._ahead = _clamped(columns - first, fit)
+        self.is_edge = (fit != EVEN) & (followers < EDGES)
+        var offset = Int32(vectors - 1) * self._stride
+        var is_whole = offset + Int32(width) <= self._ahead
+        self._last_offset = Int(offset)
+        self._last_lanes = _low_bits(width) if is_whole else 0
+        if self.is_edge:
+            self._take_edge(is_head=followers > 0)
 
     @always_inline
-    def offset(self, vector: Int) -> Int32:
-        return Int32(vector) * self.stride
+    def _take_edge(mut self, *, is_head: Bool):
+        var width = Int32(self.width)
+        var head = Int32(self.first) & (width - 1)
+        var held = min(head, _clamped(self.columns, self.fit))
+        if is_head:
+            self._last_offset = Int(head - width) - self.first
+            self._last_lanes = _low_bits(held) << UInt32(width - head)
+        else:
+            self._last_offset = Int(self._ahead & -width)
+            var tail = self._ahead & (width - 1) if held == head else 0
+            self._last_lanes = _low_bits(tail)
+
+    @always_inline
+    def is_masked(self, vector: Int) -> Bool:
+        return self.fit != EVEN and vector == self.vectors - 1
+
+    @always_inline
+    def offset(self, vector: Int) -> Int:
+        if not self.is_masked(vector):
+            return Int(Int32(vector) * self._stride)
+        # Only from the end of a long row can its head be further than 32 bits tell.
+        var last = self._last_offset
+        return last if self.fit == LONG else Int(Int32(last))
 
     @always_inline
     def has_all(self, vector: Int) -> Bool:
-        var is_inside = self.fit == EVEN or vector > 0 or self.behind >= 0
-        return is_inside & (
-            self.offset(vector) + Int32(self.width) <= self.ahead
-        )
+        return Int32(vector) * self._stride + Int32(self.width) <= self._ahead
 
     @always_inline
     def has_any(self, vector: Int) -> Bool:
-        if self.fit == EVEN:
-            return self.has_all(vector)
-        return self.offset(vector) < self.ahead
+        if self.is_masked(vector):
+            return self._last_lanes != 0
+        return self.has_all(vector)
 
     @always_inline
     def lanes(self, vector: Int) -> UInt32:
         """Returns a bit for each element of a vector that `has_any`."""
-        var end = min(self.ahead - self.offset(vector), Int32(self.width))
-        var before = UInt32(max(-self.behind, 0) if vector == 0 else 0)
-        return ((1 << UInt32(end)) - 1) >> before << before
+        if self.is_masked(vector):
+            return opaque(self._last_lanes)
+        return _low_bits(self.width)
+
+
+@always_inline
+def _clamped(count: Int, fit: Int) -> Int32:
+    return Int32(min(max(count, -_FAR), _FAR) if fit == LONG else count)
+
+
+@always_inline
+def _low_bits(count: Scalar) -> UInt32:
+    return (1 << UInt32(count)) - 1
 
 
 struct Held(TrivialRegisterPassable):
@@ -88,96 +130,84 @@ struct Held(TrivialRegisterPassable):
             0,
         )
         comptime for vector in range(share.vectors):
-            if reach.has_any(vector):
-                self.bits |= reach.lanes(vector) << UInt32(vector * width)
+            if reach.is_masked(vector):
+                self.bits |= reach._last_lanes << UInt32(vector * width)
+            elif width < RUN and reach.has_all(vector):
+                self.bits |= _low_bits(width) << UInt32(vector * width)
         comptime for run in range(ceildiv(items, RUN)):
             comptime first = run * RUN // width
             comptime last = (min(run * RUN + RUN, items) - 1) // width
-            self.is_whole[run] = reach.has_all(first) & reach.has_all(last)
-            self.is_split[run] = reach.has_any(first) & ~self.is_whole[run]
+            if reach.is_masked(last):
+                self.is_split[run] = True
+            else:
+                self.is_whole[run] = reach.has_all(last)
+                self.is_split[run] = reach.has_all(first) & ~self.is_whole[run]
 
 
 @fieldwise_init
 struct Share[items: Int, width: Int](TrivialRegisterPassable):
-    """Moves a thread's elements of one row."""
+    """Moves a thread's elements of a row, which begins at element `start` of array `i`.
+    """
 
     var reach: Reach
 
     comptime vectors = Self.items // Self.width
     comptime Vectors = StaticTuple[Words, Self.vectors]
-    comptime _width = Int32(Self.width)
 
     @always_inline
     def load_aligned[
         signature: Signature, //, i: Int
     ](self, arrays: Arrays[signature, Self.width], start: Int) -> Self.Vectors:
-        """The row begins at element `start` of array `i`, which has all its vectors whole.
-        """
+        """An edge is loaded whole, so the array must reach that far."""
         var loaded = Self.Vectors(fill=0)
         var reach = self.reach
         var own = arrays.moved(start + reach.first)
         comptime for vector in range(Self.vectors):
             if reach.has_any(vector):
-                loaded[vector] = own.load[i](Int(reach.offset(vector)))
+                loaded[vector] = own.load[i](reach.offset(vector))
         return loaded
 
     @always_inline
     def load_ragged[
         signature: Signature, //, i: Int
     ](
-        self, arrays: Arrays[signature, Self.width], start: Int, slack: Int32
+        self, arrays: Arrays[signature, Self.width], start: Int, is_inner: Bool
     ) -> Self.Vectors:
-        """The array has `slack` more elements on each side, which lanes may be filled with.
-        """
-        var loaded = Self.Vectors(fill=0)
+        """An inner row has a vector or more of its array on each side."""
         var reach = self.reach
         var own = arrays.moved(start + reach.first)
-        var room = slack - Int32(arrays.margin[i])
-        var is_safe = Array[Bool, Self.vectors](fill=False)
+        if own.is_aligned[i](0) & (is_inner | ~reach.is_edge):
+            return self.load_aligned[i](arrays, start)
+        var loaded = Self.Vectors(fill=0)
         comptime for vector in range(Self.vectors):
-            var offset = reach.offset(vector)
-            is_safe[vector] = (offset + reach.behind + room >= 0) & (
-                offset < reach.ahead + min(room + 1 - Self._width, Int32(0))
-            )
-        if own.is_aligned[i](0):
-            comptime for vector in range(Self.vectors):
-                if is_safe[vector]:
-                    loaded[vector] = own.load[i](Int(reach.offset(vector)))
-        else:
-            comptime for vector in range(Self.vectors):
-                if is_safe[vector]:
-                    loaded[vector] = own.load_by_words[i](
-                        Int(reach.offset(vector))
-                    )
-        if slack == 0:
-            comptime for vector in range(Self.vectors):
-                if not is_safe[vector] and reach.has_any(vector):
-                    loaded[vector] = own.load_lanes[i](
-                        Int(reach.offset(vector)), opaque(reach.lanes(vector))
-                    )
+            if reach.has_any(vector):
+                loaded[vector] = own.load_lanes[i](
+                    reach.offset(vector), reach.lanes(vector)
+                )
         return loaded
 
     @always_inline
     def store[
-        signature: Signature, //, i: Int
+        signature: Signature, //, i: Int, *, is_leader: Bool
     ](
         self,
         arrays: Arrays[signature, Self.width],
         start: Int,
         values: Self.Vectors,
     ):
+        """The vectors follow the leader's alignment."""
         var reach = self.reach
         var own = arrays.moved(start + reach.first)
-        var is_aligned = reach.fit == EVEN or own.is_aligned[i](0)
+        var is_aligned = is_leader or reach.fit == EVEN or own.is_aligned[i](0)
         comptime for vector in range(Self.vectors):
             # The compiler moves each vector's arithmetic in here, which saves registers.
             if reach.has_any(vector):
-                var index = Int(reach.offset(vector))
+                var index = reach.offset(vector)
                 if is_aligned and reach.has_all(vector):
                     own.store[i](index, values[vector])
                 else:
                     own.store_lanes[i](
-                        index, values[vector], opaque(reach.lanes(vector))
+                        index, values[vector], reach.lanes(vector)
                     )
 
     @always_inline
@@ -187,8 +217,11 @@ struct Share[items: Int, width: Int](TrivialRegisterPassable):
         """Writes sums to a row of scratch memory, or adds them to it."""
         var reach, row = self.reach, in_global[dtype](address)
         comptime for vector in range(Self.vectors):
-            var column = reach.first + Int(reach.offset(vector))
+            var column = reach.first + reach.offset(vector)
             var values = sums.slice[Self.width, offset=vector * Self.width]()
-            if adds:
-                values += load_vector[Self.width](row, column, reach.columns)
-            store_vector(row, column, reach.columns, values)
+            if reach.has_any(vector):
+                if adds:
+                    values += load_vector[Self.width](
+                        row, column, reach.columns
+                    )
+                store_vector(row, column, reach.columns, values)

@@ -1,7 +1,7 @@
 """Copies of a `PerColumn` input, which line up with the vectors of ragged rows.
 
-Rows move back by amounts that repeat every `width` rows, so that many copies serve them
-all. Their padding lets every load be aligned and unmasked, which saves a quarter of the
+Where a row starts within a vector repeats every `width` rows, so that many copies serve
+them all. Their padding lets every load be aligned and unmasked, which saves a quarter of the
 kernel's registers.
 """
 
@@ -23,6 +23,11 @@ struct Shifts[width: Int](TrivialRegisterPassable):
     @always_inline
     def of_row(self, row: Int) -> Int:
         return (self.skew + row * self.columns) & (Self.width - 1)
+
+    @always_inline
+    def head(self, row: Int) -> Int:
+        """Returns the first column that starts a vector."""
+        return -self.of_row(row) & (Self.width - 1)
 
     @always_inline
     def copy_length(self) -> Int:

@@ -17,13 +17,18 @@ from ..._lanes import LANE_BITS, from_partner, reduce_groups
 from .._card import HAS_CLUSTERS, MOST_CLUSTERED
 from .._vectors import element, pack
 from .plan import Plan
+from .trade import (
+    TRADE_SLOTS,
+    Slot,
+    join_board,
+    join_cluster,
+    trade_in_cluster,
+    trade_on_board,
+)
 
-# One exchange has a slot for each group, then one for each block, then an mbarrier.
-comptime _BLOCK_SLOTS = WARP_SIZE
-comptime _MBARRIER = _BLOCK_SLOTS + MOST_CLUSTERED
-comptime _SLOTS = _MBARRIER + 1
-
-comptime Slot = Pointer[UInt64, MutUntrackedOrigin, address_space=.SHARED]
+# One exchange has a slot for each group, then those of a trade between blocks.
+comptime _GROUP_SLOTS = WARP_SIZE
+comptime _SLOTS = _GROUP_SLOTS + TRADE_SLOTS
 
 
 @always_inline
@@ -85,11 +90,14 @@ struct Team(TrivialRegisterPassable):
     var _first_thread: Int32
     var _exchanges: UInt32
     var _slots: Slot
+    var _board: Int
 
     @always_inline
-    def __init__(out self, seating: Seating):
+    def __init__(out self, seating: Seating, board: Int):
+        """`board` is the address of the blocks' signals, or 0 if they need none.
+        """
         var in_block = _thread() * seating.inverse >> 16
-        self._seating, self._exchanges = seating, 0
+        self._seating, self._exchanges, self._board = seating, 0, board
         self._first_thread = in_block * seating.threads
         self._slots = unsafe_stack_allocation[
             2 * _SLOTS, UInt64, address_space=.SHARED
@@ -97,13 +105,25 @@ struct Team(TrivialRegisterPassable):
         self.first_in_block = block_idx.x * Int(seating.teams_in_block)
         self.member, self.rank = _thread() - self._first_thread, 0
         self.number = self.first_in_block + Int(in_block)
-        comptime if HAS_CLUSTERS:
-            if seating.blocks > 1:
-                self.number = Int(_special["%clusterid.x"]())
-                self.first_in_block = self.number
-                self.rank = _special["%cluster_ctarank"]()
-                self.member += self.rank * seating.threads
-                self._announce()
+        if board:
+            var number = UInt32(block_idx.x) // UInt32(seating.blocks)
+            self._join(
+                Int32(number),
+                Int32(block_idx.x) - Int32(number) * seating.blocks,
+            )
+            join_board(board)
+        elif seating.blocks > 1:
+            comptime if HAS_CLUSTERS:
+                self._join(
+                    _special["%clusterid.x"](), _special["%cluster_ctarank"]()
+                )
+                join_cluster(self._slots.unsafe_offset(_GROUP_SLOTS), _SLOTS)
+
+    @always_inline
+    def _join(mut self, number: Int32, rank: Int32):
+        self.number, self.first_in_block = Int(number), Int(number)
+        self.rank = rank
+        self.member += rank * self._seating.threads
 
     @always_inline
     def size(self) -> Int32:
@@ -135,73 +155,37 @@ struct Team(TrivialRegisterPassable):
             var group = (self._first_thread >> seating.lane_bits) + lane
             total = from_bits[dtype](slots[unsafe_offset=group])
         total = _reduce_group(combine, total, seating.groups_rounded)
-        comptime if HAS_CLUSTERS:
-            if seating.blocks > 1:
-                self._trade(slots, to_bits(total))
-                var other = _thread() & Int32(MOST_CLUSTERED - 1)
-                total = identity
-                if other < seating.blocks:
-                    total = from_bits[dtype](
-                        slots[unsafe_offset=_BLOCK_SLOTS + Int(other)]
-                    )
-                total = reduce_groups[MOST_CLUSTERED](combine, total)
+        var turn, traded = self._exchanges, slots.unsafe_offset(_GROUP_SLOTS)
+        var bits, blocks = to_bits(total), seating.blocks
+        if self._board:
+            comptime words = ceildiv(size_of[dtype](), 4)
+            trade_on_board[words](
+                self._board, traded, bits, turn, self.rank, blocks
+            )
+            total = _reduce_slots[WARP_SIZE](combine, identity, traded, blocks)
+        elif blocks > 1:
+            comptime if HAS_CLUSTERS:
+                trade_in_cluster(traded, bits, turn, self.rank, blocks)
+                total = _reduce_slots[MOST_CLUSTERED](
+                    combine, identity, traded, blocks
+                )
         self._exchanges += 1
         return total
 
-    @always_inline
-    def _announce(self):
-        """Tells the cluster that this block has started, and that its mbarriers are ready.
-        """
-        if thread_idx.x < 2:
-            _execute[
-                (
-                    "mbarrier.init.shared::cta.b64 [$0], 1;"
-                    " fence.mbarrier_init.release.cluster;"
-                ),
-                "r",
-            ](_address(self._slots, thread_idx.x * _SLOTS + _MBARRIER))
-        inlined_assembly[
-            "barrier.cluster.arrive.relaxed;", NoneType, constraints="~{memory}"
-        ]()
 
-    @always_inline
-    def _trade(self, slots: Slot, bits: UInt64):
-        """Sends this block's value to every block of the cluster, and waits for theirs.
-
-        An asynchronous store needs no fence, which would wait for global memory.
-        """
-        var mbarrier = _address(slots, _MBARRIER)
-        if self._exchanges == 0:
-            inlined_assembly[
-                "barrier.cluster.wait;", NoneType, constraints="~{memory}"
-            ]()
-        if thread_idx.x == 0:
-            _execute[
-                "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"
-            ](mbarrier, UInt32(8 * self._seating.blocks))
-        if _thread() < self._seating.blocks:
-            _execute[
-                (
-                    "{ .reg .b32 slot, twin; mapa.shared::cluster.u32 slot, $0,"
-                    " $2; mapa.shared::cluster.u32 twin, $1, $2;"
-                    " st.async.shared::cluster.mbarrier::complete_tx::bytes.b64"
-                    " [slot], $3, [twin]; }"
-                ),
-                "r,r,r,l",
-            ](
-                _address(slots, _BLOCK_SLOTS + Int(self.rank)),
-                mbarrier,
-                UInt32(thread_idx.x),
-                bits,
-            )
-        _execute[
-            (
-                "{ .reg .pred done; WAIT:"
-                " mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
-                " @!done bra WAIT; }"
-            ),
-            "r,r",
-        ](mbarrier, self._exchanges >> 1 & 1)
+@always_inline
+def _reduce_slots[
+    dtype: DType,
+    Combine: def(Scalar[dtype], Scalar[dtype]) -> Scalar[dtype],
+    //,
+    most: Int,
+](
+    combine: Combine, identity: Scalar[dtype], slots: Slot, count: Int32
+) -> Scalar[dtype]:
+    var lane, value = _thread() & Int32(most - 1), identity
+    if lane < count:
+        value = from_bits[dtype](slots[unsafe_offset=lane])
+    return reduce_groups[most](combine, value)
 
 
 @always_inline
@@ -219,11 +203,6 @@ def _reduce_group[
 
 
 @always_inline
-def _address(slots: Slot, index: Int) -> UInt32:
-    return UInt32(Int(slots.unsafe_offset(index)))
-
-
-@always_inline
 def _thread() -> Int32:
     return Int32(thread_idx.x)
 
@@ -236,12 +215,3 @@ def _special[register: StaticString]() -> Int32:
         constraints="=r",
         has_side_effect=False,
     ]()
-
-
-@always_inline
-def _execute[
-    text: StaticString, constraints: StaticString, *Operands: AnyType
-](*operands: *Operands):
-    inlined_assembly[text, NoneType, constraints=constraints + ",~{memory}"](
-        *operands
-    )

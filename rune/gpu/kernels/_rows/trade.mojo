@@ -1,0 +1,137 @@
+"""Giving every block of a team the value of each, in its own shared memory.
+
+The blocks of a cluster write to each other directly. Other teams use a board in global
+memory. Either way, trades take turns at two sets of slots. A block cannot start a third
+before the others have sent their second, and by then they have read the first.
+"""
+
+from rune.gpu import (
+    WARP_SIZE,
+    barrier,
+    block_idx,
+    inlined_assembly,
+    thread_idx,
+)
+
+from .._signals import SIGNAL_BYTES, peek, send
+
+comptime Slot = Pointer[UInt64, MutUntrackedOrigin, address_space=.SHARED]
+
+# A set has a slot for each block, and then an mbarrier.
+comptime _MBARRIER = WARP_SIZE
+comptime TRADE_SLOTS = _MBARRIER + 1
+
+# On the board, each block has two signals in each set, which make a sector of the cache.
+comptime SIGNALS_A_BLOCK = 4
+
+
+@always_inline
+def join_cluster(first_set: Slot, stride: Int):
+    """Tells the cluster that this block has started, and that its mbarriers are ready.
+    """
+    if thread_idx.x < 2:
+        _execute[
+            (
+                "mbarrier.init.shared::cta.b64 [$0], 1;"
+                " fence.mbarrier_init.release.cluster;"
+            ),
+            "r",
+        ](_address(first_set, thread_idx.x * stride + _MBARRIER))
+    inlined_assembly[
+        "barrier.cluster.arrive.relaxed;", NoneType, constraints="~{memory}"
+    ]()
+
+
+@always_inline
+def trade_in_cluster(
+    slots: Slot, bits: UInt64, turn: UInt32, rank: Int32, blocks: Int32
+):
+    """An asynchronous store needs no fence, which would wait for global memory.
+    """
+    var mbarrier = _address(slots, _MBARRIER)
+    if turn == 0:
+        inlined_assembly[
+            "barrier.cluster.wait;", NoneType, constraints="~{memory}"
+        ]()
+    if thread_idx.x == 0:
+        _execute[
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"
+        ](mbarrier, UInt32(8 * blocks))
+    if Int32(thread_idx.x) < blocks:
+        _execute[
+            (
+                "{ .reg .b32 slot, twin; mapa.shared::cluster.u32 slot, $0,"
+                " $2; mapa.shared::cluster.u32 twin, $1, $2;"
+                " st.async.shared::cluster.mbarrier::complete_tx::bytes.b64"
+                " [slot], $3, [twin]; }"
+            ),
+            "r,r,r,l",
+        ](_address(slots, Int(rank)), mbarrier, UInt32(thread_idx.x), bits)
+    _execute[
+        (
+            "{ .reg .pred done; WAIT:"
+            " mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
+            " @!done bra WAIT; }"
+        ),
+        "r,r",
+    ](mbarrier, turn >> 1 & 1)
+
+
+@always_inline
+def join_board(board: Int):
+    """The rows before this one have pushed its signals out of the cache."""
+    if thread_idx.x == 0:
+        _execute["prefetch.global.L2 [$0];", "l"](
+            Int64(_signal(board, Int32(block_idx.x), 0))
+        )
+
+
+@always_inline
+def trade_on_board[
+    words: Int
+](
+    board: Int,
+    slots: Slot,
+    bits: UInt64,
+    turn: UInt32,
+    rank: Int32,
+    blocks: Int32,
+):
+    """Only the first `words` of the bits count. All the team's blocks must fit the card at once.
+    """
+    var other = Int32(thread_idx.x)
+    if other < blocks:
+        var first = _signal(board, Int32(block_idx.x) - rank + other, turn)
+        var received = UInt64(0)
+        comptime for word in range(words):
+            var address = first + word * SIGNAL_BYTES
+            if other == rank:
+                send(address, turn + 1, UInt32(bits >> UInt64(32 * word)))
+        comptime for word in range(words):
+            while True:
+                var tag, own = peek(first + word * SIGNAL_BYTES)
+                if tag == turn + 1:
+                    received |= UInt64(own) << UInt64(32 * word)
+                    break
+        slots[unsafe_offset=other] = received
+    barrier()
+
+
+@always_inline
+def _signal(board: Int, block: Int32, turn: UInt32) -> Int:
+    var index = Int(block) * SIGNALS_A_BLOCK + Int(turn & 1) * 2
+    return board + index * SIGNAL_BYTES
+
+
+@always_inline
+def _address(slots: Slot, index: Int) -> UInt32:
+    return UInt32(Int(slots.unsafe_offset(index)))
+
+
+@always_inline
+def _execute[
+    text: StaticString, constraints: StaticString, *Operands: AnyType
+](*operands: *Operands):
+    inlined_assembly[text, NoneType, constraints=constraints + ",~{memory}"](
+        *operands
+    )
