@@ -8,6 +8,7 @@ before the others have sent their second, and by then they have read the first.
 from rune.gpu import (
     WARP_SIZE,
     barrier,
+    block_dim,
     block_idx,
     inlined_assembly,
     thread_idx,
@@ -29,14 +30,17 @@ comptime SIGNALS_A_BLOCK = 4
 def join_cluster(first_set: Slot, stride: Int):
     """Tells the cluster that this block has started, and that its mbarriers are ready.
     """
-    if thread_idx.x < 2:
+    # ptxas turns a plain `if` into predicates, and racecheck then counts idle threads as writers.
+    var set = UInt32(thread_idx.x)
+    while set < 2:
         _execute[
             (
                 "mbarrier.init.shared::cta.b64 [$0], 1;"
                 " fence.mbarrier_init.release.cluster;"
             ),
             "r",
-        ](_address(first_set, thread_idx.x * stride + _MBARRIER))
+        ](_address(first_set, Int(set) * stride + _MBARRIER))
+        set += UInt32(block_dim.x)
     inlined_assembly[
         "barrier.cluster.arrive.relaxed;", NoneType, constraints="~{memory}"
     ]()
