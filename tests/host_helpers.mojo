@@ -123,14 +123,15 @@ def check_choice_of_tiles() raises:
 
 
 def check_widening() raises:
-    """The kernels widen each of the 256 values of float8_e5m2 as Mojo's cast does.
+    """The kernels widen each of an 8-bit float's 256 values as Mojo's cast does.
     """
-    for bits in range(256):
-        var value = bitcast[DType.float8_e5m2, 1](UInt8(bits))
-        assert_equal(
-            String(convert[.float32](value)),
-            String(value.cast[DType.float32]()),
-        )
+    comptime for dtype in [DType.float8_e5m2, DType.float8_e4m3fn]:
+        for bits in range(256):
+            var value = bitcast[dtype, 1](UInt8(bits))
+            assert_equal(
+                String(convert[.float32](value)),
+                String(value.cast[DType.float32]()),
+            )
 
 
 def check_plans_of_rows() raises:

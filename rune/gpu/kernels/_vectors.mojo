@@ -2,8 +2,13 @@
 
 from rune.gpu import DeviceBuffer, bitcast, size_of
 
+from ._card import GENERATION
+
 comptime VECTOR_BYTES = 16
 comptime vector_width[dtype: DType] = VECTOR_BYTES // bytes_of(dtype)
+
+# Only for these cards does Mojo cast an 8-bit float in one instruction.
+comptime _CASTS_FLOAT8 = GENERATION >= 9.0 and GENERATION < 11.0
 
 # A vector of any dtype. Narrow elements stay packed, and a short vector leaves words unused.
 comptime Words = SIMD[.uint32, 4]
@@ -140,5 +145,15 @@ def convert[
         # routine, which spills registers.
         var bits = bitcast[DType.uint8, width](values).cast[DType.uint16]() << 8
         return bitcast[DType.float16, width](bits).cast[to]()
+    elif dtype == .float8_e4m3fn and to != dtype and not _CASTS_FLOAT8:
+        # Moved into a Float16, its fields give a value 256 times too small, and its NaN
+        # needs a full exponent.
+        var bits = bitcast[DType.uint8, width](values).cast[DType.uint16]()
+        var size = bits & 0x7F
+        var half = (bits & 0x80) << 8 | size.eq(0x7F).select(
+            size << 8, size << 7
+        )
+        var wide = bitcast[DType.float16, width](half).cast[DType.float32]()
+        return (wide * 256).cast[to]()
     else:
         return values.cast[to]()
