@@ -12,13 +12,19 @@ from ._vectors import VECTOR_BYTES
 
 # Data that is asked for much sooner is evicted by the writes in between.
 comptime _BYTES_A_MULTIPROCESSOR = 24 * 1024
+# Blocks that trade through global memory wait longer for each other behind so many requests.
+comptime _NEAR_BYTES_A_MULTIPROCESSOR = 13 * 1024
 
 
-def prefetch_distance(queue: Queue, input_bytes: Int) raises -> Int:
+def prefetch_distance(
+    queue: Queue, input_bytes: Int, *, is_near: Bool = False
+) raises -> Int:
     """Returns how many elements ahead to ask, given the size of one of each input.
     """
-    var bytes = multiprocessors(queue) * _BYTES_A_MULTIPROCESSOR
-    return bytes // max(1, input_bytes)
+    var each = (
+        _NEAR_BYTES_A_MULTIPROCESSOR if is_near else _BYTES_A_MULTIPROCESSOR
+    )
+    return multiprocessors(queue) * each // max(1, input_bytes)
 
 
 @always_inline

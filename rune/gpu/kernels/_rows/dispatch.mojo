@@ -79,7 +79,9 @@ def transform_rows[
         chunks=plan.chunks,
         seating=Seating(plan),
         board=0,
-        distance=prefetch_distance(queue, roles.matrix_bytes()),
+        distance=prefetch_distance(
+            queue, roles.matrix_bytes(), is_near=plan.has_board
+        ),
         stretch=ceildiv(columns * plan.teams_in_block, plan.blocks),
     )
     var copies = Array[Optional[DeviceBuffer[.uint8]], signature.count](

@@ -49,7 +49,11 @@ def prefers_board(needed: Int, limits: Limits) -> Bool:
     """
     if limits.clustered == 1:
         return needed > limits.threads
-    return needed > limits.clustered * limits.threads // 2
+    var each = align_up(ceildiv(needed, limits.clustered), WARP_SIZE)
+    # Some sizes of block would leave much of a multiprocessor empty.
+    return 2 * each > limits.threads or (
+        each > _SMALL_BLOCK and limits.threads % each > limits.threads // 6
+    )
 
 
 struct Plan(TrivialRegisterPassable, Writable):
