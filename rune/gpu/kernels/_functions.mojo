@@ -141,6 +141,8 @@ def launch_body[
     grid: Dim,
     threads: Int = most_threads,
     cluster: Int = 1,
+    shared_bytes: OptionalReg[Int] = None,
+    starts_early: Bool = True,
 ) raises:
     """Launches `body(job)` as a kernel called `name`, which must `await_earlier_work`.
 
@@ -156,7 +158,8 @@ def launch_body[
         grid_dim=grid,
         block_dim=threads,
         cluster_dim=OptionalReg(Dim(cluster)) if cluster > 1 else None,
-        attributes=overlapped(),
+        shared_mem_bytes=shared_bytes,
+        attributes=overlapped() if starts_early else [],
     )
 
 
