@@ -16,7 +16,7 @@ PACKAGE = PAGE.parents[1] / "rune/gpu"
 IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 # `mojo doc` leaves a package's private files out, so each is named.
 KERNELS = """transform reduce columns scan select rows/dispatch rows/row sort/dispatch
-operands numbers add sum extremes matmul/dispatch"""
+operands numbers add sum extremes matmul/dispatch matmul/arguments"""
 HEAD = """\
 # Reference
 

@@ -22,7 +22,6 @@ from rune.gpu import (
     measure_kernel,
     sin,
 )
-from rune.gpu.kernels._matmul.paths import Path, choose_path
 from rune.gpu.kernels._rows.plan import (
     EDGES,
     LONG,
@@ -106,20 +105,6 @@ def check_impossible_launches(ctx: DeviceContext) raises:
         launch[do_nothing](ctx, grid=1, shared_mem_bytes=wraps)
     with assert_raises(contains="no GPU takes the grid"):
         launch[do_nothing](ctx, count=1, block=wraps)
-
-
-def check_choice_of_tiles() raises:
-    """Wide tiles serve large results, and narrow ones those that would leave workers idle.
-    """
-    comptime single = choose_path[.float32, on_hopper=True]
-    comptime half = choose_path[.bfloat16, on_hopper=True]
-    assert_equal(single(4096, 4096, 132), Path.FMA_LARGE)
-    assert_equal(single(1000, 1000, 132), Path.FMA_SMALL)
-    assert_equal(half(4096, 4096, 132), Path.WGMMA_WIDE)
-    assert_equal(half(1400, 1400, 132), Path.WGMMA_MEDIUM)
-    assert_equal(half(1000, 1000, 132), Path.WGMMA_NARROW)
-    assert_equal(half(1000, 1000, 16), Path.WGMMA_WIDE)
-    assert_equal(choose_path[.float16, on_hopper=False](9, 9, 108), Path.MMA)
 
 
 def check_widening() raises:
@@ -225,7 +210,6 @@ def main() raises:
     check_bench_kernel(ctx)
     check_statistics()
     check_impossible_launches(ctx)
-    check_choice_of_tiles()
     check_widening()
     check_plans_of_rows()
     check_shares_of_ragged_rows()

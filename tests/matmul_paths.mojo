@@ -1,50 +1,140 @@
-"""Each of `matmul`'s kernels and tile shapes, forced, whichever it would choose."""
+"""Each of `matmul`'s kernels and tiles, in each layout, with plans that it would never choose."""
 
 from rune.gpu import DeviceContext
-from rune.gpu.kernels._card import multiprocessors
-from rune.gpu.kernels._matmul.matrix import Matrix
-from rune.gpu.kernels._matmul.paths import Path, candidates, multiply
-from support.products import Product
+from rune.gpu.kernels._matmul.arguments import in_buffer
+from rune.gpu.kernels._matmul.fma import SHAPES
+from rune.gpu.kernels._matmul.matvec import Reading
+from rune.gpu.kernels._matmul.mma import TILES
+from rune.gpu.kernels._matmul.multiply import multiply, tiled_kernel
+from rune.gpu.kernels._matmul.plan import Kernel, Plan, Problem
+from rune.gpu.kernels._matmul.product import Product
+from rune.gpu.kernels._matmul.results import no_epilogue
+from rune.gpu.kernels._matmul.work import Operands
+from support import Random, assert_same
+from support.products import Case, Trial, mixed
+
+# Every width of Hopper's kernel comes twice, and every cluster four times.
+comptime TILED_TURNS = 32
+comptime VECTOR_TURNS = 16
 
 
-def check_path[
-    path: Path, result: DType, dtype: DType
-](ctx: DeviceContext) raises:
-    # With 2 or 6 workers, a block that stays takes many tiles, and blocks take unequal numbers.
-    # The longest K laps every ring of stages, and 3,300 rows span several bands of tiles.
-    var cases = [
-        (1, 1, 1, 0, 2),
-        (129, 65, 33, 1, 2),
-        (700, 776, 200, 0, 2),
-        (700, 776, 200, 0, multiprocessors(ctx)),
-        (1031, 523, 71, 1, 6),
-        (3300, 520, 40, 0, 6),
-        (300, 520, 1100, 0, 2),
-    ]
-    for m, n, k, offset, workers in cases:
-        var it = Product[result, dtype](ctx, m, n, k, offset)
-        multiply[path](
-            ctx,
-            Matrix(it.c.buffer, m, n, n),
-            Matrix(it.a.buffer, m, k, k),
-            Matrix(it.b.buffer, k, n, n),
-            workers,
+def tiled_plan(kernel: Kernel, turn: Int, mut random: Random) -> Plan:
+    var plan = Plan(kernel, 0, 0)
+    if kernel == Kernel.FMA:
+        var shape = materialize[SHAPES]()[turn % comptime (len(SHAPES))]
+        plan.height, plan.width = shape.height, shape.width
+    elif kernel == Kernel.MMA:
+        plan.height = plan.width = materialize[TILES]()[
+            turn % comptime (len(TILES))
+        ]
+    else:
+        var clusters = [
+            (1, 1),
+            (2, 1),
+            (1, 2),
+            (2, 2),
+            (4, 1),
+            (1, 4),
+            (3, 1),
+            (1, 3),
+        ]
+        plan.height, plan.width = 16 + 16 * random.below(8), 16 + turn % 16 * 16
+        plan.down, plan.across = clusters[(turn + turn // 8) % 8]
+        # With one or three clusters, each takes many tasks and laps its ring.
+        plan.clusters = [1, 3, 30][random.below(3)]
+        plan.is_light = plan.height <= 64 and random.below(2) == 0
+    return plan
+
+
+def vector_plan(problem: Problem, mut random: Random) -> Plan:
+    var reading = Reading(problem)
+    var lines = max(4, reading.lines_a_thread() << random.below(9))
+    if reading.is_column:
+        return Plan(Kernel.MATVEC, lines, 1)
+    return Plan(Kernel.MATVEC, 1, lines)
+
+
+def check_paths[
+    result: DType, operands: Operands, *, is_mixed: Bool
+](ctx: DeviceContext, mut random: Random) raises:
+    comptime transpose_a, transpose_b = operands.transpose_a, operands.transpose_b
+    for turn in range(TILED_TURNS + VECTOR_TURNS):
+        var it = Case(random, 320 if turn < TILED_TURNS else 1000)
+        if turn == 0:
+            # These rows span several bands of tiles.
+            it = Case(3300, 520, 40)
+        elif turn >= TILED_TURNS:
+            it.m = 1 if turn % 2 else it.m
+            it.n = it.n if turn % 2 else 1
+        var trial = Trial[result, operands.dtype, transpose_a, transpose_b](
+            ctx, it
         )
-        it.check(ctx, String(t"{path} on {workers} workers"))
+        var in_c, m = trial.in_c, it.m
+        var product = Product(
+            in_buffer("c", trial.c.buffer, it.batch, m, it.n, in_c.strides()),
+            in_buffer(
+                "a",
+                trial.a,
+                it.batch,
+                m,
+                it.k,
+                trial.in_a.strides(),
+                transpose_a,
+            ),
+            in_buffer(
+                "b",
+                trial.b,
+                it.batch,
+                it.k,
+                it.n,
+                trial.in_b.strides(),
+                transpose_b,
+            ),
+        )
+        var plan = tiled_plan(
+            tiled_kernel(operands.dtype), turn, random
+        ) if turn < TILED_TURNS else vector_plan(
+            product.problem(operands), random
+        )
+        plan.whole, plan.splits = (
+            random.below(4),
+            [1, 1, 1, 2, 3, 40][random.below(6)],
+        )
+        var c = trial.c.buffer.unsafe_ptr().as_unsafe_any_origin()
 
+        def mix(
+            row: Int, column: Int, value: Float32
+        ) {var c, var in_c, var m} -> Float32:
+            var before = c[unsafe_offset=in_c.index(row // m, row % m, column)]
+            return mixed(row, column, value, before.cast[.float32]())
 
-def check_paths[result: DType, dtype: DType](ctx: DeviceContext) raises:
-    comptime for path in candidates(dtype, on_hopper=False):
-        check_path[path, result, dtype](ctx)
-    comptime if ctx.default_device_info.compute == 9.0 and dtype != .float32:
-        comptime for path in candidates(dtype, on_hopper=True):
-            check_path[path, result, dtype](ctx)
+        var first = List[Scalar[result]]()
+        for run in range(2):
+            if run:
+                first = trial.restart(ctx)
+            comptime if is_mixed:
+                multiply[result, operands](ctx, product, plan, mix)
+            else:
+                multiply[result, operands](ctx, product, plan, no_epilogue)
+        trial.check(ctx, String(plan), is_mixed=is_mixed)
+        assert_same("a second run", trial.c.read(ctx), first)
 
 
 def main() raises:
     var ctx = DeviceContext()
-    check_paths[.float32, .float32](ctx)
-    comptime for dtype in [DType.bfloat16, DType.float16]:
-        check_paths[dtype, dtype](ctx)
-        check_paths[.float32, dtype](ctx)
+    var random = Random(14)
+    comptime for layout in range(4):
+        comptime a, b = layout >= 2, layout % 2 == 1
+        check_paths[.float32, Operands(.float32, a, b), is_mixed=a == b](
+            ctx, random
+        )
+        check_paths[.bfloat16, Operands(.bfloat16, a, b), is_mixed=a != b](
+            ctx, random
+        )
+    check_paths[.float16, Operands(.float16, False, True), is_mixed=False](
+        ctx, random
+    )
+    check_paths[.float32, Operands(.float16, False, False), is_mixed=True](
+        ctx, random
+    )
     print("PASS rune-gpu-matmul-paths")

@@ -1,8 +1,11 @@
 """Checking a matrix product against Float64."""
 
-from rune.gpu import DeviceContext
+from std.math import align_up, nan
 
-from .data import Guarded, Random, assert_close
+from rune.gpu import DeviceBuffer, DeviceContext, device_to_host, host_to_device
+from rune.gpu.kernels import Strides
+
+from .data import Guarded, Random, assert_close, assert_same, flush, sentinel
 
 
 def reference_row[
@@ -25,37 +28,214 @@ def reference_row[
     return row^
 
 
-struct Product[result: DType, dtype: DType]:
-    """Random operands on the device, and a guarded place for their product."""
+struct Case(ImplicitlyCopyable, Writable):
+    """A product, and how its three matrices lie in memory."""
 
     var m: Int
     var n: Int
     var k: Int
-    var a: Guarded[Self.dtype]
-    var b: Guarded[Self.dtype]
-    var c: Guarded[Self.result]
+    var batch: Int
+    var offset: Int
+    """How many elements past an aligned address each starts."""
+    var unit: Int
+    """Rows start on multiples of it, and have a gap after them unless it is 1."""
+    var shares_a: Bool
+    var shares_b: Bool
+    var is_interleaved: Bool
+    """The first rows of all the batch come first, as attention's heads do."""
+    var is_cut: Bool
+    """The buffer ends with the last element, and not with its gap."""
 
     def __init__(
-        out self, ctx: DeviceContext, m: Int, n: Int, k: Int, offset: Int
-    ) raises:
-        self.m, self.n, self.k = m, n, k
-        var random = Random(UInt64(m + n + k))
-        self.a = Guarded(ctx, random.values[Self.dtype](m * k), offset)
-        self.b = Guarded(ctx, random.values[Self.dtype](k * n), offset)
-        self.c = Guarded[Self.result](ctx, m * n, offset)
+        out self,
+        m: Int,
+        n: Int,
+        k: Int,
+        offset: Int = 0,
+        *,
+        batch: Int = 1,
+        shares_b: Bool = False,
+    ):
+        self.m, self.n, self.k, self.batch = m, n, k, batch
+        self.offset, self.unit = offset, 1
+        self.shares_a, self.shares_b = False, shares_b
+        self.is_interleaved = self.is_cut = False
 
-    def check(self, ctx: DeviceContext, label: String) raises:
-        var m, n, k = self.m, self.n, self.k
-        var a = self.a.read(ctx)
-        var c = self.c.read(ctx)
-        var b = [value.cast[.float64]() for value in self.b.read(ctx)]
-        var what = String(
-            t"{Self.dtype} to {Self.result}, {m} by {n} by {k}, {label}"
+    def __init__(out self, mut random: Random, most: Int):
+        def length(most: Int) {mut random} -> Int:
+            var unit = 1 << 3 * random.below(3)
+            return unit * (
+                1 + random.below(max(1, (most >> random.below(5)) // unit))
+            )
+
+        self = Self(length(most), length(2 * most), length(3 * most))
+        self.batch = 1 if random.below(2) else 1 + random.below(4)
+        self.unit = 3 if random.below(6) == 0 else 1 << 3 * random.below(2)
+        self.offset = Int(random.below(6) == 0)
+        self.shares_a, self.shares_b = (
+            random.below(4) == 0,
+            random.below(4) == 0,
         )
-        comptime rounding = 2.0**-8 if Self.result == .bfloat16 else 2.0**-11 if Self.result == .float16 else 0.0
-        for row in range(m):
-            var want = reference_row(Span(a)[row * k : (row + 1) * k], b, n)
-            for column in range(n):
-                var tolerance = rounding * abs(want[column]) + 2e-7 * Float64(k)
-                var i = row * n + column
-                assert_close(what, i, c[i], want[column], tolerance)
+        self.is_interleaved, self.is_cut = (
+            random.below(3) == 0,
+            random.below(3) == 0,
+        )
+
+
+struct Placing(ImplicitlyCopyable):
+    var row: Int
+    var batch: Int
+    var length: Int
+    var is_transposed: Bool
+
+    def __init__(
+        out self,
+        it: Case,
+        var rows: Int,
+        var columns: Int,
+        *,
+        transposed: Bool,
+        shared: Bool,
+    ):
+        if transposed:
+            swap(rows, columns)
+        var pitch = columns if it.unit == 1 else align_up(columns + 1, it.unit)
+        self.row, self.batch = pitch, (rows + Int(it.unit > 1)) * pitch
+        if shared:
+            self.batch = 0
+        elif it.is_interleaved:
+            self.row, self.batch = it.batch * pitch, pitch
+        self.length = (it.batch - 1) * self.batch + (rows - 1) * self.row
+        self.length += columns if it.is_cut else pitch
+        if it.batch * rows * columns == 0:
+            self.length = 0
+        self.is_transposed = transposed
+
+    def index(self, batch: Int, row: Int, column: Int) -> Int:
+        if self.is_transposed:
+            return batch * self.batch + column * self.row + row
+        return batch * self.batch + row * self.row + column
+
+    def strides(self) -> Strides:
+        return Strides(row=self.row, batch=self.batch)
+
+    def values[
+        dtype: DType
+    ](
+        self,
+        mut random: Random,
+        batch: Int,
+        rows: Int,
+        columns: Int,
+        gap: Scalar[dtype],
+    ) -> List[Scalar[dtype]]:
+        var drawn = random.values[dtype](self.length)
+        var values = List(length=self.length, fill=gap)
+        for i in range(batch):
+            for row in range(rows):
+                for column in range(columns):
+                    var index = self.index(i, row, column)
+                    values[index] = drawn[index]
+        return values^
+
+
+def mixed(
+    row: Int, column: Int, value: Scalar, before: type_of(value)
+) -> type_of(value):
+    """An epilogue that shows a wrong position, and a result that was finished twice.
+    """
+    return value / 2 + before + type_of(value)(row % 7 - column % 5)
+
+
+struct Trial[
+    result: DType,
+    dtype: DType,
+    transpose_a: Bool = False,
+    transpose_b: Bool = False,
+]:
+    """Random operands on the device, with NaN in their gaps, and a guarded place for their product.
+    """
+
+    var it: Case
+    var in_a: Placing
+    var in_b: Placing
+    var in_c: Placing
+    var a: DeviceBuffer[Self.dtype]
+    var b: DeviceBuffer[Self.dtype]
+    var c: Guarded[Self.result]
+    var before: List[Scalar[Self.result]]
+
+    def __init__(out self, ctx: DeviceContext, it: Case) raises:
+        var m, n, k, batch = it.m, it.n, it.k, it.batch
+        var random = Random(UInt64(m + n + k))
+        self.it = it
+        self.in_a = Placing(
+            it, m, k, transposed=Self.transpose_a, shared=it.shares_a
+        )
+        self.in_b = Placing(
+            it, k, n, transposed=Self.transpose_b, shared=it.shares_b
+        )
+        self.in_c = Placing(it, m, n, transposed=False, shared=False)
+        var gap = nan[Self.dtype]()
+        self.a = flush(
+            ctx, self.in_a.values(random, batch, m, k, gap), it.offset
+        )
+        self.b = flush(
+            ctx, self.in_b.values(random, batch, k, n, gap), it.offset
+        )
+        self.before = self.in_c.values(
+            random, batch, m, n, sentinel[Self.result]()
+        )
+        self.c = Guarded(ctx, self.before, it.offset)
+
+    def restart(self, ctx: DeviceContext) raises -> List[Scalar[Self.result]]:
+        """Returns the result, and puts back what was there before."""
+        var got = self.c.read(ctx)
+        host_to_device(ctx, self.c.buffer, self.before)
+        return got^
+
+    def check(
+        self, ctx: DeviceContext, label: String, *, is_mixed: Bool = False
+    ) raises:
+        var m, n, k = self.it.m, self.it.n, self.it.k
+        var a = device_to_host(ctx, self.a)
+        var b = device_to_host(ctx, self.b)
+        var c = self.c.read(ctx)
+        var what = String(
+            t"{Self.dtype} to {Self.result}, transposed {Self.transpose_a} and"
+            t" {Self.transpose_b}, {self.it}, {label}"
+        )
+        comptime rounding = 2.0**-8 if Self.result == .bfloat16 else 2.0**-11 if Self.result == .float16 else 2.0**-23
+        for batch in range(self.it.batch):
+            var right = [
+                b[self.in_b.index(batch, i // n, i % n)].cast[.float64]()
+                for i in range(k * n)
+            ]
+            for row in range(m):
+                var left = [a[self.in_a.index(batch, row, i)] for i in range(k)]
+                var sums = reference_row(Span(left), right, n)
+                for column in range(n):
+                    var i, want = (
+                        self.in_c.index(batch, row, column),
+                        sums[column],
+                    )
+                    if is_mixed:
+                        want = mixed(
+                            batch * m + row,
+                            column,
+                            want,
+                            self.before[i].cast[.float64](),
+                        )
+                    assert_close(
+                        what,
+                        i,
+                        c[i],
+                        want,
+                        rounding * abs(want) + 2e-7 * Float64(k + 5),
+                    )
+                    c[i] = sentinel[Self.result]()
+        assert_same(
+            what + ", in the gaps",
+            c,
+            List(length=len(c), fill=sentinel[Self.result]()),
+        )

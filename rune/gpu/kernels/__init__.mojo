@@ -16,4 +16,4 @@ from ._numbers import WideType
 from ._add import add
 from ._sum import SumType, dot, sum
 from ._extremes import argmax, argmin, reduce_max, reduce_min
-from ._matmul import matmul
+from ._matmul import Strides, matmul

@@ -27,6 +27,13 @@ comptime DTYPES = [
     DType.float8_e4m3fn,
     DType.float8_e5m2,
 ]
+comptime PRODUCTS = [
+    (DType.float32, DType.float32),
+    (DType.bfloat16, DType.bfloat16),
+    (DType.float16, DType.float16),
+    (DType.float32, DType.bfloat16),
+    (DType.float32, DType.float16),
+]
 # The building blocks take long to compile, so a build may hold them for a share of the dtypes.
 comptime SHARES = get_defined_int["SHARES"]()
 comptime SHARE = get_defined_int["SHARE"]()
@@ -79,10 +86,14 @@ def rows_and_columns(ctx: DeviceContext) raises:
     kernels.transform_rows(ctx, centre, x, PerColumn(x), x, columns=len(x))
 
 
-def multiply[result: DType, dtype: DType](ctx: DeviceContext) raises:
+def multiply[
+    result: DType, dtype: DType, layout: Int
+](ctx: DeviceContext) raises:
     var operand = ctx.enqueue_create_buffer[dtype](1)
     var product = ctx.enqueue_create_buffer[result](1)
-    matmul(ctx, product, operand, operand, m=1, n=1, k=1)
+    matmul[transpose_a=layout >= 2, transpose_b=layout % 2 == 1](
+        ctx, product, operand, operand, m=1, n=1, k=1
+    )
 
 
 def launch_all(ctx: DeviceContext) raises:
@@ -98,10 +109,11 @@ def launch_all(ctx: DeviceContext) raises:
     comptime for dtype in [DType.bool, DType.int]:
         Queue(ctx).fill(ctx.enqueue_create_buffer[dtype](1), Scalar[dtype]())
     comptime if CARD >= 80:
-        multiply[.float32, .float32](ctx)
-        comptime for dtype in [DType.float16, DType.bfloat16]:
-            multiply[dtype, dtype](ctx)
-            multiply[.float32, dtype](ctx)
+        comptime for i in range(4 * len(PRODUCTS)):
+            comptime types = PRODUCTS[i // 4]
+            # Every card needs float32 and a 16-bit type, to have all its kernels.
+            comptime if i % SHARES == SHARE or i == SHARE % 4 or i == 4 + SHARE % 4:
+                multiply[types[0], types[1], i % 4](ctx)
 
 
 @export("shipped")

@@ -1,3 +1,8 @@
-"""Matrix products. `dispatch` checks the operands, and `paths` picks one of three kernels."""
+"""Matrix products.
 
+`dispatch` turns the arguments into matrices, and `product` checks them and describes the
+problem. `choice` picks a plan for it, and `multiply` launches that plan's kernels.
+"""
+
+from .arguments import Strides
 from .dispatch import matmul

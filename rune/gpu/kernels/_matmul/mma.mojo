@@ -1,16 +1,17 @@
 """The 16-bit product on Ampere's tensor cores, which every later GPU has too.
 
 Shared memory's bandwidth bounds it, since `mma` takes its operands from
-registers. Each warp therefore owns a 64 by 64 patch, where 8 `ldmatrix` feed 32
-`mma`. A block is four such warps. Its 48 KB of stages let two blocks share a
+registers. In a large tile each warp therefore owns a 64 by 64 patch, where 8 `ldmatrix`
+feed 32 `mma`. A block is four such warps. Its 48 KB of stages let two blocks share a
 multiprocessor on every card, so one computes while the other waits at a barrier.
+
+A slice lies in shared memory as it does in the operand, and `ldmatrix` transposes it if need be.
 """
 
 from rune.gpu import (
-    MAX_THREADS_PER_BLOCK_METADATA,
     Queue,
-    StaticTuple,
     async_copy_commit_group,
+    async_copy_wait_all,
     async_copy_wait_group,
     barrier,
     block_idx,
@@ -19,46 +20,56 @@ from rune.gpu import (
     thread_idx,
 )
 
-from .._overlap import await_earlier_work, overlapped
-from .._vectors import Input, Output
-from .matrix import Matrix, Result
-from .shared import copy_or_zero, dynamic_shared, shared
-from .tiling import TileGrid
+from .._functions import Captured, launch_body, restore
+from .._overlap import await_earlier_work
+from .matrix import Matrix
+from .plan import Plan
+from .results import Epilogue
+from .schedule import Task
+from .shared import copy_or_zero, dynamic_shared, note_dynamic_shared, shared
+from .slab import Slab
+from .work import Job, Operands, Work, kernel_name
 
-comptime _TILE = 128
-comptime _PATCH = 64
-comptime _DEPTH = 32
-comptime _STAGES = 3
+# The small tile is for skinny and small results.
+comptime TILES = [128, 64]
 comptime _THREADS = 128
-comptime _OPERAND_BYTES = _TILE * _DEPTH * 2
+comptime _STAGES = 3
+comptime _OPERAND_BYTES = 8192
 comptime _STAGE_BYTES = 2 * _OPERAND_BYTES
 comptime _SHARED_BYTES = _STAGES * _STAGE_BYTES
+comptime _depth[tile: Int] = _OPERAND_BYTES // (2 * tile)
 
-# One `mma` multiplies 16 by 16 of A with 16 by 8 of B.
-comptime _DOWN = _PATCH // 16
-comptime _ACROSS = _PATCH // 8
-comptime _Patch = Array[SIMD[.float32, 4], _DOWN * _ACROSS]
+# One `mma` multiplies 16 by 16 of A with 16 by 8 of B. A warp has a quarter of the tile.
+comptime _down[tile: Int] = tile // 2 // 16
+comptime _across[tile: Int] = tile // 2 // 8
+comptime _Patch[tile: Int] = Array[
+    SIMD[.float32, 4], _down[tile] * _across[tile]
+]
 
 
 def mma_matmul[
-    result: DType, dtype: DType
-](queue: Queue, c: Matrix[result], a: Matrix[dtype], b: Matrix[dtype]) raises:
+    F: Epilogue, //, result: DType, operands: Operands
+](
+    queue: Queue, work: Work, plan: Plan, captured: Captured[F], epilogue: F
+) raises:
     """Multiplies operands whose rows are aligned."""
-    var tiles = TileGrid[_TILE, _TILE](m=Int32(c.rows), n=Int32(c.columns))
-    queue.enqueue_function[_mma_kernel[result, dtype]](
-        c.buffer,
-        a.buffer,
-        b.buffer,
-        Int32(c.rows),
-        Int32(c.columns),
-        Int32(a.columns),
-        Int32(a.stride),
-        Int32(b.stride),
-        grid_dim=Int(tiles.count()),
-        block_dim=_THREADS,
-        shared_mem_bytes=_SHARED_BYTES,
-        attributes=overlapped(),
-    )
+    comptime for tile in TILES:
+        if plan.width == tile:
+            launch_body[
+                _multiply[F, result, operands, tile],
+                kernel_name[
+                    String(
+                        t"rune_matmul_mma_{tile}_{operands.dtype}_{operands.layout()}_{result}"
+                    )
+                ],
+                _THREADS,
+            ](
+                queue,
+                (work, captured),
+                grid=Int(work.schedule.tasks),
+                shared_bytes=_SHARED_BYTES,
+                starts_early=plan.starts_early,
+            )
 
 
 @always_inline
@@ -73,121 +84,166 @@ def _swizzled[columns: Int](row: UInt32, vector: UInt32) -> UInt32:
     return 16 * (row * vectors + (vector ^ twist))
 
 
-@always_inline
-def _copy_slice[
-    rows: Int, columns: Int
-](
-    slice: UInt32,
-    matrix: Int,
-    height: Int32,
-    stride: Int32,
-    top: Int32,
-    left: Int32,
-):
-    """Starts copying `rows` by `columns` elements, with zeros past the matrix's edges.
+struct _Loader[tile: Int, along_k: Bool]:
+    """One thread's share of the copies of one operand, with zeros past its edges.
     """
-    comptime vectors = columns // 8
-    comptime rows_apart = _THREADS // vectors
-    var row = UInt32(thread_idx.x) // UInt32(vectors)
-    var vector = UInt32(thread_idx.x) % UInt32(vectors)
-    var column = left + 8 * Int32(vector)
-    var source = matrix + 2 * (
-        Int(top + Int32(row)) * Int(stride) + Int(column)
-    )
-    comptime for down in range(0, rows, rows_apart):
-        copy_or_zero[16](
-            slice
-            + _swizzled[columns](row, vector)
-            + UInt32(2 * down * columns),
-            source + 2 * down * Int(stride),
-            top + Int32(row) + Int32(down) < height and column < stride,
+
+    comptime _columns = _depth[Self.tile] if Self.along_k else Self.tile
+    comptime _rows = _OPERAND_BYTES // (2 * Self._columns)
+    comptime _vectors = Self._columns // 8
+
+    var _source: Int
+    var _row_bytes: Int
+    var _offset: UInt32
+    var _rows_left: Int32
+    var _columns_left: Int32
+
+    @always_inline
+    def __init__(out self, matrix: Matrix, task: Task, line: Int32):
+        var down = UInt32(thread_idx.x) // UInt32(Self._vectors)
+        var vector = UInt32(thread_idx.x) % UInt32(Self._vectors)
+        var row = (line if Self.along_k else task.start) + Int32(down)
+        var column = (task.start if Self.along_k else line) + 8 * Int32(vector)
+        var end = task.start + task.depth
+        self._source = matrix.address + 2 * (
+            matrix.offset(Int(task.batch), Int(row), 0) + Int(column)
+        )
+        self._row_bytes = 2 * matrix.row_stride
+        self._offset = _swizzled[Self._columns](down, vector)
+        self._rows_left = (Int32(matrix.rows) if Self.along_k else end) - row
+        self._columns_left = (
+            end if Self.along_k else Int32(matrix.columns)
+        ) - column
+
+    @always_inline
+    def copy_slice(mut self, slice: UInt32):
+        var bytes = 2 * max(min(self._columns_left, 8), 0)
+        comptime for down in range(0, Self._rows, _THREADS // Self._vectors):
+            copy_or_zero[16](
+                slice + self._offset + UInt32(2 * down * Self._columns),
+                self._source + down * self._row_bytes,
+                bytes if Int32(down) < self._rows_left else 0,
+            )
+        comptime if Self.along_k:
+            self._source += 2 * Self._columns
+            self._columns_left -= Int32(Self._columns)
+        else:
+            self._source += Self._rows * self._row_bytes
+            self._rows_left -= Int32(Self._rows)
+
+
+@always_inline
+def _fragment[
+    dtype: DType, tile: Int, *, is_b: Bool, along_k: Bool
+](slice: UInt32, first: UInt32, further: Int, step: Int) -> SIMD[dtype, 8]:
+    """Loads 16 lines by 16 steps of K, as four squares in the order that `mma` wants.
+    """
+    var lane = UInt32(thread_idx.x) % 32
+    var row, vector = lane % 16, lane // 16
+    comptime if is_b == along_k:
+        row, vector = lane % 8 + lane // 16 * 8, lane // 8 % 2
+    comptime if along_k:
+        comptime depth = _depth[tile]
+        var place = _swizzled[depth](first + row, UInt32(step // 8) + vector)
+        return ld_matrix[8](
+            shared[dtype](slice + place).unsafe_offset(further * depth)
+        )
+    else:
+        var place = _swizzled[tile](
+            row, first // 8 + UInt32(further // 8) + vector
+        )
+        return ld_matrix[8, transpose=True](
+            shared[dtype](slice + place).unsafe_offset(step * tile)
         )
 
 
 @always_inline
 def _multiply_slice[
-    dtype: DType
-](mut patch: _Patch, stage: UInt32, row: UInt32, column: UInt32):
-    var lane = UInt32(thread_idx.x) % 32
-    comptime for step in range(0, _DEPTH, 16):
-        var a = Array[SIMD[dtype, 8], _DOWN](fill=0)
-        var a_place = stage + _swizzled[_DEPTH](
-            row + lane % 16, UInt32(step // 8) + lane // 16
-        )
-        comptime for i in range(_DOWN):
-            a[i] = ld_matrix[8](
-                shared[dtype](a_place).unsafe_offset(16 * i * _DEPTH)
-            )
-        comptime for j in range(0, _ACROSS, 2):
-            var b_place = stage + _swizzled[_TILE](
-                lane % 16, column // 8 + UInt32(j) + lane // 16
-            )
-            var b = ld_matrix[8, transpose=True](
-                shared[dtype](b_place + UInt32(_OPERAND_BYTES)).unsafe_offset(
-                    step * _TILE
-                )
-            )
-            comptime for i in range(_DOWN):
+    operands: Operands, tile: Int
+](mut patch: _Patch[tile], stage: UInt32, row: UInt32, column: UInt32):
+    comptime dtype, down, across = operands.dtype, _down[tile], _across[tile]
+    comptime for step in range(0, _depth[tile], 16):
+        var a = Array[SIMD[dtype, 8], down](fill=0)
+        comptime for i in range(down):
+            a[i] = _fragment[
+                dtype, tile, is_b=False, along_k=not operands.transpose_a
+            ](stage, row, 16 * i, step)
+        comptime for j in range(0, across, 2):
+            var b = _fragment[
+                dtype, tile, is_b=True, along_k=operands.transpose_b
+            ](stage + _OPERAND_BYTES, column, 8 * j, step)
+            comptime for i in range(down):
                 comptime for half in range(2):
-                    var before = patch[i * _ACROSS + j + half]
+                    var before = patch[i * across + j + half]
                     mma(
-                        patch[i * _ACROSS + j + half],
+                        patch[i * across + j + half],
                         a[i],
                         b.slice[4, offset=4 * half](),
                         before,
                     )
 
 
-@__name(t"rune_matmul_mma_{dtype}_{result}")
-@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
-def _mma_kernel[
-    result: DType, dtype: DType
-](
-    c: Output[result],
-    a: Input[dtype],
-    b: Input[dtype],
-    m: Int32,
-    n: Int32,
-    k: Int32,
-    a_stride: Int32,
-    b_stride: Int32,
-):
-    var top, left = TileGrid[_TILE, _TILE](m=m, n=n).corner(UInt32(block_idx.x))
+@always_inline
+def _multiply[
+    F: Epilogue, result: DType, operands: Operands, tile: Int
+](job: Job[F]):
+    comptime half = UInt32(tile // 2)
+    var work = job[0]
+    var task = work.schedule.task(UInt32(block_idx.x))
     var warp, lane = UInt32(thread_idx.x) // 32, UInt32(thread_idx.x) % 32
-    var row, column = warp // 2 * _PATCH, warp % 2 * _PATCH
-    var stages = dynamic_shared[_SHARED_BYTES]()
+    var row, column = warp // 2 * half, warp % 2 * half
+    note_dynamic_shared[_SHARED_BYTES]()
+    var stages = dynamic_shared()
+    var a = _Loader[tile, not operands.transpose_a](work.a, task, task.top)
+    var b = _Loader[tile, operands.transpose_b](work.b, task, task.left)
 
     @always_inline
-    def start_copies(slice: UInt32) {imm}:
+    def start_copies(slice: UInt32) {mut a, mut b, imm stages}:
         var stage = stages + slice % _STAGES * _STAGE_BYTES
-        var depth = Int32(slice * _DEPTH)
-        _copy_slice[_TILE, _DEPTH](stage, Int(a), m, a_stride, top, depth)
-        _copy_slice[_DEPTH, _TILE](
-            stage + _OPERAND_BYTES, Int(b), k, b_stride, depth, left
-        )
+        a.copy_slice(stage)
+        b.copy_slice(stage + _OPERAND_BYTES)
         async_copy_commit_group()
 
     await_earlier_work()
     comptime for slice in range(_STAGES - 1):
         start_copies(UInt32(slice))
-    var patch = _Patch(fill=0)
-    for slice in range((UInt32(k) + _DEPTH - 1) // _DEPTH):
+    var patch = _Patch[tile](fill=0)
+    var slice = UInt32(0)
+    while True:
         async_copy_wait_group(_STAGES - 2)
         # All threads' copies of this slice must have landed, and all must have
         # read the last slice before any refills it.
         barrier()
         start_copies(slice + _STAGES - 1)
-        _multiply_slice[dtype](
+        _multiply_slice[operands, tile](
             patch, stages + slice % _STAGES * _STAGE_BYTES, row, column
         )
+        slice += 1
+        if slice * UInt32(_depth[tile]) >= UInt32(task.depth):
+            break
+    async_copy_wait_all()
+    # The stages become slabs, so nothing may still be writing or reading them.
+    barrier()
 
-    var product = Result(c, rows=m, columns=n)
-    top += Int32(row + lane // 4)
-    left += Int32(column + lane % 4 * 2)
-    comptime for i in range(_DOWN):
-        comptime for j in range(_ACROSS):
-            comptime for half in range(2):
-                var pair = patch[i * _ACROSS + j].slice[2, offset=2 * half]()
-                product.store(
-                    top + Int32(16 * i + 8 * half), left + Int32(8 * j), pair
-                )
+    comptime Rows = Slab[16, tile // 2]
+    var slab = Rows(stages + warp * UInt32(Rows.bytes))
+    for turn in range(Int32(_down[tile])):
+        comptime for i in range(_down[tile]):
+            if turn == Int32(i):
+                comptime for j in range(2 * _across[tile]):
+                    var sums = patch[i * _across[tile] + j // 2]
+                    slab.put(
+                        lane // 4,
+                        lane % 4 * 2,
+                        sums.slice[2, offset=j % 2 * 2](),
+                        down=j % 2 * 8,
+                        further=j // 2 * 8,
+                    )
+        slab.drain[result](
+            work.results,
+            restore[F](job[1]),
+            task,
+            task.top + Int32(row) + 16 * turn,
+            task.left + Int32(column),
+            lane,
+        )

@@ -8,14 +8,17 @@ comptime Shared[dtype: DType] = Pointer[
 
 
 @always_inline
-def dynamic_shared[bytes: Int]() -> UInt32:
-    """Returns where the `bytes` that the launch asks for begin.
-
-    It notes that size in the PTX, where a test compares it with each card's limit.
+def note_dynamic_shared[bytes: Int]():
+    """Notes in the PTX the most that a launch asks for. A test compares it with each card's limit.
     """
     inlined_assembly["// dynamic shared bytes: $0", NoneType, constraints="n"](
         Int32(bytes)
     )
+
+
+@always_inline
+def dynamic_shared() -> UInt32:
+    """Returns where the memory that the launch asks for begins."""
     return UInt32(
         Int(external_memory[UInt8, address_space=.SHARED, alignment=128]())
     )
@@ -27,13 +30,13 @@ def shared[dtype: DType](address: UInt32) -> Shared[dtype]:
 
 
 @always_inline
-def copy_or_zero[bytes: Int](dst: UInt32, src: Int, inside: Bool):
-    """Starts a copy from global memory. Unless `inside`, it reads nothing and writes zeros.
+def copy_or_zero[bytes: Int](dst: UInt32, src: Int, present: Int32):
+    """Starts a copy from global memory. It reads only the first `present` bytes, and writes zeros for the rest.
     """
     comptime instruction: StaticString = (
         "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;" if bytes
         == 16 else "cp.async.ca.shared.global.L2::128B [$0], [$1], 4, $2;"
     )
     inlined_assembly[instruction, NoneType, constraints="r,l,r,~{memory}"](
-        dst, Int64(src), Int32(bytes) if inside else Int32(0)
+        dst, Int64(src), present
     )

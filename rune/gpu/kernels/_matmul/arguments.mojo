@@ -1,0 +1,118 @@
+"""Seeing a buffer or a tensor as a batch of matrices."""
+
+from rune.gpu import DeviceBuffer, TensorLayout, TileTensor, size_of
+
+from .._vectors import VECTOR_BYTES
+from .matrix import Matrix
+from .product import require_shape, shape_of
+
+
+struct Strides(ImplicitlyCopyable):
+    """How far apart the rows and the matrices of a `matmul` buffer are, in elements.
+    """
+
+    var row: Optional[Int]
+    """From one row in memory to the next. BLAS calls it the leading dimension."""
+
+    var batch: Optional[Int]
+    """From one matrix of a batch to the next. With 0, every product uses the same operand."""
+
+    def __init__(
+        out self, *, row: Optional[Int] = None, batch: Optional[Int] = None
+    ):
+        """What is left out is dense.
+
+        Args:
+            row: The distance between rows.
+            batch: The distance between matrices.
+        """
+        self.row, self.batch = row, batch
+
+
+@always_inline
+def in_buffer(
+    name: StaticString,
+    buffer: DeviceBuffer,
+    batch: Int,
+    rows: Int,
+    columns: Int,
+    strides: Strides,
+    is_transposed: Bool = False,
+) raises -> Matrix:
+    var address, bytes = Int(buffer.unsafe_ptr()), size_of[buffer.dtype]()
+    var matrix = Matrix(address, bytes, batch, rows, columns, 0, 0, 0, False)
+    _lay_out(name, matrix, len(buffer), strides, is_transposed)
+    return matrix
+
+
+@no_inline
+def _lay_out(
+    name: StaticString,
+    mut matrix: Matrix,
+    length: Int,
+    strides: Strides,
+    is_transposed: Bool,
+) raises:
+    """Sets the strides. A dense matrix must fill its buffer, and any other must fit it.
+    """
+    require_shape(name, matrix)
+    var stored = matrix.transposed(is_transposed)
+    var row = strides.row.or_else(stored.columns)
+    var batch = strides.batch.or_else(stored.rows * row)
+    if min(row, batch) < 0:
+        raise Error(t"matmul: {name}'s strides cannot be negative")
+    # Float64 cannot overflow, and is exact for any length that exists.
+    var reach = (
+        Float64(stored.batch - 1) * Float64(batch)
+        + Float64(stored.rows - 1) * Float64(row)
+        + Float64(stored.columns)
+    ) if not matrix.is_empty() else 0
+    var is_dense = not strides.row and not strides.batch
+    if reach > Float64(length) or (is_dense and reach < Float64(length)):
+        var how = "" if is_dense else String(t" with strides {batch} and {row}")
+        raise Error(
+            t"matmul: {name} is {shape_of(matrix)}{how}, but has"
+            t" {length} elements"
+        )
+    stored.batch_stride, stored.row_stride, stored.column_stride = batch, row, 1
+    var rest_of_vector = -stored.columns % (
+        VECTOR_BYTES // stored.element_bytes
+    )
+    stored.is_cut = Int(reach) + rest_of_vector > length
+    matrix = stored.transposed(is_transposed)
+
+
+@always_inline
+def in_tensor(tensor: TileTensor) -> Matrix:
+    comptime rank = tensor.rank
+    comptime assert (
+        rank == tensor.flat_rank and 2 <= rank <= 3
+    ), "matmul takes tensors of two dimensions, or of three for a batch"
+    return Matrix(
+        Int(tensor.ptr),
+        size_of[tensor.dtype](),
+        Int(tensor.dim[0]()) if rank == 3 else 1,
+        Int(tensor.dim[rank - 2]()),
+        Int(tensor.dim[rank - 1]()),
+        Int(tensor.layout.stride[0]().value()),
+        Int(tensor.layout.stride[rank - 2]().value()),
+        Int(tensor.layout.stride[rank - 1]().value()),
+        is_cut=False,
+    )
+
+
+def may_be[Layout: TensorLayout](transposed: Bool) -> Bool:
+    """Says whether a layout's type allows that. Only the kernels that it allows are compiled.
+    """
+    comptime row = Layout.static_stride[Layout.rank - 2]
+    comptime column = Layout.static_stride[Layout.rank - 1]
+    # A stride that is known only at run time is -1 here.
+    comptime is_open = row == -1 and column == -1
+    return is_open or transposed == (row == 1 and column != 1)
+
+
+@always_inline
+def is_transposed[Layout: TensorLayout](matrix: Matrix) -> Bool:
+    comptime if may_be[Layout](True) and may_be[Layout](False):
+        return matrix.row_stride == 1 and matrix.column_stride != 1
+    return comptime (may_be[Layout](True))

@@ -1,0 +1,49 @@
+"""Plans for a matrix and a vector. Any plan that keeps enough loads in flight runs at the speed of memory."""
+
+from std.bit import next_power_of_two
+
+from rune.gpu import ceildiv
+
+from ..matrix import LINE_BYTES
+from ..matvec import DENSE_LINES, THREADS, Reading
+from ..plan import Kernel, Plan, Problem
+
+# So many blocks on each multiprocessor keep the memory busy.
+comptime _BLOCKS_EACH = 3
+# A thread has about so many loads in flight.
+comptime _LOADS = 8
+
+
+@no_inline
+def plan_for_vector(problem: Problem, multiprocessors: Int) -> Plan:
+    var reading = Reading(problem)
+    var lines: Int
+    var steps_at_once: Int
+    if reading.has_dense_lines:
+        # Each lane should load twice from each of its lines.
+        var lanes = next_power_of_two(ceildiv(problem.k, 2 * reading.width))
+        var is_few = problem.batch * reading.lines < 8 * multiprocessors
+        lanes = min(lanes, THREADS if is_few else THREADS // 2)
+        lines = DENSE_LINES * THREADS // lanes
+        steps_at_once = 2 * lanes * reading.width
+    else:
+        # A group of lanes takes a cache line, or more if K is too short for so many groups.
+        var lanes = max(
+            LINE_BYTES // (reading.width * problem.element_bytes),
+            THREADS // next_power_of_two(ceildiv(problem.k, _LOADS)),
+        )
+        lanes = min(
+            lanes, next_power_of_two(ceildiv(reading.lines, reading.width))
+        )
+        lines = max(4, lanes * reading.width)
+        steps_at_once = _LOADS * THREADS // lanes
+    var tiles = problem.batch * ceildiv(reading.lines, lines)
+    var splits = 1
+    # A second kernel costs as much as a few rounds of loads.
+    if 10 * tiles < 9 * multiprocessors and problem.k > 4 * steps_at_once:
+        splits = min(
+            _BLOCKS_EACH * multiprocessors // tiles, problem.k // steps_at_once
+        )
+    if reading.is_column:
+        return Plan(Kernel.MATVEC, lines, 1, splits=splits)
+    return Plan(Kernel.MATVEC, 1, lines, splits=splits)

@@ -1,0 +1,91 @@
+"""The warps that multiply. Each warpgroup of four has 64 rows of the tile."""
+
+from rune.gpu import inlined_assembly, thread_idx, wgmma_wait_group_sync
+
+from ..._overlap import await_earlier_work
+from ..results import Epilogue
+from ..work import Operands, Work
+from . import sums, tma
+from .outbox import Outbox, Piece
+from .ring import WARP_ROWS, Layout, Place, Ring, first_stage
+from .sums import DEPTH, MOST_WIDTH, SQUARE_BOX_BYTES, WIDTH_UNIT
+from .tma import BOX_ROW_BYTES, Barrier
+
+
+@always_inline
+def consume[
+    F: Epilogue, //, result: DType, operands: Operands
+](c: Int64, work: Work, layout: Layout, epilogue: F, warp: UInt32):
+    var lane = UInt32(thread_idx.x) % 32
+    var ring, place = Ring(), Place()
+    var outbox = Outbox(first_stage() + layout.outbox(warp), 0)
+    await_earlier_work()
+    while place.task < work.schedule.tasks:
+        sums.forget()
+        var last = _multiply[operands, WIDTH_UNIT, MOST_WIDTH](
+            ring, layout, work.schedule.depth(place.task), warp, lane
+        )
+        var task = work.schedule.task(place.task)
+        var top, left = place.corner(task, layout)
+        var row = Int32(warp * WARP_ROWS)
+        _work_out_now(top | left)
+        wgmma_wait_group_sync[0]()
+        last.arrive_in_blocks(layout.cluster(), lane)
+        if layout.first_outbox == 0:
+            # No warp may write results into the ring while another still multiplies.
+            inlined_assembly[
+                "bar.sync 1, $0;", NoneType, constraints="r,~{memory}"
+            ](32 * layout.consumer_warps())
+        if row < min(Int32(layout.height), Int32(work.results.c.rows) - top):
+            var piece = Piece(work.results, task, top + row, left, layout.width)
+            outbox.store[result](c, piece, epilogue, layout)
+        place.advance()
+    tma.await_stores(still_reading=0)
+
+
+@always_inline
+def _work_out_now(positive: Int32):
+    """The trap is never taken. It makes ptxas find the next corner while a slice is still in flight.
+    """
+    inlined_assembly[
+        "{ .reg .pred p; setp.lt.s32 p, $0, 0; @p trap; }",
+        NoneType,
+        constraints="r",
+    ](positive)
+
+
+@always_inline
+def _multiply[
+    operands: Operands, least: Int, most: Int
+](
+    mut ring: Ring, layout: Layout, depth: Int32, warp: UInt32, lane: UInt32
+) -> Barrier:
+    """Finds the loop for the tile's width by bisection, and runs it.
+
+    The last slice is left in flight. The barrier that frees its stage is returned.
+    """
+    comptime if least < most:
+        comptime middle = (least + most - WIDTH_UNIT) // 2
+        if layout.width <= UInt32(middle):
+            return _multiply[operands, least, middle](
+                ring, layout, depth, warp, lane
+            )
+        return _multiply[operands, middle + WIDTH_UNIT, most](
+            ring, layout, depth, warp, lane
+        )
+    else:
+        var previous, left, blocks = ring.empty(), depth, UInt32(0)
+        while True:
+            var now = ring
+            ring.advance(layout)
+            now.full().wait(now.lap)
+            sums.multiply_slice[operands, most](
+                now.address + warp // 4 * SQUARE_BOX_BYTES,
+                now.address + layout.a_lines * BOX_ROW_BYTES,
+                adds=blocks,
+            )
+            previous.arrive_in_blocks(blocks, lane)
+            previous, blocks = now.empty(), layout.cluster()
+            left -= DEPTH
+            if left <= 0:
+                return previous

@@ -1,0 +1,132 @@
+"""The two threads that fill the ring, one with each operand.
+
+Small tiles take a stage every 150 cycles or so, which is quicker than one thread could
+start the copies of both. An operand's lines are the rows of A, or the columns of B.
+"""
+
+from ..._overlap import await_earlier_work
+from ..work import Operands, Work
+from .ring import Layout, Place, Ring
+from .sums import DEPTH, MOST_WIDTH
+from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
+
+
+@always_inline
+def produce[
+    operands: Operands, *, is_b: Bool
+](whole: Int64, edge: Int64, work: Work, layout: Layout):
+    """Fills a stage for each slice of each of the block's tasks.
+
+    A line past the operand's edge takes longer to fill with zeros than to load, so those are
+    left out. The descriptor `edge` has a box for the lines of a ragged tile.
+    """
+    comptime along_k = operands.transpose_b if is_b else not operands.transpose_a
+    var place = Place()
+    var producer = _Producer[along_k](layout, place, is_b=is_b)
+    var is_batched = (work.b if is_b else work.a).batch_stride != 0
+    var extent = Int32(work.results.c.columns if is_b else work.results.c.rows)
+    var size = Int32(layout.width if is_b else layout.height)
+    var task, is_forwards = work.schedule.task(place.task), True
+    await_earlier_work()
+    while True:
+        var top, left = place.corner(task, layout)
+        var batch, line = task.batch if is_batched else 0, left if is_b else top
+        var lines = max(min(extent - line, size), 0)
+        producer.descriptor = edge if along_k and lines < size else whole
+        producer.lines = UInt32(
+            lines if along_k else (lines + BOX_COLUMNS - 1) & -BOX_COLUMNS
+        )
+        var last = task.start + ((task.depth - 1) & -DEPTH)
+        var first, step = task.start, Int32(DEPTH)
+        if not is_forwards:
+            first, last, step = last, first, -step
+        if producer.sharers > 1:
+            producer.fill[is_shared=True](batch, line, first, last, step)
+        else:
+            producer.fill[is_shared=False](batch, line, first, last, step)
+        place.advance()
+        if place.task >= work.schedule.tasks:
+            break
+        # Turning round starts on the part of A that is still in L2.
+        task, is_forwards = work.schedule.task(place.task), not is_forwards
+    if is_b and layout.cluster() > 1:
+        producer.await_all_stages()
+
+
+struct _Producer[along_k: Bool](TrivialRegisterPassable):
+    var sharers: UInt32
+    """So many blocks of the cluster need the same lines. They take turns to load them for all."""
+    var descriptor: Int64
+    var lines: UInt32
+    var _mask: UInt16
+    var _turns_to_wait: UInt32
+    var _offset: UInt32
+    var _layout: Layout
+    var _ring: Ring
+
+    @always_inline
+    def __init__(out self, layout: Layout, place: Place, *, is_b: Bool):
+        self.sharers = layout.down if is_b else layout.across
+        self._turns_to_wait = place.row if is_b else place.column
+        # A block's rank counts down the cluster's columns.
+        var in_column = (1 << layout.down) - 1
+        var in_row = ((1 << layout.cluster()) - 1) // in_column
+        if is_b:
+            self._mask = UInt16(in_column << (place.column * layout.down))
+        else:
+            self._mask = UInt16(in_row << place.row)
+        self._offset = layout.a_lines * BOX_ROW_BYTES if is_b else 0
+        self.descriptor, self.lines = 0, 0
+        self._layout, self._ring = layout, Ring()
+
+    @always_inline
+    def fill[
+        *, is_shared: Bool
+    ](
+        mut self,
+        batch: Int32,
+        line: Int32,
+        first: Int32,
+        last: Int32,
+        step: Int32,
+    ):
+        var depth = first
+        while True:
+            self._ring.empty().wait(self._ring.lap ^ 1)
+            self._ring.full().arrive_expecting(self.lines * BOX_ROW_BYTES)
+            if not is_shared or self._turns_to_wait == 0:
+                self._load[is_shared](batch, line, depth)
+                self._turns_to_wait = self.sharers
+            self._turns_to_wait -= 1
+            self._ring.advance(self._layout)
+            if depth == last:
+                return
+            depth += step
+
+    @always_inline
+    def _load[is_shared: Bool](self, batch: Int32, line: Int32, depth: Int32):
+        """Lines that run along K make one box. Otherwise a box holds 64 of them.
+        """
+        comptime for i in range(
+            0, 1 if Self.along_k else MOST_WIDTH, BOX_COLUMNS
+        ):
+            if UInt32(i) >= self.lines:
+                return
+            var row, column = depth, line + Int32(i)
+            comptime if Self.along_k:
+                swap(row, column)
+            Box(self.descriptor, batch, row, column).load[is_shared](
+                self._ring.address + self._offset + UInt32(i * BOX_ROW_BYTES),
+                self._ring.full(),
+                self._mask,
+            )
+
+    @always_inline
+    def await_all_stages(mut self):
+        """A block may not leave while others have still to signal its barriers.
+        """
+        var waited = UInt32(0)
+        while waited < self._layout.stages:
+            self._ring.empty().wait(self._ring.lap ^ 1)
+            self._ring.advance(self._layout)
+            waited += 1

@@ -1,0 +1,155 @@
+"""Hopper's bulk tensor copies, and the barriers that count their bytes.
+
+The PTX manual describes each instruction, under "cp.async.bulk.tensor" and "mbarrier".
+"""
+
+from rune.gpu import (
+    DeviceBuffer,
+    Index,
+    Queue,
+    TMADescriptor,
+    TensorMapSwizzle,
+    create_tma_descriptor,
+    inlined_assembly,
+)
+
+from ..matrix import Matrix
+
+# A box's rows are as wide as the swizzle that keeps them free of bank conflicts.
+comptime BOX_ROW_BYTES = 128
+comptime BOX_COLUMNS = BOX_ROW_BYTES // 2
+
+
+@no_inline
+def describe(
+    queue: Queue, matrix: Matrix, box_rows: Int
+) raises -> TMADescriptor:
+    """Describes a 16-bit matrix with aligned rows. Loads past its edges give zeros.
+    """
+    var start = Pointer[BFloat16, MutUntrackedOrigin](
+        unsafe_from_address=matrix.address
+    )
+    var buffer = DeviceBuffer(queue.context, start, 1, owning=False)
+    var shape = Index(
+        matrix.batch if matrix.batch_stride else 1, matrix.rows, matrix.columns
+    )
+    var strides = Index(
+        matrix.batch_stride or matrix.row_stride, matrix.row_stride, 1
+    )
+    return create_tma_descriptor[
+        .bfloat16, 3, TensorMapSwizzle.SWIZZLE_128B, l2_promotion=.L2_128B
+    ](buffer, shape, strides, Index(1, box_rows, BOX_COLUMNS))
+
+
+@fieldwise_init
+struct Barrier(TrivialRegisterPassable):
+    """An mbarrier. Its phase flips once its arrivals, and the bytes it expects, are all in.
+    """
+
+    var address: UInt32
+
+    @always_inline
+    def reset(self, arrivals: UInt32):
+        _do["mbarrier.init.shared::cta.b64 [$0], $1;", "r,r"](
+            self.address, arrivals
+        )
+
+    @always_inline
+    def arrive_expecting(self, bytes: UInt32):
+        _do["mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"](
+            self.address, bytes
+        )
+
+    @always_inline
+    def arrive_in_blocks(self, blocks: UInt32, lane: UInt32):
+        """A warp arrives at this barrier's twin in each of a cluster's first `blocks`.
+        """
+        _do[
+            (
+                "{ .reg .pred p; .reg .b32 twin; setp.lt.u32 p, $1, $2;"
+                " mapa.shared::cluster.u32 twin, $0, $1;"
+                " @p mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
+            ),
+            "r,r,r",
+        ](self.address, lane, blocks)
+
+    @always_inline
+    def wait(self, phase: UInt32):
+        """Waits until the phase of that parity is over."""
+        _do[
+            (
+                "{ .reg .pred over; AGAIN:"
+                " mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;"
+                " @!over bra AGAIN; }"
+            ),
+            "r,r",
+        ](self.address, phase)
+
+
+@always_inline
+def prefetch(descriptor: Int64):
+    _do["prefetch.tensormap [$0];", "l"](descriptor)
+
+
+@fieldwise_init
+struct Box(TrivialRegisterPassable):
+    """A box of a described matrix, by its first element."""
+
+    var descriptor: Int64
+    var batch: Int32
+    var row: Int32
+    var column: Int32
+
+    @always_inline
+    def load[
+        is_shared: Bool
+    ](self, dst: UInt32, landed: Barrier, blocks: UInt16):
+        """Starts loading it into this block or, if it `is_shared`, into a mask of the cluster's.
+        """
+        comptime load = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        comptime places = " [$0], [$1, {$2, $3, $4}], [$5]"
+        comptime alone: StaticString = load + places + ";"
+        comptime to_all: StaticString = load + ".multicast::cluster" + places + ", $6;"
+        _do[to_all if is_shared else alone, "r,l,r,r,r,r,h"](
+            dst,
+            self.descriptor,
+            self.column,
+            self.row,
+            self.batch,
+            landed.address,
+            blocks,
+        )
+
+    @always_inline
+    def store(self, src: UInt32):
+        _do[
+            (
+                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$0,"
+                " {$1, $2, $3}], [$4]; cp.async.bulk.commit_group;"
+            ),
+            "l,r,r,r,r",
+        ](self.descriptor, self.column, self.row, self.batch, src)
+
+
+@always_inline
+def await_stores(*, still_reading: Int32):
+    """Waits until all but that many of this thread's stores have read their box.
+    """
+    _do["cp.async.bulk.wait_group.read $0;", "n"](still_reading)
+
+
+@always_inline
+def publish_to_copies():
+    """Makes this thread's stores to shared memory visible to bulk copies."""
+    inlined_assembly[
+        "fence.proxy.async.shared::cta;", NoneType, constraints="~{memory}"
+    ]()
+
+
+@always_inline
+def _do[
+    instruction: StaticString, operands: StringLiteral, *Ts: AnyType
+](*arguments: *Ts):
+    inlined_assembly[
+        instruction, NoneType, constraints=operands + ",~{memory}"
+    ](*arguments)

@@ -1,0 +1,90 @@
+"""Telling whether strided matrices share memory. Where it cannot tell, it says that they do."""
+
+from .matrix import Matrix
+
+
+@fieldwise_init
+struct _Axis(TrivialRegisterPassable):
+    var length: Int
+    var bytes_apart: Int
+
+
+struct _Footprint(TrivialRegisterPassable):
+    """The bytes of a matrix, with its axes turned forwards and ordered by stride.
+    """
+
+    var start: Int
+    var element_bytes: Int
+    var inner: _Axis
+    var middle: _Axis
+    var outer: _Axis
+
+    def __init__(out self, matrix: Matrix):
+        self.start, self.element_bytes = matrix.address, matrix.element_bytes
+        self.inner = self.middle = self.outer = _Axis(1, 0)
+        self._add(matrix.batch, matrix.batch_stride)
+        self._add(matrix.rows, matrix.row_stride)
+        self._add(matrix.columns, matrix.column_stride)
+
+    @no_inline
+    def _add(mut self, length: Int, stride: Int):
+        if length == 1:
+            return
+        self.start += min(0, (length - 1) * stride * self.element_bytes)
+        self.inner = _Axis(length, abs(stride) * self.element_bytes)
+        if _follows(self.inner, self.middle):
+            swap(self.inner, self.middle)
+            if _follows(self.middle, self.outer):
+                swap(self.middle, self.outer)
+
+    def end(self) -> Int:
+        return self.start + self.element_bytes + self._reach(Int.MAX)
+
+    def _reach(self, period: Int) -> Int:
+        """Returns how far the axes go, leaving out those whose steps are whole periods.
+        """
+        var reach = 0
+        for axis in [self.inner, self.middle, self.outer]:
+            if axis.bytes_apart % period:
+                reach += (axis.length - 1) * axis.bytes_apart
+        return reach
+
+    def interleaves(self, other: Self, period: Int) -> Bool:
+        """Says whether the two keep to different parts of each period, as columns of one matrix do.
+        """
+        if period == 0:
+            return False
+        var gap = (other.start - self.start) % period
+        return (
+            self._reach(period) + self.element_bytes <= gap
+            and gap + other._reach(period) + other.element_bytes <= period
+        )
+
+
+def _follows(axis: _Axis, other: _Axis) -> Bool:
+    return other.length == 1 or axis.bytes_apart > other.bytes_apart
+
+
+def overlaps_itself(matrix: Matrix) -> Bool:
+    if matrix.is_empty():
+        return False
+    var bytes = _Footprint(matrix)
+    var reach = bytes.element_bytes
+    for axis in [bytes.inner, bytes.middle, bytes.outer]:
+        if axis.length > 1 and axis.bytes_apart < reach:
+            return True
+        reach += (axis.length - 1) * axis.bytes_apart
+    return False
+
+
+@no_inline
+def overlap(first: Matrix, second: Matrix) -> Bool:
+    if first.is_empty() or second.is_empty():
+        return False
+    var x, y = _Footprint(first), _Footprint(second)
+    if x.end() <= y.start or y.end() <= x.start:
+        return False
+    for axis in [x.middle, x.outer, y.middle, y.outer]:
+        if x.interleaves(y, axis.bytes_apart):
+            return False
+    return True

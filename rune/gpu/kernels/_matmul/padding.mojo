@@ -1,0 +1,84 @@
+"""Copying operands into aligned rows.
+
+The fast ways into shared memory all need 16-byte alignment. One pass over an operand
+costs far less than a product without them.
+"""
+
+from std.math import align_up
+
+from rune.gpu import Queue, block_idx, size_of, thread_idx
+
+from .._functions import launch_body
+from .._overlap import await_earlier_work
+from .._vectors import VECTOR_BYTES, in_global, vector_width
+from .matrix import LINE_BYTES, Matrix
+from .work import kernel_name
+
+comptime _THREADS = 256
+
+
+struct Padding(TrivialRegisterPassable):
+    """One operand, and the place of its copy if it needs one."""
+
+    var source: Matrix
+    var padded: Matrix
+    var bytes: Int
+
+    @no_inline
+    def __init__(out self, source: Matrix, *, is_needed: Bool):
+        self.source, self.padded, self.bytes = source, source, 0
+        if not is_needed:
+            return
+        var row_bytes = source.columns * source.element_bytes
+        # Whole cache lines, so that no row of a tile straddles two.
+        var unit = LINE_BYTES if row_bytes > 4 * LINE_BYTES else VECTOR_BYTES
+        row_bytes = align_up(row_bytes, unit)
+        self.padded.row_stride = row_bytes // source.element_bytes
+        self.padded.column_stride, self.padded.is_cut = 1, False
+        self.bytes = source.rows * row_bytes
+        if source.batch_stride:
+            self.padded.batch_stride = source.rows * self.padded.row_stride
+            self.bytes *= source.batch
+
+    @always_inline
+    def room(self) -> Int:
+        """Returns the scratch memory that it takes, which is a whole number of blocks' work.
+        """
+        return align_up(self.bytes, _THREADS * VECTOR_BYTES)
+
+
+def pad_both[bits: DType](queue: Queue, a: Padding, b: Padding) raises:
+    launch_body[
+        _pad_both[bits],
+        kernel_name[String(t"rune_matmul_pad_{bits}")],
+        _THREADS,
+    ](queue, (a, b), grid=(a.room() + b.room()) // (_THREADS * VECTOR_BYTES))
+
+
+@always_inline
+def _pad_both[bits: DType](job: Tuple[Padding, Padding]) capturing:
+    comptime width = vector_width[bits]
+    var byte = (block_idx.x * _THREADS + thread_idx.x) * VECTOR_BYTES
+    var padding = job[0]
+    if byte >= padding.room():
+        byte -= padding.room()
+        padding = job[1]
+    var source = padding.source
+    var index = UInt(byte) // UInt(size_of[bits]())
+    var row, column = divmod(index, UInt(padding.padded.row_stride))
+    var batch = row // UInt(source.rows)
+    var first = source.offset(
+        Int(batch), Int(row) - Int(batch) * source.rows, Int(column)
+    )
+    await_earlier_work()
+    if byte >= padding.bytes:
+        return
+    var vector = SIMD[bits, width](0)
+    comptime for lane in range(width):
+        if Int(column) + lane < source.columns:
+            vector[lane] = in_global[bits](source.address)[
+                unsafe_offset=first + lane * source.column_stride
+            ]
+    in_global[bits](padding.padded.address).unsafe_store[
+        alignment=VECTOR_BYTES
+    ](Int(index), vector)

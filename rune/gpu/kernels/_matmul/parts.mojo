@@ -1,0 +1,112 @@
+"""Adding up the parts of split tiles, in a fixed order, and finishing them.
+
+The L2 cache's latency bounds it. So a thread asks for several parts at once, and where
+there are many parts and few results, several threads share a quad of results.
+"""
+
+from rune.gpu import (
+    Dim,
+    Queue,
+    barrier,
+    block_idx,
+    ceildiv,
+    thread_idx,
+    unsafe_stack_allocation,
+)
+
+from .._functions import Captured, launch_body, restore
+from .._overlap import await_earlier_work
+from .._vectors import in_global
+from .results import QUAD, Epilogue, Quad
+from .work import Job, Work, kernel_name
+
+comptime _THREADS = 256
+# With so few registers, a block can wait beside one of Hopper's kernel.
+comptime _RESIDENT = 6
+comptime _IN_FLIGHT = 8
+# So many neighbouring threads read one line of the cache.
+comptime _FEWEST_QUADS = 8
+
+
+def add_parts[
+    F: Epilogue, //, result: DType
+](queue: Queue, work: Work, captured: Captured[F], epilogue: F) raises:
+    """With no parts at all, it finishes sums of zero."""
+    var quads = _quads_a_block(work.schedule.splits)
+    launch_body[
+        _add_parts[F, result],
+        kernel_name[String(t"rune_matmul_parts_{result}")],
+        _THREADS,
+        resident=_RESIDENT,
+    ](
+        queue,
+        (work, captured),
+        grid=Dim(
+            Int(work.schedule.split_tiles),
+            ceildiv(work.results.part_size() // QUAD, Int(quads)),
+        ),
+    )
+
+
+@always_inline
+def _quads_a_block(splits: UInt32) -> UInt32:
+    var quads = UInt32(_THREADS)
+    while quads > _FEWEST_QUADS and splits * quads > _IN_FLIGHT * _THREADS:
+        quads //= 2
+    return quads
+
+
+@always_inline
+def _add_parts[F: Epilogue, result: DType](job: Job[F]):
+    var results, schedule = job[0].results, job[0].schedule
+    var task = schedule.task(schedule.whole + UInt32(block_idx.x))
+    var thread, quads = UInt32(thread_idx.x), _quads_a_block(schedule.splits)
+    var groups, group = _THREADS // quads, thread // quads
+    var index = QUAD * (UInt32(block_idx.y) * quads + thread % quads)
+    var down = Int32(index // UInt32(results.part_columns))
+    var row = task.top + down
+    var column = task.left + Int32(index) - down * results.part_columns
+    var end = min(Int32(results.c.columns), task.left + Int32(schedule.width))
+    var columns_left = end - column
+    var is_inside = (
+        down < results.part_rows
+        and row < Int32(results.c.rows)
+        and columns_left > 0
+    )
+    var first = in_global[.float32](results.parts).unsafe_offset(
+        block_idx.x * results.part_size() + Int(index)
+    )
+    var apart = Int(schedule.split_tiles) * results.part_size()
+
+    await_earlier_work()
+    var sums, part = Quad(0), group
+    while is_inside and part < schedule.splits:
+        var loaded = Array[Quad, _IN_FLIGHT](fill=0)
+        comptime for i in range(_IN_FLIGHT):
+            if part < schedule.splits:
+                loaded[i] = first.unsafe_load[width=QUAD, alignment=16](
+                    Int(part) * apart
+                )
+            part += groups
+        comptime for i in range(_IN_FLIGHT):
+            sums += loaded[i]
+    if groups > 1:
+        var others = unsafe_stack_allocation[
+            _THREADS, Quad, address_space=.SHARED
+        ]()
+        others[unsafe_offset=Int(thread)] = sums
+        # The first group reads what all the others have written.
+        barrier()
+        var other = thread + quads
+        while group == 0 and other < _THREADS:
+            sums += others[unsafe_offset=Int(other)]
+            other += quads
+    if group > 0 or not is_inside:
+        return
+    ref epilogue = restore[F](job[1])
+    if results.has_aligned_quads and columns_left >= QUAD:
+        results.store[result](epilogue, task, row, column, sums)
+    else:
+        for i in range(min(columns_left, QUAD)):
+            results.store[result](epilogue, task, row, column + i, sums[0])
+            sums = sums.rotate_left[1]()

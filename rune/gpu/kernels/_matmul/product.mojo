@@ -1,0 +1,106 @@
+"""A product that has been checked, and its description for the choice of a plan."""
+
+from .matrix import Matrix
+from .overlap import overlap, overlaps_itself
+from .plan import Problem
+from .work import Operands
+
+# Kernels index with 32 bits along each axis, and run a few tiles past the edge.
+comptime _LONGEST_AXIS = 2**31 - 2**10
+
+
+@no_inline
+def require_shape(name: StaticString, matrix: Matrix) raises:
+    var rows, columns, batch = matrix.rows, matrix.columns, matrix.batch
+    if (
+        min(rows, columns, batch) < 0
+        or max(rows, columns, batch) > _LONGEST_AXIS
+    ):
+        raise Error(
+            t"matmul: {name} cannot be {shape_of(matrix)}; an axis is 0 to"
+            t" {_LONGEST_AXIS} long"
+        )
+
+
+@no_inline
+def shape_of(matrix: Matrix) -> String:
+    var shape = String()
+    if matrix.batch != 1:
+        shape.write(matrix.batch, " of ")
+    shape.write(matrix.rows, " by ", matrix.columns)
+    return shape
+
+
+struct Product(TrivialRegisterPassable):
+    """`c = a @ b`, whatever the strides. The operands' batches are as long as that of `c`.
+    """
+
+    var c: Matrix
+    var a: Matrix
+    var b: Matrix
+
+    @no_inline
+    def __init__(out self, c: Matrix, a: Matrix, b: Matrix) raises:
+        """An operand with a batch of one serves every product."""
+        require_shape("c", c)
+        require_shape("a", a)
+        require_shape("b", b)
+        if not (
+            a.columns == b.rows
+            and a.rows == c.rows
+            and b.columns == c.columns
+            and (a.batch == c.batch or a.batch == 1)
+            and (b.batch == c.batch or b.batch == 1)
+        ):
+            raise Error(
+                t"matmul: cannot multiply {shape_of(a)} and {shape_of(b)} into"
+                t" {shape_of(c)}"
+            )
+        if overlaps_itself(c):
+            raise Error("matmul: c's strides make its elements overlap")
+        if overlap(c, a) or overlap(c, b):
+            raise Error("matmul: c overlaps an operand")
+        self.c, self.a, self.b = c.tidy(), a.tidy(), b.tidy()
+        self.a.batch = self.b.batch = c.batch
+
+    @no_inline
+    def stacked(self, operands: Operands) -> Self:
+        """Returns a batch with one B as a single tall product, if its memory allows.
+        """
+        var result = self
+        if (
+            self.b.batch_stride == 0
+            and not operands.transpose_a
+            and self.a.is_stacked()
+            and self.c.is_stacked()
+            and self.c.batch * self.c.rows <= _LONGEST_AXIS
+        ):
+            result.c, result.a = self.c.stacked(), self.a.stacked()
+            result.b.batch = 1
+        return result
+
+    def stored(self, operands: Operands) -> Tuple[Matrix, Matrix]:
+        """Returns the operands as the kernels expect them to lie in memory."""
+        return (
+            self.a.transposed(operands.transpose_a),
+            self.b.transposed(operands.transpose_b),
+        )
+
+    @no_inline
+    def problem(self, operands: Operands) -> Problem:
+        var a, b = self.stored(operands)
+        var vector = self.b.transposed() if self.c.columns == 1 else self.a
+        return Problem(
+            batch=self.c.batch,
+            m=self.c.rows,
+            n=self.c.columns,
+            k=self.a.columns,
+            element_bytes=a.element_bytes,
+            result_bytes=self.c.element_bytes,
+            transpose_a=operands.transpose_a,
+            transpose_b=operands.transpose_b,
+            a_alignment=a.alignment(),
+            b_alignment=b.alignment(),
+            c_alignment=self.c.alignment(),
+            has_dense_vector=vector.has_aligned_rows(),
+        )

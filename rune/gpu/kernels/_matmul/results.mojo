@@ -1,0 +1,106 @@
+"""Where a kernel's sums go: through the epilogue into C, or as they are into scratch memory."""
+
+from std.math import align_up
+
+from rune.gpu import size_of
+
+from .._vectors import in_global
+from .matrix import Matrix
+from .schedule import Schedule, Task
+
+comptime Epilogue = def(Int, Int, Float32) -> Float32
+# A thread moves so many neighbouring sums at once.
+comptime QUAD = 4
+comptime Quad = SIMD[.float32, QUAD]
+# The floats in a sector of memory.
+comptime _SECTOR = 8
+
+
+@always_inline
+def put(address: Int, values: SIMD):
+    in_global[values.dtype](address).unsafe_store[
+        alignment=size_of[type_of(values)]()
+    ](values)
+
+
+@always_inline
+def no_epilogue(row: Int, column: Int, value: Float32) -> Float32:
+    return value
+
+
+struct Results(TrivialRegisterPassable):
+    """Scratch memory has a row-major tile of Float32 for each part."""
+
+    var c: Matrix
+    var parts: Int
+    var part_rows: Int32
+    var part_columns: Int32
+    var has_aligned_quads: Bool
+
+    def __init__(out self, c: Matrix, schedule: Schedule):
+        self.c, self.parts = c, 0
+        self.part_rows = Int32(min(Int(schedule.height), c.rows))
+        self.part_columns = Int32(
+            align_up(min(Int(schedule.width), c.columns), _SECTOR)
+        )
+        self.has_aligned_quads = c.alignment() >= QUAD * c.element_bytes
+
+    @always_inline
+    def part_size(self) -> Int:
+        return Int(self.part_rows * self.part_columns)
+
+    @always_inline
+    def locate(self, task: Task, row: Int32, column: Int32) -> Tuple[Int, Int]:
+        """Returns the address that a task writes for an element, and the bytes between rows.
+        """
+        if task.part < 0:
+            var offset = self.c.offset(Int(task.batch), Int(row), Int(column))
+            var bytes = self.c.element_bytes
+            return self.c.address + offset * bytes, self.c.row_stride * bytes
+        var index = (row - task.top) * self.part_columns + column - task.left
+        var offset = Int(task.part) * self.part_size() + Int(index)
+        return self.parts + 4 * offset, Int(4 * self.part_columns)
+
+    @always_inline
+    def finish[
+        F: Epilogue, width: SIMDLength, //, dtype: DType
+    ](
+        self,
+        epilogue: F,
+        task: Task,
+        row: Int32,
+        column: Int32,
+        sums: SIMD[.float32, width],
+        further: Int = 0,
+    ) -> SIMD[dtype, width]:
+        """Returns the results for a run inside C, which starts `further` past `column`.
+
+        Adding that in 64 bits lets the epilogue's loads share one address.
+        """
+        var values = sums
+        var stacked_row = Int(task.batch) * self.c.rows + Int(row)
+        comptime for i in range(width):
+            values[i] = epilogue(
+                stacked_row, Int(column) + further + i, sums[i]
+            )
+        return values.cast[dtype]()
+
+    @always_inline
+    def store[
+        F: Epilogue, width: SIMDLength, //, dtype: DType
+    ](
+        self,
+        epilogue: F,
+        task: Task,
+        row: Int32,
+        column: Int32,
+        sums: SIMD[.float32, width],
+    ):
+        """Finishes and stores one sum, or a quad if C `has_aligned_quads`."""
+        var step = self.c.column_stride if width == 1 else 1
+        in_global[dtype](self.c.address).unsafe_store[
+            alignment=width * size_of[dtype]()
+        ](
+            self.c.offset(Int(task.batch), Int(row), 0) + Int(column) * step,
+            self.finish[dtype](epilogue, task, row, column, sums),
+        )

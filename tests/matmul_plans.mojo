@@ -1,0 +1,226 @@
+# rune: no-gpu
+"""What `matmul` works out on the host: its plans, its order of tiles, and what overlaps."""
+
+from std.testing import TestSuite, assert_equal, assert_false, assert_true
+
+from rune.gpu.kernels._matmul.choice import choose_plan
+from rune.gpu.kernels._matmul.hopper.ring import (
+    LIGHT_SHARED_BYTES,
+    MOST_SHARED_BYTES,
+    Layout,
+)
+from rune.gpu.kernels._matmul.matrix import Matrix
+from rune.gpu.kernels._matmul.matvec import THREADS, Reading
+from rune.gpu.kernels._matmul.overlap import overlap, overlaps_itself
+from rune.gpu.kernels._matmul.plan import Kernel, Plan, Problem
+from rune.gpu.kernels._matmul.results import Results
+from rune.gpu.kernels._matmul.schedule import Schedule
+from rune.gpu.kernels._matmul.work import Operands, Work
+from support import Random
+
+comptime TILED = [Kernel.FMA, Kernel.MMA, Kernel.WGMMA]
+
+
+def problem(m: Int, n: Int, k: Int, kernel: Kernel) -> Problem:
+    var bytes = 4 if kernel == Kernel.FMA else 2
+    return Problem(1, m, n, k, bytes, bytes, False, True, 128, 128, 128, True)
+
+
+def chosen(
+    m: Int, n: Int, k: Int, kernel: Kernel, multiprocessors: Int = 132
+) -> Plan:
+    return choose_plan(problem(m, n, k, kernel), kernel, multiprocessors)
+
+
+def random_problem(mut random: Random, kernel: Kernel, bits: Int) -> Problem:
+    def length(bits: Int) {mut random} -> Int:
+        return 1 + random.below(1 << random.below(bits + 1))
+
+    var it = problem(length(bits), length(bits), length(bits + 3), kernel)
+    it.batch = length(4)
+    it.transpose_a, it.transpose_b = random.below(2) == 0, random.below(2) == 0
+    it.a_alignment, it.b_alignment = 2 << random.below(7), 2 << random.below(7)
+    it.has_dense_vector = random.below(2) == 0
+    return it
+
+
+def test_large_products_take_the_largest_tiles() raises:
+    var plan = chosen(8192, 8192, 4096, Kernel.WGMMA)
+    assert_equal((plan.height, plan.width, plan.cluster()), (128, 256, 2))
+    assert_equal(chosen(8192, 8192, 4096, Kernel.FMA).width, 256)
+    assert_equal(chosen(8192, 8192, 4096, Kernel.MMA, 108).width, 128)
+
+
+def test_small_results_are_split_until_they_fill_the_card() raises:
+    for kernel in materialize[TILED]():
+        for m, n in [(128, 128), (16, 512), (1, 256), (100, 1)]:
+            var plan = chosen(m, n, 100_000, kernel)
+            var tasks = Schedule(problem(m, n, 100_000, kernel), plan).tasks
+            assert_true(Int(tasks) * plan.cluster() >= 100, String(plan))
+        assert_equal(chosen(128, 128, 16, kernel).splits, 1)
+
+
+def test_a_nearly_empty_last_wave_is_split() raises:
+    var plan = chosen(19 * 128, 7 * 256, 8192, Kernel.FMA)
+    assert_equal((plan.width, plan.whole), (256, 132))
+    assert_true(plan.splits > 8)
+
+
+def test_tiles_follow_the_card() raises:
+    assert_true(chosen(512, 512, 256, Kernel.FMA).width < 256)
+    assert_equal(chosen(512, 512, 256, Kernel.FMA, 4).width, 256)
+    var plan = chosen(1024, 1024, 1024, Kernel.WGMMA)
+    assert_true(plan.height * plan.width <= 128 * 80)
+    assert_equal(chosen(1024, 1024, 1024, Kernel.WGMMA, 16).width, 256)
+
+
+def test_a_vector_needs_no_copy_of_its_matrix() raises:
+    for kernel in materialize[TILED]():
+        var it = problem(1, 4097, 4097, kernel)
+        it.b_alignment = 2
+        assert_equal(choose_plan(it, kernel, 132).kernel, Kernel.MATVEC)
+
+
+def test_every_plan_can_be_launched() raises:
+    var random = Random(1)
+    for turn in range(30_000):
+        var kernel = materialize[TILED]()[turn % 3]
+        var it = random_problem(random, kernel, 16)
+        var multiprocessors = [8, 16, 78, 108, 114, 132][random.below(6)]
+        var plan = choose_plan(it, kernel, multiprocessors)
+        var schedule = Schedule(it, plan)
+        var c = Matrix(
+            0, it.result_bytes, it.batch, it.m, it.n, 0, it.n, 1, False
+        )
+        var work = Work(c, c, Results(c, schedule), schedule)
+        var scratch = (
+            4 * Int(schedule.tasks - schedule.whole) * work.results.part_size()
+        )
+        var fits = (
+            scratch <= multiprocessors * 384 * 1024 and schedule.tasks > 0
+        )
+        if plan.kernel == Kernel.MATVEC:
+            var lines, least = (
+                plan.height * plan.width,
+                Reading(it).lines_a_thread(),
+            )
+            fits &= (
+                lines.is_power_of_two()
+                and max(4, least) <= lines <= THREADS * least
+            )
+        elif plan.kernel == Kernel.WGMMA:
+            var layout = Layout(
+                work, Operands(.bfloat16, it.transpose_a, it.transpose_b), plan
+            )
+            var room = (
+                LIGHT_SHARED_BYTES if plan.is_light else MOST_SHARED_BYTES
+            )
+            fits &= layout.stages >= 2 and Int(layout.shared_bytes) <= room
+            fits &= (
+                0
+                < plan.clusters * plan.cluster()
+                <= multiprocessors * (1 + Int(plan.is_light))
+            )
+            fits &= (
+                (plan.height | plan.width) % 16 == 0
+                and 0 < plan.height <= 128
+                and 0 < plan.width <= 256
+            )
+        if not fits:
+            raise Error(t"{plan} does not fit {it} on {multiprocessors}")
+
+
+def test_tasks_cover_every_tile_and_step_once() raises:
+    var random = Random(2)
+    for _ in range(300):
+        var it = random_problem(random, Kernel.WGMMA, 12)
+        var plan = Plan(
+            Kernel.WGMMA,
+            16 + 16 * random.below(8),
+            64,
+            down=1 + random.below(2),
+            whole=random.below(50),
+            splits=1 + random.below(5),
+        )
+        var schedule = Schedule(it, plan)
+        var reached = Dict[Tuple[Int, Int, Int], Int]()
+        for index in range(schedule.tasks):
+            var task = schedule.task(index)
+            var tile = (Int(task.batch), Int(task.top), Int(task.left))
+            assert_true(
+                tile[0] < it.batch
+                and tile[1] < it.m
+                and tile[2] < it.n
+                and task.depth > 0
+            )
+            assert_equal(reached.get(tile, 0), Int(task.start))
+            reached[tile] = Int(task.start + task.depth)
+        assert_equal(len(reached), plan.tiles(it))
+        for depth in reached.values():
+            assert_equal(depth, it.k)
+
+
+def random_matrix(mut random: Random) -> Matrix:
+    def stride(scale: Int) {mut random} -> Int:
+        return scale * (random.below(6) - 1)
+
+    var bytes = 2 << random.below(2)
+    return Matrix(
+        1000 + bytes * random.below(40),
+        bytes,
+        1 + random.below(2),
+        1 + random.below(4),
+        1 + random.below(4),
+        stride(12),
+        stride(4),
+        stride(1),
+        False,
+    )
+
+
+def bytes_touched(matrix: Matrix) -> List[Int]:
+    var counts = List[Int](length=2000, fill=0)
+    for batch in range(matrix.batch):
+        for row in range(matrix.rows):
+            for column in range(matrix.columns):
+                var start = (
+                    matrix.address
+                    + matrix.element_bytes * matrix.offset(batch, row, column)
+                )
+                for byte in range(matrix.element_bytes):
+                    counts[start + byte] += 1
+    return counts^
+
+
+def test_no_overlap_is_missed() raises:
+    var random = Random(3)
+    for _ in range(20_000):
+        var x, y = random_matrix(random), random_matrix(random)
+        var in_x = bytes_touched(x)
+        var in_y = bytes_touched(y)
+        var own, common = overlaps_itself(x), overlap(x, y)
+        for byte in range(len(in_x)):
+            if (in_x[byte] > 1 and not own) or (
+                in_x[byte] and in_y[byte] and not common
+            ):
+                raise Error(t"byte {byte} is touched twice")
+
+
+def test_blocks_of_one_matrix_do_not_overlap() raises:
+    def block(row: Int, column: Int) -> Matrix:
+        return Matrix(
+            4 * (100 * row + column), 4, 3, 10, 10, 5000, 100, 1, False
+        )
+
+    assert_false(
+        overlaps_itself(block(0, 0))
+        or overlaps_itself(block(0, 0).transposed())
+    )
+    for row, column in [(0, 10), (10, 0), (5, 90), (10, 5)]:
+        assert_false(overlap(block(0, 0), block(row, column).transposed()))
+    assert_true(overlap(block(0, 0), block(9, 9)))
+
+
+def main() raises:
+    TestSuite.discover_tests[__functions_in_module()]().run()
+    print("PASS rune-gpu-matmul-plans")
