@@ -10,7 +10,6 @@ from rune_py.kernels.functions import (
     argmin,
     cumsum,
     dot,
-    matmul,
     max,
     min,
     select,
@@ -18,6 +17,7 @@ from rune_py.kernels.functions import (
     sort_pairs,
     sum,
 )
+from rune_py.kernels.products import matmul
 
 __all__ = [
     "add",

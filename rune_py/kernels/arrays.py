@@ -20,6 +20,17 @@ class Library:
         """Return the array itself if it is contiguous, and else a copy that is."""
         return array if array.flags.c_contiguous else array.copy("C")
 
+    def readable(self, array: Any) -> Any:
+        """Return the array itself if an op can take it with its strides, and else a copy."""
+        return array if array.flags.f_contiguous else self.dense(array)
+
+    def strides(self, array: Any) -> Shape:
+        """In elements."""
+        return tuple(stride // array.itemsize for stride in array.strides)
+
+    def broadcast(self, array: Any, shape: Shape) -> Any:
+        return self._module.broadcast_to(array, shape)
+
     def needs_gradient(self, array: Any) -> bool:
         return False
 
@@ -35,6 +46,9 @@ class _CuPy(Library):
     def dense(self, array: Any) -> Any:
         return array if array.flags.c_contiguous else self._copy(array)
 
+    def readable(self, array: Any) -> Any:
+        return array
+
     def _copy(self, array: Any) -> Any:
         with array.device:
             return array.copy("C")
@@ -46,6 +60,13 @@ class _PyTorch(Library):
 
     def dense(self, array: Any) -> Any:
         return array.resolve_neg().contiguous()
+
+    def readable(self, array: Any) -> Any:
+        return array.resolve_neg() if array.is_neg() else array
+
+    def strides(self, array: Any) -> Shape:
+        strides: Shape = array.stride()
+        return strides
 
     def needs_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and self._module.is_grad_enabled())

@@ -5,7 +5,6 @@ from typing import Any
 from rune_py.calling import DTYPES
 from rune_py.kernels.running import common_dtype, run, run_for_pair
 
-_MULTIPLIED = ("float32", "bfloat16", "float16")
 _ADDED = [name for name in DTYPES if name != "bool" and not name.startswith("float8")]
 
 
@@ -90,18 +89,6 @@ def sort_pairs(keys: Any, values: Any, *, descending: bool = False) -> tuple[Any
     _require_vector("sort_pairs", keys)
     _require_one_shape("sort_pairs", keys, values)
     return run_for_pair("sort_pairs", keys, values, bool(descending))
-
-
-def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
-    """Return `a @ b`, for two matrices of float32, bfloat16 or float16. Sums are float32.
-
-    The result has the operands' dtype, but `out` may be float32. It may not overlap an operand.
-    """
-    dtype = common_dtype("matmul", _MULTIPLIED, a=a, b=b)
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise ValueError(f"matmul: cannot multiply shapes {tuple(a.shape)} and {tuple(b.shape)}")
-    (m, k), n = a.shape, b.shape[1]
-    return run("matmul", (a, b), out, (m, n), (dtype, "float32"), m, n, k)
 
 
 def _sum_dtype(dtype: str) -> str:

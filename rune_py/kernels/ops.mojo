@@ -82,22 +82,6 @@ def sort_pairs[
     )
 
 
-def matmul[
-    result: DType, dtype: DType
-](
-    queue: Queue,
-    c: Out[result],
-    a: In[dtype],
-    b: In[dtype],
-    m: Int,
-    n: Int,
-    k: Int,
-) raises:
-    kernels.matmul(
-        queue, _view(queue, c), _view(queue, a), _view(queue, b), m=m, n=n, k=k
-    )
-
-
 def _view[
     dtype: DType
 ](queue: Queue, values: Span[Scalar[dtype], _]) -> DeviceBuffer[dtype]:

@@ -34,6 +34,14 @@ def _checked_dtype(function: str, name: str, array: Any) -> str:
     return dtype_name(array.dtype)
 
 
+def require_result(function: str, out: Any, shape: Shape, dtypes: tuple[str, ...]) -> None:
+    if (dtype := _checked_dtype(function, "out", out)) not in dtypes:
+        allowed = " or ".join(dict.fromkeys(dtypes))
+        raise TypeError(f"{function}: 'out' must hold {allowed}, not {dtype}")
+    if out.shape != shape:
+        raise ValueError(f"{function}: 'out' must have shape {shape}, not {tuple(out.shape)}")
+
+
 def run(
     function: str,
     operands: tuple[Any, ...],
@@ -44,36 +52,32 @@ def run(
 ) -> Any:
     """The result has the first of `dtypes`, unless `out` has another of them."""
     if out is not None:
-        if (dtype := _checked_dtype(function, "out", out)) not in dtypes:
-            allowed = " or ".join(dict.fromkeys(dtypes))
-            raise TypeError(f"{function}: 'out' must hold {allowed}, not {dtype}")
-        if out.shape != shape:
-            raise ValueError(f"{function}: 'out' must have shape {shape}, not {tuple(out.shape)}")
+        require_result(function, out, shape, dtypes)
     op, dense = _op(function), [_dense(array) for array in operands]
     if out is None:
-        result = _library(operands[0]).empty(operands[0], shape, dtypes[0])
+        result = known_library(operands[0]).empty(operands[0], shape, dtypes[0])
         op(result, *dense, *numbers)
         return result
     op(result := _dense(out), *dense, *numbers)
     if result is not out:
         out[...] = result
-    _library(out).note_written(out)
+    known_library(out).note_written(out)
     return out
 
 
 def run_for_pair(function: str, first: Any, second: Any, *numbers: int) -> tuple[Any, Any]:
     """Each result is like the operand in its place."""
     op, operands = _op(function), (first, second)
-    one, other = (_library(a).empty(a, tuple(a.shape), dtype_name(a.dtype)) for a in operands)
+    one, other = (known_library(a).empty(a, tuple(a.shape), dtype_name(a.dtype)) for a in operands)
     op(one, other, *map(_dense, operands), *numbers)
     return one, other
 
 
 def _dense(array: object) -> Any:
-    return _library(array).dense(array)
+    return known_library(array).dense(array)
 
 
-def _library(array: object) -> Library:
+def known_library(array: object) -> Library:
     library = library_of(array)
     assert library
     return library
@@ -82,10 +86,10 @@ def _library(array: object) -> Library:
 @cache
 def _op(name: str) -> Any:
     require_gpu(name)
-    return getattr(_module(), name)
+    return getattr(ops_in("ops.mojo"), name)
 
 
 @cache
-def _module() -> KernelModule:
+def ops_in(file: str) -> KernelModule:
     archs = dict.fromkeys(f"sm_{gpu.capability}" for gpu in query_driver().gpus)
-    return load_alone(Path(__file__).with_name("ops.mojo"), list(archs))
+    return load_alone(Path(__file__).with_name(file), list(archs))

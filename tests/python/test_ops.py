@@ -81,6 +81,9 @@ def test_the_tuned_kernels_check_their_arrays_first():
     for function, args, out, error, message in [
         (kernels.matmul, (square, square[:3]), None, ValueError, "shapes (4, 4) and (3, 4)"),
         (kernels.matmul, (square, square), square[0], ValueError, "'out' must have shape (4, 4)"),
+        (kernels.matmul, (square, square[0, :3]), None, ValueError, "shapes (4, 4) and (3,)"),
+        (kernels.matmul, (square[:2, None], square[:3, :, None]), None, ValueError, "(2, 1, 4)"),
+        (kernels.matmul, (square[None], square), None, NoGpuError, "matmul needs an NVIDIA GPU"),
         (kernels.matmul, [square.astype(int)] * 2, None, TypeError, "does not take int64"),
         (kernels.add, (square, square.astype("e")), None, TypeError, "float16 and float32"),
         (kernels.add, (square, square[0]), None, ValueError, "the shapes differ"),

@@ -26,6 +26,72 @@ def test_matmul(put, dtype):
 
 
 @in_each_library
+def test_matmul_of_views(put):
+    a, b = whole_floats(2, 3, 72, 72), whole_floats(2, 3, 72, 72)
+    pairs = [
+        lambda x, y: (x[0, 0].T, y[0, 0]),
+        lambda x, y: (x[0, 0], y[0, 0].T),
+        lambda x, y: (x[0, 0, 8:40, 4:68], y[0, 0, 1:65, 3:30]),
+        lambda x, y: (x[0, 0, ::2, ::3], y[0, 0, ::3, ::2]),
+        lambda x, y: (x[0, 0, 0], y[0, 0]),
+        lambda x, y: (x[0, 0], y[0, 0, :, 5]),
+        lambda x, y: (x[0, 0, 0], y[0, 0, 1]),
+        lambda x, y: (x[0], y[0]),
+        lambda x, y: (x[0].swapaxes(0, 1), y[0, 0]),
+        lambda x, y: (x, y[0, 0]),
+        lambda x, y: (x[0, 0, 0], y),
+        lambda x, y: (x[:, :1], y[:1]),
+        lambda x, y: (x[:, :0], y[0, 0]),
+    ]
+    x, y = put(a), put(b)
+    for pair in pairs:
+        want = np.matmul(*pair(a, b))
+        got = kernels.matmul(*pair(x, y))
+        assert tuple(got.shape) == want.shape
+        np.testing.assert_array_equal(get(got).reshape(want.shape), want)
+
+
+@in_each_library
+def test_matmul_into_views(put):
+    a, b = whole_floats(2, 3, 40, 24), whole_floats(24, 16)
+    for part in [np.s_[:, :3, 8:48, 16:32], np.s_[:, 1:4, :40, :32:2]]:
+        want = floats(2, 4, 48, 32)
+        whole = put(want)
+        kernels.matmul(put(a), put(b), out=whole[part])
+        want[part] = a @ b
+        np.testing.assert_array_equal(get(whole), want)
+
+    # Blocks of one matrix, and then views that only a copy can tell apart.
+    for c, x, y in (
+        [np.s_[32:, 32:], np.s_[32:, :32], np.s_[:32, 32:]],
+        [
+            np.s_[1:32:6, :6],
+            np.s_[:24:4, :6],
+            np.s_[:6, 8:14],
+        ],
+    ):
+        want = whole_floats(64, 64)
+        whole = put(want)
+        kernels.matmul(whole[x], whole[y], out=whole[c])
+        want[c] = want[x] @ want[y]
+        np.testing.assert_array_equal(get(whole), want)
+
+
+def test_matmul_copies_no_view_whose_rows_are_aligned(torch):
+    x, weight = (torch.tensor(whole_floats(4, 2048, 512), device="cuda").bfloat16() for _ in "xw")
+    for a, b in [
+        (x[0, :, 64:128], weight[0, :, 8:72].T),
+        (x[..., :64].mT[:, :, :64], weight[0, :64]),
+    ]:
+        want = (a.double() @ b.double()).bfloat16()
+        out = torch.empty_like(want)
+        torch.cuda.reset_peak_memory_stats()
+        kernels.matmul(a, b, out=out)
+        assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+        assert torch.equal(out, want)
+
+
+@in_each_library
 def test_add_and_sum(put):
     for dtype, total in [("float32", "float32"), ("int8", "int64")]:
         for shape in [(1000, 333), (), (0,)]:
