@@ -1,0 +1,69 @@
+"""A layer as an op: `matmul` adds the bias and applies GELU before it stores each result."""
+
+from std.math import tanh
+from std.testing import assert_almost_equal
+
+from rune.gpu import (
+    Queue,
+    TileTensor,
+    device_to_host,
+    host_to_device,
+    open_gpu,
+    row_major,
+)
+from rune.gpu.kernels import matmul
+
+comptime Rows = type_of(row_major(0, 0))
+comptime In[dtype: DType] = TileTensor[dtype, Rows, ImmutAnyOrigin]
+comptime Out[dtype: DType] = TileTensor[dtype, Rows, MutAnyOrigin]
+
+
+def linear_gelu[
+    dtype: DType
+](
+    queue: Queue,
+    y: Out[dtype],
+    x: In[dtype],
+    weight: In[dtype],
+    bias: Span[Scalar[dtype], ImmutAnyOrigin],
+) raises:
+    """Computes gelu(x @ weight.T + bias), with the tanh form of GELU."""
+    if len(bias) != Int(y.dim[1]()):
+        raise Error("linear_gelu: the bias needs an element for each column")
+    var biases = bias.unsafe_ptr()
+
+    def activate(row: Int, column: Int, value: Float32) {var biases} -> Float32:
+        var z = value + biases[unsafe_offset=column].cast[.float32]()
+        var half = 0.5 * z
+        return half * tanh(z * (0.7978846 + 0.03567741 * (z * z))) + half
+
+    matmul(queue, y, x, weight.transpose(), activate)
+
+
+def main() raises:
+    comptime m, n, k = 37, 200, 96
+    var x = [BFloat16(i * 7 % 13 - 6) / 8 for i in range(m * k)]
+    var weight = [BFloat16(i * 5 % 11 - 5) / 16 for i in range(n * k)]
+    var bias = [BFloat16(i % 9 - 4) / 4 for i in range(n)]
+    var ctx = open_gpu()
+    var on_x, on_weight = host_to_device(ctx, x), host_to_device(ctx, weight)
+    var on_bias = host_to_device(ctx, bias)
+    var y = ctx.enqueue_create_buffer[.bfloat16](m * n)
+    linear_gelu[.bfloat16](
+        ctx,
+        TileTensor(y, row_major(m, n)).as_unsafe_any_origin(),
+        TileTensor(on_x, row_major(m, k)).as_unsafe_any_origin(),
+        TileTensor(on_weight, row_major(n, k)).as_unsafe_any_origin(),
+        {unsafe_ptr = on_bias.unsafe_ptr().as_unsafe_any_origin(), length = n},
+    )
+
+    var got = device_to_host(ctx, y)
+    # The op saw only addresses, so the buffers must live until it has run.
+    _ = on_x^, on_weight^, on_bias^
+    for i in range(m * n):
+        var z = Float64(bias[i % n])
+        for step in range(k):
+            z += Float64(x[i // n * k + step] * weight[i % n * k + step])
+        var want = 0.5 * z * (1 + tanh(0.7978845608 * (z + 0.044715 * z**3)))
+        assert_almost_equal(Float64(got[i]), want, rtol=2.0**-7, atol=2e-3)
+    print("PASS linear_gelu")
