@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from timing import Work
 
-_LAUNCHES_IN_GRAPH = 20
-
 
 @dataclass(frozen=True)
 class Case:
-    """`amount` is the work of one repeat, in the `unit` that a second of it is reported in."""
+    """`amount` is the work of one repeat, in the `unit` that a second of it is reported in.
+
+    `notes` go into its result as they are.
+    """
 
     peer_name: str
     unit: str
@@ -21,6 +22,8 @@ class Case:
     peer: Work
     check: Callable[[], None]
     clock: str = "host"
+    is_power_bound: bool = False
+    notes: dict[str, object] = field(default_factory=dict)
 
 
 def torch_work(launch: Callable[[], object]) -> Work:
@@ -32,19 +35,19 @@ def torch_work(launch: Callable[[], object]) -> Work:
     return work
 
 
-def graph_work(launch: Callable[[], object]) -> Work:
+def graph_work(launch: Callable[[], object], launches: int = 20) -> Work:
     """The device times a CUDA graph of many launches, so the host's speed plays no part."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         launch()
     with torch.cuda.graph(graph, stream=stream):
-        for _ in range(_LAUNCHES_IN_GRAPH):
+        for _ in range(launches):
             launch()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def work(repeats: int) -> float:
-        replays = math.ceil(repeats / _LAUNCHES_IN_GRAPH)
+        replays = math.ceil(repeats / launches)
         # The device is busy with this one while the host enqueues the rest.
         graph.replay()
         start.record()
@@ -52,7 +55,7 @@ def graph_work(launch: Callable[[], object]) -> Work:
             graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / (replays * _LAUNCHES_IN_GRAPH)
+        return float(start.elapsed_time(end)) / 1e3 / (replays * launches)
 
     return work
 

@@ -41,22 +41,6 @@ def total(length: int, *, of_int8: bool = False) -> Case:
     )
 
 
-def matmul(dtype: torch.dtype, m: int, n: int, k: int) -> Case:
-    a, b = random(m, k, dtype=dtype), random(k, n, dtype=dtype)
-    mine, theirs = poisoned(m, n, dtype=dtype), poisoned(m, n, dtype=dtype)
-    is_bf16 = int(dtype == torch.bfloat16)
-    # Results reach about 6 sqrt(k). TF32 would be off by 1e-3 sqrt(k), and so would not pass.
-    tolerance = (8 * 2**-8 if is_bf16 else 1e-4) * k**0.5
-    return Case(
-        "cuBLAS",
-        "TFLOP/s",
-        2 * m * n * k / 1e12,
-        ours("matmul", is_bf16, mine, a, b, m, n, k),
-        peer("matmul", is_bf16, theirs, a, b, m, n, k),
-        lambda: require_close(a.double() @ b.double(), tolerance, mine, theirs),
-    )
-
-
 def copy(length: int, *, to_device: bool, pinned_peer: bool = False) -> Case:
     values = torch.randint(1, 256, (length,), dtype=torch.uint8, device="cuda")
     empty = torch.zeros_like(values)
@@ -143,12 +127,6 @@ extern "C" __global__ void small_add(float *c, const float *a, const float *b, i
   if (i < length) c[i] = a[i] + b[i];
 }
 """
-_SHAPES = {
-    "4096 cubed": (4096, 4096, 4096),
-    "1000 cubed": (1000, 1000, 1000),
-    "4097 cubed": (4097, 4097, 4097),
-    "65536 by 64, K 1024": (65536, 64, 1024),
-}
 _DIRECTIONS = {"host_to_device": True, "device_to_host": False}
 
 CASES: dict[str, Callable[[], Case]] = {
@@ -156,9 +134,6 @@ CASES: dict[str, Callable[[], Case]] = {
     "add, 2^28 bf16, one operand misaligned": partial(add, 2**28, torch.bfloat16, skew=1),
     "sum, 2^29 int8": partial(total, 2**29, of_int8=True),
     "sum, 2^20 floats, with the host's work": partial(total, 2**20),
-    **{f"matmul fp32, {name}": partial(matmul, torch.float32, *s) for name, s in _SHAPES.items()},
-    "matmul bf16, 8192 cubed": partial(matmul, torch.bfloat16, 8192, 8192, 8192),
-    **{f"matmul bf16, {name}": partial(matmul, torch.bfloat16, *s) for name, s in _SHAPES.items()},
     **{
         f"{direction}, {name}": partial(copy, length, to_device=to_device, pinned_peer=pinned)
         for direction, to_device in _DIRECTIONS.items()

@@ -36,6 +36,14 @@ def cub(name: str, *arguments: torch.Tensor | int) -> Callable[[], None]:
     return launch
 
 
+def cublas(layout: str, c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+    """Enqueue one batch of dense products, on PyTorch's current stream."""
+    (batch, m, k), n = a.shape, b.shape[2]
+    flags = (a.dtype == torch.bfloat16, layout[0] == "T", layout[1] == "T", b.stride(0) == 0)
+    stream = torch.cuda.current_stream().cuda_stream
+    _call(_peer_library("peers").peer_gemm, stream, *flags, c, a, b, batch, m, n, k)
+
+
 def _bind(library: ctypes.CDLL, name: str, *arguments: torch.Tensor | int) -> Work:
     return lambda repeats: _call(library[name], *arguments, repeats)
 

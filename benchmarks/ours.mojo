@@ -111,32 +111,9 @@ def ours_sum(
     return sum_view[.float32](context[], dst, src, length, repeats)
 
 
-def multiply[
-    dtype: DType
-](
-    ctx: DeviceContext,
-    c: Int,
-    a: Int,
-    b: Int,
-    m: Int,
-    n: Int,
-    k: Int,
-    repeats: Int,
-) -> Int32:
-    var on_c = view[dtype](ctx, c, m * n)
-    var on_a = view[dtype](ctx, a, m * k)
-    var on_b = view[dtype](ctx, b, k * n)
-
-    def work() raises {imm}:
-        matmul(ctx, on_c, on_a, on_b, m=m, n=n, k=k)
-
-    return repeat(ctx, repeats, work)
-
-
 @export("ours_matmul")
 def ours_matmul(
     context: Context,
-    is_bf16: Int,
     c: Int,
     a: Int,
     b: Int,
@@ -145,9 +122,15 @@ def ours_matmul(
     k: Int,
     repeats: Int,
 ) abi("C") -> Int32:
-    if is_bf16:
-        return multiply[.bfloat16](context[], c, a, b, m, n, k, repeats)
-    return multiply[.float32](context[], c, a, b, m, n, k, repeats)
+    ref ctx = context[]
+    var on_c = view[.bfloat16](ctx, c, m * n)
+    var on_a = view[.bfloat16](ctx, a, m * k)
+    var on_b = view[.bfloat16](ctx, b, k * n)
+
+    def work() raises {imm}:
+        matmul(ctx, on_c, on_a, on_b, m=m, n=n, k=k)
+
+    return repeat(ctx, repeats, work)
 
 
 @export("ours_copy")

@@ -12,7 +12,7 @@ from rune_py.bundle import create_bundle
 from rune_py.interop import create_python_bundle
 
 HERE = Path(__file__).resolve().parent
-CARRIED = ("run.py", "blocks.py", "case.py", "cases.py", "native.py", "timing.py")
+CARRIED = ("run", "blocks", "case", "cases", "native", "products", "shapes", "timing")
 PEERS = ("peers", "cub")
 EXAMPLES = ("swiglu", "softmax", "rms_norm")
 
@@ -32,9 +32,17 @@ def pack(folder: Path, arch: str | None) -> None:
         kernels=[f"{name}[bfloat16]" for name in (*EXAMPLES, "rms_norm_backward")],
         archs=[str(options.arch)],
     )
+    layouts = [f"{a}, {b}" for a in (False, True) for b in (False, True)]
+    products = [f"matmul_batch[{t}, {t}, {x}]" for t in ("bfloat16", "float32") for x in layouts]
+    create_python_bundle(
+        [HERE.parent / "rune_py/kernels/products.mojo", HERE.parent / "examples/linear_gelu.mojo"],
+        folder / "matmuls",
+        kernels=[*products, "matmul[bfloat16, bfloat16, False, True]", "linear_gelu[bfloat16]"],
+        archs=[str(options.arch)],
+    )
     shutil.copytree(HERE.parent / "rune_py", folder / "rune_py", dirs_exist_ok=True)
     for name in CARRIED:
-        shutil.copyfile(HERE / name, folder / name)
+        shutil.copyfile(HERE / f"{name}.py", folder / f"{name}.py")
     for name in PEERS:
         shutil.copyfile(HERE / f"{name}.cu", folder / f"{name}.cu")
         (folder / f"lib{name}.so").unlink(missing_ok=True)

@@ -1,5 +1,5 @@
-// NVIDIA's side of the benchmarks that the host's clock times. Each function does its work
-// `repeats` times, waits for the device, and returns 0 or an error code.
+// NVIDIA's side of the benchmarks. A function that takes `repeats` does its work that many
+// times, waits for the device, and returns 0 or an error code.
 #include <cublas_v2.h>
 
 #include <cstdint>
@@ -23,19 +23,22 @@ int repeat(int64_t repeats, Work work) {
   return cudaStreamSynchronize(stream());
 }
 
-cublasHandle_t cublas() {
-  static cublasHandle_t created = [] {
-    // cuBLAS's manual recommends this workspace for Hopper.
-    constexpr size_t workspace_bytes = 32 << 20;
-    cublasHandle_t handle;
-    void *workspace;
+cublasHandle_t cublas(cudaStream_t on) {
+  // cuBLAS's manual recommends this workspace for Hopper.
+  constexpr size_t workspace_bytes = 32 << 20;
+  static cublasHandle_t handle;
+  static void *workspace;
+  static cudaStream_t current;
+  if (!handle) {
     cublasCreate(&handle);
-    cublasSetStream(handle, stream());
     cudaMalloc(&workspace, workspace_bytes);
+  }
+  if (on != current) {
+    // Setting the stream forgets the workspace.
+    cublasSetStream(handle, current = on);
     cublasSetWorkspace(handle, workspace, workspace_bytes);
-    return handle;
-  }();
-  return created;
+  }
+  return handle;
 }
 
 template <typename Element, typename Total>
@@ -64,14 +67,26 @@ extern "C" int peer_sum(int64_t is_int8, void *dst, const void *src, int64_t len
 }
 
 // cuBLAS is column-major, so it computes the transpose: b by a. CUBLAS_COMPUTE_32F rules out TF32.
-extern "C" int peer_matmul(int64_t is_bf16, void *c, const void *a, const void *b, int64_t m,
-                           int64_t n, int64_t k, int64_t repeats) {
+// This one enqueues a single call, and does not wait.
+extern "C" int peer_gemm(cudaStream_t on, int64_t is_bf16, int64_t transpose_a, int64_t transpose_b,
+                         int64_t shares_b, void *c, const void *a, const void *b, int64_t batch,
+                         int64_t m, int64_t n, int64_t k) {
   const float one = 1, zero = 0;
   cudaDataType type = is_bf16 ? CUDA_R_16BF : CUDA_R_32F;
-  return repeat(repeats, [&] {
-    return cublasGemmEx(cublas(), CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, b, type, n, a, type, k,
-                        &zero, c, type, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-  });
+  cublasOperation_t of_a = transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+  cublasOperation_t of_b = transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+  int lda = transpose_a ? m : k, ldb = transpose_b ? k : n;
+  if (batch == 1)
+    return cublasGemmEx(cublas(on), of_b, of_a, n, m, k, &one, b, type, ldb, a, type, lda, &zero, c,
+                        type, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  return cublasGemmStridedBatchedEx(cublas(on), of_b, of_a, n, m, k, &one, b, type, ldb,
+                                    shares_b ? 0 : k * n, a, type, lda, m * k, &zero, c, type, n,
+                                    m * n, batch, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+}
+
+extern "C" int peer_matmul(void *c, const void *a, const void *b, int64_t m, int64_t n, int64_t k,
+                           int64_t repeats) {
+  return repeat(repeats, [&] { return peer_gemm(stream(), 1, 0, 0, 0, c, a, b, 1, m, n, k); });
 }
 
 // cudaMemcpy may return before a copy to the device has landed. Rune's copies wait, so this does.

@@ -8,12 +8,15 @@ import argparse
 import datetime
 import json
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import blocks
 import cases
+import products
 import torch
+from case import Case
 from native import HERE
 from timing import alternate
 
@@ -24,15 +27,15 @@ CASES = blocks.CASES | cases.CASES
 RESULTS = _outputs.Kind("a file of results", _outputs.starts_with(rb'\{\s*"schema".*"card": '))
 
 
-def measure(name: str) -> dict[str, Any]:
+def measure(name: str, make: Callable[[], Case]) -> dict[str, Any]:
     torch.manual_seed(0)
-    case = CASES[name]()
+    case = make()
     torch.cuda.synchronize()
     mine, theirs = alternate(
         case.ours,
         case.peer,
         is_host_bound=case.unit.endswith("/ms"),
-        on_device=case.clock == "device",
+        is_steady=case.clock == "device" and not case.is_power_bound,
     )
     case.check()
     result = {
@@ -40,13 +43,14 @@ def measure(name: str) -> dict[str, Any]:
         "peer_name": case.peer_name,
         "unit": case.unit,
         "clock": case.clock,
+        **case.notes,
         "ours": case.amount / mine.median,
         "peer": case.amount / theirs.median,
         "ratio": theirs.median / mine.median,
         "our_seconds": mine.samples,
         "peer_seconds": theirs.samples,
     }
-    line = "{name:<42}{ours:>9.1f} {unit:<8} {peer_name:<16}{peer:>9.1f}   ratio {ratio:.3f}"
+    line = "{name:<52}{ours:>9.1f} {unit:<8} {peer_name:<16}{peer:>9.1f}   ratio {ratio:.3f}"
     print(line.format_map(result), flush=True)
     return result
 
@@ -65,18 +69,22 @@ def describe_machine() -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
-    parser.add_argument("-o", "--output", type=Path, default=HERE / "results.json")
+    parser.add_argument("--matmul", action="store_true", help="run the matrix products instead")
+    parser.add_argument("-o", "--output", type=Path, help="default: results.json, or matmul.json")
     args = parser.parse_args()
+    suite = products.CASES if args.matmul else CASES
+    args.output = args.output or HERE / ("matmul.json" if args.matmul else "results.json")
     try:
         _outputs.require_replaceable(args.output, RESULTS)
     except RuneError as error:
         parser.error(error.message)
     if not torch.cuda.is_available():
         parser.exit(2, "The benchmarks need an NVIDIA GPU, and PyTorch finds none.\n")
-    names = [name for name in CASES if any(word in name for word in args.words or [""])]
+    names = [name for name in suite if any(word in name for word in args.words or [""])]
     if not names:
-        parser.error(f"no case matches; they are: {'; '.join(CASES)}")
-    document = {"schema": SCHEMA, **describe_machine(), "results": list(map(measure, names))}
+        parser.error(f"no case matches; they are: {'; '.join(suite)}")
+    results = [measure(name, suite[name]) for name in names]
+    document = {"schema": SCHEMA, **describe_machine(), "results": results}
     with _outputs.writing(args.output, RESULTS) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")
     print(f"Wrote {args.output}")

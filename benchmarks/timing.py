@@ -11,8 +11,8 @@ ROUNDS = 9
 SAMPLE_SECONDS = 0.1
 # A shared host's speed drifts within that time, so work that it bounds takes shorter turns.
 HOST_TURNS = 10
-# Work that the device times is bound by memory or latency, whatever the clock.
-DEVICE_SAMPLE_SECONDS = 0.02
+# Work that memory or latency bounds takes as long at any clock.
+STEADY_SAMPLE_SECONDS = 0.02
 
 # Does the work at least that many times, and waits. It returns the seconds for one, if the device
 # has timed them.
@@ -30,12 +30,12 @@ class Timing:
         return statistics.median(self.samples)
 
 
-def alternate(*sides: Work, is_host_bound: bool = False, on_device: bool = False) -> list[Timing]:
+def alternate(*sides: Work, is_host_bound: bool = False, is_steady: bool = False) -> list[Timing]:
     """Time each side once a round, in rotating order, so that all meet the same clocks and heat."""
     for side in sides:
         side(3)
     turns = HOST_TURNS if is_host_bound else 1
-    seconds = DEVICE_SAMPLE_SECONDS if on_device else SAMPLE_SECONDS / turns
+    seconds = STEADY_SAMPLE_SECONDS if is_steady else SAMPLE_SECONDS / turns
     repeats = [max(1, round(seconds / _seconds_each(side, 10))) for side in sides]
     timings = [Timing([]) for _ in sides]
     for first in range(ROUNDS * turns):
@@ -43,6 +43,13 @@ def alternate(*sides: Work, is_host_bound: bool = False, on_device: bool = False
             index = (first + turn) % len(sides)
             timings[index].samples.append(_seconds_each(sides[index], repeats[index]))
     return timings
+
+
+def fastest(sides: dict[str, Work]) -> tuple[str, Work]:
+    """Return the side whose best of three short turns is the quickest."""
+    samples = [(_seconds_each(side, 3), name) for _ in range(3) for name, side in sides.items()]
+    name = min(samples)[1]
+    return name, sides[name]
 
 
 def _seconds_each(side: Work, repeats: int) -> float:

@@ -1,0 +1,99 @@
+"""The matrix products that are timed.
+
+A layout has a letter for each operand: N as it is, T transposed. So `x @ W.T` is NT.
+"""
+
+from typing import NamedTuple
+
+
+class Shape(NamedTuple):
+    """`shared` says that every product of the batch has the same second operand."""
+
+    m: int
+    n: int
+    k: int
+    layout: str = "NN"
+    batch: int = 1
+    shared: bool = False
+
+    def __str__(self) -> str:
+        batch = f", {self.batch} times" * (self.batch > 1) + " on one B" * self.shared
+        return f"{self.m}x{self.n}x{self.k} {self.layout}{batch}"
+
+
+BF16 = {
+    "square": [Shape(size, size, size) for size in (256, 512, 1024, 2048, 3072, 4096, 8192)],
+    "decoding": [
+        Shape(1, 4096, 4096),
+        Shape(1, 4096, 4096, "NT"),
+        Shape(1, 14336, 4096, "NT"),
+        Shape(1, 128256, 4096, "NT"),
+        Shape(4, 3072, 768, "NT"),
+        Shape(8, 6144, 4096, "NT"),
+        Shape(16, 4096, 14336, "NT"),
+        Shape(32, 28672, 8192, "NT"),
+        Shape(64, 4096, 14336),
+        Shape(96, 5120, 5120, "NT"),
+        Shape(128, 4096, 4096, "NT"),
+        Shape(128, 14336, 4096, "NT"),
+        Shape(256, 6144, 4096, "NT"),
+        Shape(512, 4096, 14336, "NT"),
+        Shape(512, 11008, 4096, "NT"),
+    ],
+    "prefill": [
+        Shape(2048, 6144, 4096, "NT"),
+        Shape(4096, 14336, 4096, "NT"),
+        Shape(8192, 768, 3072, "NT"),
+        Shape(8192, 50304, 768, "NT"),
+    ],
+    "gradient": [
+        Shape(4096, 4096, 14336),
+        Shape(14336, 4096, 8192, "TN"),
+        Shape(768, 768, 8192, "TN"),
+        Shape(3072, 768, 16384, "TN"),
+    ],
+    "long K": [Shape(128, 128, 65536), Shape(768, 768, 8192), Shape(256, 512, 16384, "NT")],
+    "short K": [Shape(8192, 8192, 64), Shape(4096, 4096, 128, "NT"), Shape(16384, 1024, 256)],
+    "narrow N": [Shape(65536, 64, 1024), Shape(16384, 16, 4096, "NT"), Shape(8192, 1, 8192, "NT")],
+    "odd": [
+        Shape(1000, 1000, 1000),
+        Shape(4104, 3000, 1528, "NT"),
+        Shape(2001, 2043, 1027),
+        Shape(4097, 4097, 4097),
+        Shape(7, 50257, 768, "NT"),
+    ],
+    "layout": [Shape(4096, 4096, 4096, layout) for layout in ("NT", "TN", "TT")],
+    "batch": [
+        Shape(1024, 1024, 64, "NT", 64),
+        Shape(1024, 64, 1024, "NN", 64),
+        Shape(128, 128, 128, "NN", 256),
+        Shape(64, 64, 64, "NT", 1024),
+        Shape(512, 4096, 1024, "NT", 8, shared=True),
+        Shape(1, 128, 4096, "NN", 32),
+    ],
+}
+FP32 = {
+    "square": [Shape(size, size, size) for size in (256, 512, 1024, 2048, 4096, 8192)],
+    "decoding": [
+        Shape(1, 4096, 4096),
+        Shape(1, 4096, 4096, "NT"),
+        Shape(8, 11008, 4096, "NT"),
+        Shape(32, 4096, 4096, "NT"),
+        Shape(128, 4096, 4096),
+        Shape(512, 4096, 4096, "NT"),
+    ],
+    "gradient": [Shape(768, 768, 8192, "TN")],
+    "long K": [Shape(128, 128, 65536)],
+    "short K": [Shape(4096, 4096, 64)],
+    "narrow N": [Shape(65536, 64, 1024), Shape(16384, 16, 4096, "NT")],
+    "odd": [Shape(1000, 1000, 1000), Shape(4097, 4097, 4097)],
+    "layout": [Shape(2048, 2048, 2048, layout) for layout in ("NT", "TN", "TT")],
+    "batch": [Shape(256, 256, 256, "NN", 64)],
+}
+FUSED = [
+    Shape(16, 14336, 4096, "NT"),
+    Shape(512, 3072, 768, "NT"),
+    Shape(8192, 3072, 768, "NT"),
+    Shape(4096, 8192, 2048, "NT"),
+    Shape(4096, 16384, 4096, "NT"),
+]
