@@ -1,4 +1,4 @@
-"""Make the table in docs/performance.md, and the README's chart, from results.json."""
+"""Make the tables and the charts of the docs, from results.json and matmul.json."""
 
 import argparse
 import json
@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
+
+import matmul_report
 
 HERE = Path(__file__).resolve().parent
 PAGE, CHART = HERE.parent / "docs/performance.md", HERE.parent / "docs/speed.svg"
@@ -19,9 +21,6 @@ CHARTED = (
     "sort pairs, 2^27 uint32",
     "add, 2^27 floats",
     "sum, 2^27 floats",
-    "matmul fp32, 4096 cubed",
-    "matmul bf16, 4096 cubed",
-    "matmul bf16, 8192 cubed",
     "host_to_device, 512 MB, against pinned",
     "device_to_host, 512 MB, against pinned",
     "launch rate, precompiled",
@@ -31,12 +30,15 @@ CHARTED = (
 LEFT, UNIT, ROW = 350, 300, 26
 
 
-def table(document: dict[str, Any]) -> str:
-    machine = (
+def machine(document: dict[str, Any]) -> str:
+    return (
         "{card}, driver {driver}, built for {arch} with Mojo {mojo}, PyTorch {torch}, "
         "commit `{commit}`, {date}."
-    )
-    lines = [machine.format_map(document)]
+    ).format_map(document)
+
+
+def table(document: dict[str, Any]) -> str:
+    lines = [machine(document)]
     row = "| {name} | {ours:,.1f} {unit} | {peer_name} | {peer:,.1f} | {ratio:.2f} |"
     for clock in ("device", "host"):
         if results := [r for r in document["results"] if r.get("clock", "host") == clock]:
@@ -71,20 +73,35 @@ def chart(document: dict[str, Any]) -> str:
     return "\n".join([*parts, "</svg>", ""])
 
 
-def rendered(results: Path) -> dict[Path, str]:
-    document = json.loads(results.read_text())
+def read(results: Path) -> dict[str, Any]:
+    document: dict[str, Any] = json.loads(results.read_text())
     if document["schema"] != 1:
         raise SystemExit(f"{results} has schema {document['schema']}, and this reads schema 1")
+    return document
+
+
+def filled(page: Path, text: str) -> str:
     between_marks = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
-    page = re.sub(between_marks, lambda _: f"{table(document)}\n", PAGE.read_text())
-    return {PAGE: page, CHART: chart(document)}
+    return re.sub(between_marks, lambda _: f"{text}\n", page.read_text())
+
+
+def rendered(results: Path) -> dict[Path, str]:
+    document = read(results)
+    return {PAGE: filled(PAGE, table(document)), CHART: chart(document)}
+
+
+def rendered_products(results: Path) -> dict[Path, str]:
+    document, page = read(results), PAGE.with_name("matmul.md")
+    text = f"{machine(document)}\n\n{matmul_report.summary(document)}"
+    return {page: filled(page, text), page.with_suffix(".svg"): matmul_report.chart(document)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if they are out of date")
     check = parser.parse_args().check
-    for path, text in rendered(HERE / "results.json").items():
+    files = rendered(HERE / "results.json") | rendered_products(HERE / "matmul.json")
+    for path, text in files.items():
         if not check:
             path.write_text(text)
         elif text != path.read_text():

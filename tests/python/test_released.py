@@ -211,7 +211,8 @@ def test_its_report_opens_whole(stored):
     assert holds(read_report(stored / "report.json").to_dict(), written)
 
 
-def test_its_benchmark_results_open_whole(release):
+def test_its_benchmark_results_open_whole(release, monkeypatch):
+    monkeypatch.syspath_prepend(TOP / "benchmarks")
     spec = importlib.util.spec_from_file_location("report", TOP / "benchmarks/report.py")
     report = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(report)
