@@ -81,6 +81,19 @@ def test_a_vector_needs_no_copy_of_its_matrix() raises:
         assert_equal(choose_plan(it, kernel, 132).kernel, Kernel.MATVEC)
 
 
+def test_a_tall_matrix_gives_each_block_more_lines() raises:
+    var short, tall = chosen(600, 1, 2048, Kernel.MMA), chosen(
+        60_000, 1, 2048, Kernel.MMA
+    )
+    assert_true(tall.height >= 4 * short.height)
+
+
+def test_a_narrow_b_is_loaded_once_for_a_cluster() raises:
+    var it = problem(90_000, 8, 256, Kernel.WGMMA)
+    it.transpose_b = False
+    assert_true(choose_plan(it, Kernel.WGMMA, 132).down > 2)
+
+
 def test_every_plan_can_be_launched() raises:
     var random = Random(1)
     for turn in range(30_000):

@@ -67,11 +67,14 @@ struct _Search:
         return self.least < 1.15 * self.bound
 
     def try_clusters(mut self, height: Int, *, are_few: Bool):
-        """Larger clusters leave multiprocessors idle, so they are tried only where pairs gain.
+        """Larger clusters leave multiprocessors idle, so most are tried only where pairs gain.
         """
         var alone = self._try(height, 1, 1)
         var gains_down = self._try(height, 2, 1) < alone
         var gains_across = self._try(height, 1, 2) < alone
+        if self.problem.n < BOX_COLUMNS and not self.problem.transpose_b:
+            # Every block asks for the same few lines of B, so sharing them matters most.
+            _ = self._try(height, 4, 1)
         if not are_few or self.is_close() or not (gains_down or gains_across):
             return
         _ = self._try(height, 2, 2)

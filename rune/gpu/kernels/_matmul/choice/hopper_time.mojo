@@ -233,5 +233,8 @@ def _merging(sharers: Each, multicast: Float32) -> Each:
 
 @always_inline
 def _crowding(extent: Int, *, along_k: Bool) -> Float32:
-    """Returns how many short rows of a box lie in one line of the cache."""
-    return 1 if along_k else max(BOX_COLUMNS / Float32(extent), 1)
+    """Rows shorter than a box share a line of the cache, and their requests queue for it.
+    """
+    if along_k or extent >= BOX_COLUMNS:
+        return 1
+    return 1.5 * BOX_COLUMNS / Float32(extent)

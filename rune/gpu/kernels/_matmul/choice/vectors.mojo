@@ -12,6 +12,8 @@ from ..plan import Kernel, Plan, Problem
 comptime _BLOCKS_EACH = 3
 # A thread has about so many loads in flight.
 comptime _LOADS = 8
+comptime _ROUNDS = 4
+comptime _FEWEST_LANES = 16
 
 
 @no_inline
@@ -20,10 +22,18 @@ def plan_for_vector(problem: Problem, multiprocessors: Int) -> Plan:
     var lines: Int
     var steps_at_once: Int
     if reading.has_dense_lines:
-        # Each lane should load twice from each of its lines.
-        var lanes = next_power_of_two(ceildiv(problem.k, 2 * reading.width))
-        var is_few = problem.batch * reading.lines < 8 * multiprocessors
-        lanes = min(lanes, THREADS if is_few else THREADS // 2)
+        # In a round, each lane loads twice from each of its lines.
+        var loads = ceildiv(problem.k, 2 * reading.width)
+        var lanes = min(next_power_of_two(loads), THREADS)
+        # A block's start and its sums cost as much as a round, so where there are lines to
+        # spare, it takes more of them for more rounds.
+        while (
+            lanes > _FEWEST_LANES
+            and ceildiv(loads, lanes) < _ROUNDS
+            and problem.batch * reading.lines * lanes
+            >= 4 * multiprocessors * DENSE_LINES * THREADS
+        ):
+            lanes //= 2
         lines = DENSE_LINES * THREADS // lanes
         steps_at_once = 2 * lanes * reading.width
     else:
