@@ -147,7 +147,8 @@ def launch_body[
     """Launches `body(job)` as a kernel called `name`, which must `await_earlier_work`.
 
     Given `resident`, the kernel takes few enough registers for so many of the largest
-    blocks to share a multiprocessor. Otherwise the assembler chooses.
+    blocks to share a multiprocessor. Otherwise the assembler chooses. Unless it
+    `starts_early`, no block takes its place before the kernel ahead of it has ended.
     """
     comptime assert size_of[Job]() % 8 == 0
     comptime kernel = _resident_kernel[
