@@ -1,8 +1,9 @@
 """Storing a warp's sums by way of shared memory, for any shape and alignment of C."""
 
-from rune.gpu import WARP_SIZE, syncwarp
+from rune.gpu import WARP_SIZE, barrier, syncwarp
 
 from .._arrays import opaque
+from .._card import GENERATION
 from .results import QUAD, Epilogue, Quad, Results, put
 from .schedule import Task
 from .shared import shared
@@ -71,7 +72,9 @@ struct Slab[rows: Int, columns: Int](TrivialRegisterPassable):
         lane: UInt32,
         filled: Int32 = Int32(Self.columns),
     ):
-        """Stores what is inside C of its first `filled` columns. The whole warp calls it.
+        """Stores what is inside C of its first `filled` columns.
+
+        The whole warp calls it, and before Hopper the whole block.
         """
         comptime quads = Self.columns // QUAD
         comptime step = WARP_SIZE // quads
@@ -80,7 +83,7 @@ struct Slab[rows: Int, columns: Int](TrivialRegisterPassable):
         var row = Int32(lane // UInt32(quads))
         var column = Int32(lane % UInt32(quads))
         # Every lane must have put its sums before any are read.
-        syncwarp()
+        _synchronize()
         if may_use_quads and (
             task.part >= 0 or (results.has_aligned_quads and width % QUAD == 0)
         ):
@@ -125,4 +128,14 @@ struct Slab[rows: Int, columns: Int](TrivialRegisterPassable):
                         )
                 row = opaque(row + Int32(step))
         # And all must have been read before any lane puts more.
+        _synchronize()
+
+
+@always_inline
+def _synchronize():
+    """Before Hopper, `syncwarp` may become a call, across which the sums would spill.
+    """
+    comptime if GENERATION < 9.0:
+        barrier()
+    else:
         syncwarp()

@@ -7,7 +7,7 @@ from ..results import Epilogue
 from ..work import Operands, Work
 from . import sums, tma
 from .outbox import Outbox, Piece
-from .ring import WARP_ROWS, Layout, Place, Ring, first_stage
+from .ring import WARP_ROWS, Layout, Place, Ring
 from .sums import DEPTH, MOST_WIDTH, SQUARE_BOX_BYTES, WIDTH_UNIT
 from .tma import BOX_ROW_BYTES, Barrier
 
@@ -15,10 +15,17 @@ from .tma import BOX_ROW_BYTES, Barrier
 @always_inline
 def consume[
     F: Epilogue, //, result: DType, operands: Operands
-](c: Int64, work: Work, layout: Layout, epilogue: F, warp: UInt32):
+](
+    c: Int64,
+    work: Work,
+    layout: Layout,
+    var ring: Ring,
+    epilogue: F,
+    warp: UInt32,
+):
     var lane = UInt32(thread_idx.x) % 32
-    var ring, place = Ring(), Place()
-    var outbox = Outbox(first_stage() + layout.outbox(warp), 0)
+    var place = Place()
+    var outbox = Outbox(ring.start + layout.outbox(warp), 0)
     await_earlier_work()
     while place.task < work.schedule.tasks:
         sums.forget()

@@ -174,23 +174,27 @@ def _multiply[
             tma.prefetch(of.b_edge)
         if layout.stores_in_bulk:
             tma.prefetch(of.c)
-    _set_up_barriers(layout)
+    var ring = Ring()
+    _set_up_barriers(ring, layout)
     if role < layout.consumer_warps():
-        consume[result, operands](of.c, work, layout, restore[F](job[2]), role)
+        consume[result, operands](
+            of.c, work, layout, ring, restore[F](job[2]), role
+        )
     elif elect_one_sync():
         if role == layout.consumer_warps():
-            produce[operands, is_b=False](of.a, of.a_edge, work, layout)
+            produce[operands, is_b=False](of.a, of.a_edge, work, layout, ring)
         else:
-            produce[operands, is_b=True](of.b, of.b_edge, work, layout)
+            produce[operands, is_b=True](of.b, of.b_edge, work, layout, ring)
 
 
 @always_inline
-def _set_up_barriers(layout: Layout):
+def _set_up_barriers(ring: Ring, layout: Layout):
     # ptxas turns a plain `if` into predicates, and racecheck then counts idle threads as writers.
     var stage = UInt32(thread_idx.x)
     while stage < layout.stages:
-        Ring(stage).full().reset(_PRODUCERS)
-        Ring(stage).empty().reset(layout.consumer_warps() * layout.cluster())
+        var own = ring.barriers_of(stage)
+        own.full().reset(_PRODUCERS)
+        own.empty().reset(layout.consumer_warps() * layout.cluster())
         fence_mbarrier_init()
         stage += UInt32(block_dim.x)
     # No thread may use a barrier, of either block, before its owner has set it up.

@@ -14,7 +14,7 @@ from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 @always_inline
 def produce[
     operands: Operands, *, is_b: Bool
-](whole: Int64, edge: Int64, work: Work, layout: Layout):
+](whole: Int64, edge: Int64, work: Work, layout: Layout, ring: Ring):
     """Fills a stage for each slice of each of the block's tasks.
 
     A line past the operand's edge takes longer to fill with zeros than to load, so those are
@@ -22,7 +22,7 @@ def produce[
     """
     comptime along_k = operands.transpose_b if is_b else not operands.transpose_a
     var place = Place()
-    var producer = _Producer[along_k](layout, place, is_b=is_b)
+    var producer = _Producer[along_k](layout, ring, place, is_b=is_b)
     var is_batched = (work.b if is_b else work.a).batch_stride != 0
     var extent = Int32(work.results.c.columns if is_b else work.results.c.rows)
     var size = Int32(layout.width if is_b else layout.height)
@@ -65,7 +65,9 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
     var _ring: Ring
 
     @always_inline
-    def __init__(out self, layout: Layout, place: Place, *, is_b: Bool):
+    def __init__(
+        out self, layout: Layout, ring: Ring, place: Place, *, is_b: Bool
+    ):
         self.sharers = layout.down if is_b else layout.across
         self._turns_to_wait = place.row if is_b else place.column
         # A block's rank counts down the cluster's columns.
@@ -77,7 +79,7 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
             self._mask = UInt16(in_row << place.row)
         self._offset = layout.a_lines * BOX_ROW_BYTES if is_b else 0
         self.descriptor, self.lines = 0, 0
-        self._layout, self._ring = layout, Ring()
+        self._layout, self._ring = layout, ring
 
     @always_inline
     def fill[

@@ -100,12 +100,6 @@ struct Layout(TrivialRegisterPassable):
         return self.first_outbox + warp * self.out_boxes * OUT_BOX_BYTES
 
 
-@always_inline
-def first_stage() -> UInt32:
-    """The barriers lie just before it."""
-    return (dynamic_shared() + SPARE_BYTES - 1) & ~UInt32(SWIZZLE_BYTES - 1)
-
-
 struct Place(TrivialRegisterPassable):
     """Where a block is in its cluster, and the cluster's next task."""
 
@@ -138,13 +132,26 @@ struct Ring(TrivialRegisterPassable):
 
     var address: UInt32
     var lap: UInt32
+    var start: UInt32
+    """The first stage's address. The barriers lie just before it."""
     var _barriers: UInt32
 
     @always_inline
-    def __init__(out self, stage: UInt32 = 0):
-        """Given a later `stage`, only its barriers are of use."""
-        self.address, self.lap = first_stage(), 0
-        self._barriers = first_stage() - 16 * (stage + 1)
+    def __init__(out self):
+        """A kernel makes one and copies it, since each call names the shared memory anew.
+        """
+        self.start = (dynamic_shared() + SPARE_BYTES - 1) & ~UInt32(
+            SWIZZLE_BYTES - 1
+        )
+        self.address, self.lap = self.start, 0
+        self._barriers = self.start - 16
+
+    @always_inline
+    def barriers_of(self, stage: UInt32) -> Self:
+        """Only the barriers of what it returns are of use."""
+        var other = self
+        other._barriers = self.start - 16 * (stage + 1)
+        return other
 
     @always_inline
     def full(self) -> Barrier:
@@ -156,9 +163,9 @@ struct Ring(TrivialRegisterPassable):
 
     @always_inline
     def advance(mut self, layout: Layout):
-        var is_last = self._barriers == first_stage() - 16 * layout.stages
+        var is_last = self._barriers == self.start - 16 * layout.stages
         self.address = (
-            first_stage() if is_last else self.address + layout.stage_bytes()
+            self.start if is_last else self.address + layout.stage_bytes()
         )
-        self._barriers = (first_stage() if is_last else self._barriers) - 16
+        self._barriers = (self.start if is_last else self._barriers) - 16
         self.lap ^= UInt32(is_last)
