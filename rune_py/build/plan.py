@@ -1,5 +1,6 @@
 """A request and a project become a plan: one build, with nothing left to decide."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,13 +19,16 @@ from rune_py.project import (
 )
 from rune_py.toolchain import Toolchain
 
+_SEARCH_PATH_BYTES = 1024
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """`folders` is the import path, and `searched` is how an error names it.
 
     A stripped output names its sources relative to `anchor`. `extension` is the name of the
-    Python module that the source defines, if it is built as one.
+    Python module that the source defines, if it is built as one. Once a bundle has replaced the
+    search path of a `reproducible` output, nothing in it tells where the libraries were.
     """
 
     source: Path
@@ -42,6 +46,7 @@ class Plan:
     anchor: Path
     timeout: float
     verbose: bool
+    reproducible: bool = False
 
     @property
     def output_name(self) -> str:
@@ -60,7 +65,17 @@ class Plan:
         # RPATH, unlike RUNPATH, also serves the libraries that those libraries link.
         linker = [*self.link, *search, *(["--disable-new-dtags"] if search else [])]
         linker += ["--strip-all"] if self.strip else []
+        linker += ["--build-id=none", self._padding(search)] if self.reproducible else []
         return flags + [word for argument in linker for word in ("-Xlinker", argument)]
+
+    def _padding(self, search: Sequence[str]) -> str:
+        """The compiler adds its own folder to the search path, whose length would move all that
+        follows it in the file. So one more entry, that folder with slashes, fills it up.
+        """
+        own = str(self.toolchain.root / "lib")
+        entries = dict.fromkeys([own, *(flag.removeprefix("-rpath=") for flag in search)])
+        used = len(os.fsencode(":".join([*entries, f"{own}/"])))
+        return f"-rpath={own}/" + "/" * (-used % _SEARCH_PATH_BYTES)
 
 
 def plan_build(source: Path, options: BuildOptions | None = None) -> Plan:
@@ -116,7 +131,7 @@ def _import_path(options: BuildOptions, project: Project, toolchain: Toolchain) 
     folders = [absolute(folder) for folder in (*options.include, *project.include)]
     # The user's own copy of the package wins, but not a folder that is merely called `rune`.
     has_copy = any((folder / "rune/__init__.mojo").is_file() for folder in folders)
-    folders.insert(len(folders) if has_copy else 0, mojo_include_dir())
+    folders = folders if has_copy else [mojo_include_dir(), *folders]
     folders += [f for f in project.packages if f.resolve() != toolchain.packages]
     return tuple(dict.fromkeys(folders))
 

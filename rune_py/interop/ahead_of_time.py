@@ -19,8 +19,9 @@ from rune_py.interop.catalog import CATALOG_SCHEMA, Code, Listing
 from rune_py.interop.exports import AMBIGUOUS, Exports, read_exports
 from rune_py.interop.generate import Binding
 from rune_py.interop.libraries import binding_of, build_libraries
+from rune_py.interop.own_sources import BRIDGE
 from rune_py.interop.runtime import build_runtime, with_linked_libraries
-from rune_py.interop.snapshot import BRIDGE, Snapshot, take_snapshot
+from rune_py.interop.snapshot import Snapshot, take_snapshot
 from rune_py.project import Project, find_project
 
 _HEADER_NAME = "include/rune_convention.h"

@@ -1,17 +1,19 @@
 """Building and gathering the libraries that compiled functions need beside their own."""
 
+import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from rune_py import _files
 from rune_py.audit import FileFacts, audit_files
 from rune_py.binary import read_elf
-from rune_py.build import BuildOptions, build, recall, remember, stamp
+from rune_py.build import BuildOptions, carry_out, plan_build, recall, remember, stamp
 from rune_py.bundle import set_soname
 from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
 from rune_py.calling import Runtime
-from rune_py.interop.snapshot import BRIDGE
+from rune_py.interop.own_sources import BRIDGE, link_own_sources
 from rune_py.project import Project
 from rune_py.target import DEFAULT_ARCH
 from rune_py.toolchain import compile_helper, require_c_compiler
@@ -19,19 +21,22 @@ from rune_py.toolchain import compile_helper, require_c_compiler
 
 def build_runtime(options: BuildOptions) -> Runtime:
     """Build the support library and the bridge, and add Modular's libraries."""
-    # It holds no kernel, so one build serves every GPU, and no project's settings apply. MAX keeps
-    # a kernel's line tables only if the code that loads it was built with its own.
-    plain = BuildOptions(
-        arch=DEFAULT_ARCH,
-        cpu=options.cpu,
-        shared=True,
-        debug=options.debug,
-        strip=True,
-        toolchain=options.toolchain,
-        project=Project(root=BRIDGE),
-    )
     with _files.scratch_folder() as scratch:
-        support = build(BRIDGE / "support.mojo", scratch / SUPPORT_NAME, plain).path
+        shutil.copyfile(BRIDGE / "support.mojo", source := scratch / "support.mojo")
+        # It holds no kernel, so one build serves every GPU, and no project's settings apply. MAX
+        # keeps a kernel's line tables only if the code that loads it was built with its own.
+        plain = BuildOptions(
+            arch=DEFAULT_ARCH,
+            cpu=options.cpu,
+            include=(next(iter(link_own_sources(scratch))).parent,),
+            shared=True,
+            debug=options.debug,
+            strip=True,
+            toolchain=options.toolchain,
+            project=Project(root=scratch),
+        )
+        plan = replace(plan_build(source, plain), reproducible=True)
+        support = carry_out(plan, scratch / SUPPORT_NAME).path
         files = dict(_closure(audit_files([support]).files))
         return Runtime(files | {SUPPORT_NAME: support.read_bytes(), FASTCALL_NAME: _bridge()})
 

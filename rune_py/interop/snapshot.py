@@ -23,12 +23,11 @@ from rune_py.build import (
     plan_builds,
     read_sources,
 )
+from rune_py.interop.own_sources import link_own_sources
 from rune_py.project import Project, absolute, find_project, is_program
 
 INIT = "__init__.mojo"
 TOP = Path()
-
-BRIDGE = Path(__file__).parent / "bridge"
 
 # Line tables name the copies in the tree. Under a folder with a name this long, they leave room
 # to write the originals' paths over them.
@@ -108,14 +107,19 @@ class Snapshot:
             source = next(iter(generated), scratch / files[0])
             own = tuple(scratch / f for f in self.folders if f not in self.foreign)
             project = Project(root=scratch, packages=tuple(scratch / f for f in self.foreign))
-            options = replace(self.options, arch=arch, include=(BRIDGE, *own), project=project)
+            has_copy = any((folder / "rune" / INIT).is_file() for folder in own)
+            # Line tables must name Rune's files where they are.
+            links = link_own_sources(scratch, with_rune=not (has_copy or self.options.debug))
+            include = (next(iter(links)).parent, *own)
+            options = replace(self.options, arch=arch, include=include, project=project)
             searched = tuple(self.originals[folder] for folder in self.folders[1:])
             try:
-                yield replace(plan_build(source, options), anchor=anchor, searched=searched)
+                plan = plan_build(source, options)
+                yield replace(plan, anchor=anchor, searched=searched, reproducible=True)
             except BuildError as error:
                 subject = " or ".join(str(self.original(file)) for file in files)
                 message = error.message.replace(f"{source} does", f"{subject} does", 1)
-                for place, original in sorted(self.originals.items(), reverse=True):
+                for place, original in sorted((self.originals | links).items(), reverse=True):
                     whole = rf"{re.escape(str(scratch / place))}(?![\w.])"
                     message = re.sub(whole, str(original).replace("\\", r"\\"), message)
                 raise BuildError(message, error.hint) from None

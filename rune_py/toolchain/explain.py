@@ -86,7 +86,7 @@ def _is_users(diagnostic: Diagnostic) -> bool:
     return (
         bool(diagnostic.text)
         and not Path(diagnostic.file).is_relative_to(mojo_include_dir() / "rune")
-        and not {"rune_interop", "rune-glue"} & set(Path(diagnostic.file).parts)
+        and not {"rune-own", "rune-glue"} & set(Path(diagnostic.file).parts)
         and "synthetic signature" not in diagnostic.text
     )
 
