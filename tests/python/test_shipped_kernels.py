@@ -35,6 +35,7 @@ def misfits(kernel):
         *(f"shared memory on sm_{card}" for card in cards if shared > 1024 * SHARED_KIB[card]),
         *(["spills"] if kernel.local_bytes or kernel.spill_store_bytes else []),
         *(["it stores part of a Float64"] if stores_part_of_a_float(kernel.ptx) else []),
+        *(["it reads a register that nothing writes"] if unwritten_registers(kernel.ptx) else []),
         *kernel.remarks,
     ]
 
@@ -45,6 +46,14 @@ def stores_part_of_a_float(ptx):
     return floats & set(re.findall(r"st\.[\w.:]*\.b(?:8|16|32)\s+\[[^\]]*\], (%rd\d+);", ptx))
 
 
+def unwritten_registers(ptx):
+    """Mojo 1.2 can take a live variable for a dead one. A result is an instruction's first operand."""
+    register, code = r"%(?:p|r|rs|rd)\d+", re.sub(r"//.*", "", ptx)
+    instructions = re.findall(r"([a-z][\w.:]*)\s+(\{[^}]*\}|%[\w|%]+)", code)
+    results = (first for name, first in instructions if not name.startswith(("bar.", "nanosleep")))
+    return set(re.findall(register, code)) - set(re.findall(register, " ".join(results)))
+
+
 def test_each_way_not_to_fit_is_noticed():
     ptx = ".maxntid 512 .extern .shared // dynamic shared bytes: 101376"
     good = KernelResources("k", "k", "sm_80", 128, 0, 0, 0, 0, (), ptx)
@@ -52,8 +61,11 @@ def test_each_way_not_to_fit_is_noticed():
     assert misfits(replace(good, registers=129)) == ["registers"]
     assert misfits(replace(good, shared_bytes=1))[0] == "shared memory on sm_86"
     assert misfits(replace(good, shared_bytes=1, target="sm_90a")) == []
-    halved = f"{ptx} add.f64 %rd3, %rd1, %rd2; st.shared.b32 [%r1], %rd3;"
+    halved = f"{ptx} mov.b32 %r1, 0; mov.f64 %rd3, 0; st.shared.b32 [%r1], %rd3;"
     assert misfits(replace(good, ptx=halved)) == ["it stores part of a Float64"]
+    unset = f"{ptx} ld.v2.b32 {{%r1, %r2}}, [p]; add.s32 %r4, %r2, %r3;"
+    assert misfits(replace(good, ptx=unset)) == ["it reads a register that nothing writes"]
+    assert misfits(replace(good, ptx=unset.replace("%r3", "%r1"))) == []
     for undeclared in ("", ".maxntid 512 .extern .shared"):
         assert misfits(replace(good, ptx=undeclared)) == ["it does not declare its launch"]
 

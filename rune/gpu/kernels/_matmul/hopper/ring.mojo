@@ -167,5 +167,6 @@ struct Ring(TrivialRegisterPassable):
         self.address = (
             self.start if is_last else self.address + layout.stage_bytes()
         )
-        self._barriers = (self.start if is_last else self._barriers) - 16
+        # Mojo 1.2 miscompiles a choice between two bare fields here, so each side subtracts.
+        self._barriers = self.start - 16 if is_last else self._barriers - 16
         self.lap ^= UInt32(is_last)
