@@ -47,7 +47,7 @@ def stores_part_of_a_float(ptx):
 
 
 def unwritten_registers(ptx):
-    """Mojo 1.2 can take a live variable for a dead one. A result is an instruction's first operand."""
+    """Mojo 1.2 can take a live variable for a dead one. An instruction's result comes first."""
     register, code = r"%(?:p|r|rs|rd)\d+", re.sub(r"//.*", "", ptx)
     instructions = re.findall(r"([a-z][\w.:]*)\s+(\{[^}]*\}|%[\w|%]+)", code)
     results = (first for name, first in instructions if not name.startswith(("bar.", "nanosleep")))
@@ -55,7 +55,7 @@ def unwritten_registers(ptx):
 
 
 def test_each_way_not_to_fit_is_noticed():
-    ptx = ".maxntid 512 .extern .shared // dynamic shared bytes: 101376"
+    ptx = ".maxntid 512 .extern .shared // dynamic shared bytes: 101376\n"
     good = KernelResources("k", "k", "sm_80", 128, 0, 0, 0, 0, (), ptx)
     assert misfits(good) == []
     assert misfits(replace(good, registers=129)) == ["registers"]
