@@ -7,10 +7,10 @@ The modules inside a subpackage are private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rune_py._errors import CheckError, RuneError
+from rune_py._errors import CheckError, GpuError, NoGpuError, RuneError
 
 if TYPE_CHECKING:
-    from rune_py.interop import GpuError, NoGpuError, load
+    from rune_py.interop import load
 
 __version__ = "0.1.0"
 
@@ -19,10 +19,10 @@ __all__ = ["CheckError", "GpuError", "NoGpuError", "RuneError", "__version__", "
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line starts quickly.
-    if name in __all__:
-        from rune_py import interop
+    if name == "load":
+        from rune_py.interop import load
 
-        return getattr(interop, name)
+        return load
     if name in ("jax", "kernels", "torch"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'rune_py' has no attribute {name!r}")

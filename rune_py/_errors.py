@@ -17,5 +17,13 @@ class CheckError(RuneError):
     """A build or a check ran, and failed."""
 
 
+class GpuError(RuneError, RuntimeError):
+    """CUDA or MAX reported an error, or an op raised one."""
+
+
+class NoGpuError(GpuError):
+    """The call was valid, but there is no GPU here to run it."""
+
+
 class DamagedError(RuneError):
     """A file was cut short or corrupted."""

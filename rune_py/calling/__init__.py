@@ -9,13 +9,16 @@ from .binding import parse_binding as parse_binding
 from .binding import spell as spell
 from .catalog import Build as Build
 from .catalog import Catalog as Catalog
+from .catalog import Compiler as Compiler
 from .catalog import not_bundled as not_bundled
+from .catalog import not_shipped as not_shipped
 from .compiled import Kernel as Kernel
 from .compiled import Op as Op
 from .compiled import function_of as function_of
 from .declarations import Declaration as Declaration
 from .declarations import Slot as Slot
 from .dtypes import DTYPES as DTYPES
+from .entry import arguments_of as arguments_of
 from .entry import kernel_name as kernel_name
 from .function import Measurement as Measurement
 from .module import KernelModule as KernelModule
@@ -25,4 +28,5 @@ from .native import GpuError as GpuError
 from .native import NoGpuError as NoGpuError
 from .native import Runtime as Runtime
 from .native import require_gpu as require_gpu
+from .signature import Argument as Argument
 from .signature import unsupported as unsupported

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from .._driver import device_of_address, query_driver
 from . import native, streams
@@ -16,7 +17,6 @@ class Call:
     """Making one checks everything that can be checked with no GPU. `open` then finds the GPU."""
 
     device: int
-    context: int
 
     def __init__(
         self,
@@ -43,7 +43,11 @@ class Call:
 
     def open(self) -> None:
         self.device = self._find_device()
-        self.context = self._support.context(self.device)
+
+    @cached_property
+    def context(self) -> int:
+        """MAX starts only here, so a card that has no build is refused before that."""
+        return self._support.context(self.device)
 
     @property
     def allocator(self) -> Allocate | None:

@@ -27,7 +27,10 @@ class Compiler(Protocol):
 
 @dataclass
 class Catalog:
-    """`builds` is keyed by bound functions, as Mojo spells them. A bundle has no `source`."""
+    """`builds` is keyed by bound functions, as Mojo spells them. A bundle has no `source`.
+
+    An installed library's functions are attributes of the Python module called `module`.
+    """
 
     name: str
     declarations: dict[str, Declaration]
@@ -35,6 +38,7 @@ class Catalog:
     builds: dict[str, Build] = field(default_factory=dict)
     source: Compiler | None = None
     archs: Sequence[str] = ()
+    module: str = ""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In pickles of Rune 0.1.0, a build is only its libraries."""
@@ -46,7 +50,8 @@ class Catalog:
     def compiled(self, declaration: Declaration, expression: str) -> Build:
         if expression not in self.builds:
             if self.source is None:
-                raise not_bundled(self.name, expression, self.builds)
+                lack = not_shipped if self.module else not_bundled
+                raise lack(self.name, expression, self.builds)
             self.builds[expression] = self.source.build(declaration, expression, self.archs)
         return self.builds[expression]
 
@@ -56,4 +61,14 @@ def not_bundled(bundle: str, expression: str, held: Iterable[str]) -> RuneError:
         f"the bundle {bundle} was made without {expression}. "
         f"Its kernels: {'; '.join(held) or 'none'}",
         "Make it again, and name that kernel with --kernel.",
+    )
+
+
+def not_shipped(package: str, expression: str, held: Iterable[str]) -> RuneError:
+    name = expression.partition("[")[0]
+    others = "; ".join(text for text in held if text.partition("[")[0] == name)
+    return RuneError(
+        f"{package} does not ship {expression}. "
+        + (f"It has: {others}" if others else "It has no build of that function"),
+        "Its authors can add it to `bindings`, under [tool.rune.python].",
     )

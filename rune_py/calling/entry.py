@@ -48,7 +48,8 @@ class Entry:
             raise native.GpuError(
                 f"{self.declaration.name} was built for {', '.join(targets)}, "
                 f"which {gpu} cannot run",
-                f"Add sm_{gpu.capability} to `arch`, or to --arch for a bundle.",
+                f"It needs a build for sm_{gpu.capability}. Add that to `arch`, or to --arch for a "
+                "bundle, or ask the library's authors to.",
             )
         return str(max(fitting))
 
@@ -96,6 +97,11 @@ class Entry:
             _loaded[key] = handle.value
         functions = (library[f"rune_kernel_{symbol}"], support.library.rune_enqueue)
         return *map(native.address_of, functions), _loaded[key]
+
+
+def arguments_of(declaration: Declaration, build: Build) -> tuple[Argument, ...]:
+    """Ask a library what a function takes. Raise TypeError if no caller could pass that."""
+    return Entry(declaration, build).arguments
 
 
 def kernel_name(library: bytes, symbol: str) -> str:

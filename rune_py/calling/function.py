@@ -5,9 +5,10 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from operator import attrgetter
 from types import MethodType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import native, streams
 from .arrays import Array
@@ -55,6 +56,8 @@ class Function:
 
     _DEFAULT_BLOCK: int | None = None
     _KEYWORDS: tuple[str, ...] = ("stream", "device")
+    # The arguments of `find_installed`, for a function of an installed library.
+    _installed_as: tuple[str, str, dict[str, str] | None] | None = None
 
     def __init__(self, declaration: Declaration, runtime: native.Runtime) -> None:
         self._declaration, self._support = declaration, runtime.support
@@ -74,6 +77,10 @@ class Function:
             # The bridge would take such a keyword for the function's own argument.
             if not set(self._names) & set(self._KEYWORDS):
                 self._call = directly
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """An installed library's function is pickled by its name, as a Python function is."""
+        return (find_installed, self._installed_as) if self._installed_as else self.__reduce__()
 
     def _entry_for(self, values: Sequence[object]) -> Entry:
         raise NotImplementedError
@@ -141,6 +148,12 @@ class Function:
         return Measurement(
             median, shortest, longest, spread, noise, gb_per_s, tflop_per_s, tuple(samples)
         )
+
+
+def find_installed(module: str, name: str, bound: dict[str, str] | None) -> Any:
+    """Pickles name this function, so it must stay here."""
+    found = getattr(import_module(module), name)
+    return found if bound is None else found._with_parameters(bound)
 
 
 class KernelCalls(Function):

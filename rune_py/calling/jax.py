@@ -15,7 +15,16 @@ from . import native
 from .arrays import Array, dense_strides
 from .declarations import Slot
 from .entry import Entry
-from .operators import Backward, Roles, Rule, arguments_for, find_roles, match_backward, no_gradient
+from .operators import (
+    Backward,
+    Roles,
+    Rule,
+    arguments_for,
+    find_roles,
+    match_backward,
+    no_gradient,
+    other_call_side,
+)
 from .signature import (
     check_array,
     check_numbers,
@@ -47,6 +56,11 @@ def operator(
     XLA plans memory before it runs. `scratch` is the bytes that the op, or its backward op, may
     take from its queue: a number, or a function of the inputs as `outputs` is.
     """
+    if other := other_call_side(op, "jax"):
+        made: Callable[..., Any] = other.operator(
+            op, outputs=outputs, backward=backward, scratch=scratch
+        )
+        return made
     roles = find_roles(op, outputs)
     matched = None if backward is None else match_backward(roles, backward)
     for_scratch = arguments_for(scratch, roles.inputs) if callable(scratch) else None
@@ -175,7 +189,7 @@ def _target(entry: Entry, places: Sequence[int], attributes: Mapping[str, object
     """Register the op with XLA. Its name follows from its code, for JAX's cache of compilations."""
     device = 0 if query_driver().gpus else None
     code = entry.build.libraries[entry.target(device)]
-    digest = hashlib.sha256(code + repr((places, len(attributes))).encode()).hexdigest()
+    digest = hashlib.sha256(code + repr((__name__, places, len(attributes))).encode()).hexdigest()
     name = f"rune_{entry.build.symbol}_{digest[:16]}"
     with _lock:
         if name not in _targets:
@@ -196,7 +210,7 @@ def _register(name: str, order: Any, support: native.Support, passed: list[str])
     except ImportError as error:
         raise RuneError(
             f"JAX calls an op through jax-tvm-ffi, which cannot be imported: {error}",
-            "Install jax-tvm-ffi, which is the extra `jax` of rune-gpu.",
+            "Run `pip install jax-tvm-ffi`.",
         ) from error
 
     # Python's side of TVM FFI cannot make a function that has a `handle`, but its C side can.

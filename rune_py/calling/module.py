@@ -43,8 +43,11 @@ class KernelModule:
         template = (OpTemplate if declaration.is_op else KernelTemplate)(
             self._catalog, declaration, {}
         )
-        setattr(self, name, template if declaration.parameters else template.bind())
-        return getattr(self, name)
+        function: Function = template if declaration.parameters else template.bind()
+        if self._catalog.module:
+            function._installed_as = (self._catalog.module, name, None)
+        setattr(self, name, function)
+        return function
 
 
 class _Template(Function):
@@ -63,14 +66,23 @@ class _Template(Function):
 
     def bind(self, /, *values: object, **named: object) -> Any:
         """Return a Kernel or an Op, or a template while a parameter with no default is unbound."""
-        key, declaration = repr((values, named)), self._declaration
-        if key not in self._children:
-            bound = self._bound | bind(declaration, self._bound, values, named)
+        if (key := repr((values, named))) not in self._children:
+            given = bind(self._declaration, self._bound, values, named)
+            self._children[key] = self._with_parameters(self._bound | given)
+        return self._children[key]
+
+    def _with_parameters(self, bound: dict[str, str]) -> Function:
+        catalog, declaration = self._catalog, self._declaration
+        if (key := frozenset(bound.items())) not in self._children:
+            child: Function
             if all(slot.name in bound or slot.has_default for slot in declaration.parameters):
-                build = self._catalog.compiled(declaration, spell(declaration, bound))
-                self._children[key] = function_of(declaration, build)
+                build = catalog.compiled(declaration, spell(declaration, bound))
+                child = function_of(declaration, build)
             else:
-                self._children[key] = type(self)(self._catalog, declaration, bound)
+                child = type(self)(catalog, declaration, bound)
+            if catalog.module:
+                child._installed_as = (catalog.module, declaration.name, bound)
+            self._children[key] = child
         return self._children[key]
 
     def _entry_for(self, values: Sequence[object]) -> Entry:

@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import os
-import threading
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,33 +10,32 @@ from functools import cached_property
 from typing import Any
 
 from .._driver import query_driver
+from .._errors import GpuError as GpuError
+from .._errors import NoGpuError as NoGpuError
 from .._errors import RuneError
+from . import process
 
 SUPPORT_NAME, BRIDGE_NAME = "librune_support.so", "librune_fastcall.so"
 
 _MESSAGE_BYTES = 1024
 _CLOSE_ON_EXEC = 1
-_lock = threading.RLock()
+# That of driver 580.
+_OLDEST_CUDA = 13000
+_lock = process.lock
 _libraries: dict[bytes, ctypes.CDLL] = {}
-_modular_digests: dict[str, bytes] = {}
 _supports: dict[bytes, "Support"] = {}
 _unpacked: dict[bytes, "Runtime"] = {}
-_gpu_process: int | None = None
-
-
-class GpuError(RuneError, RuntimeError):
-    """CUDA or MAX reported an error, or an op raised one."""
-
-
-class NoGpuError(GpuError):
-    """The call was valid, but there is no GPU here to run it."""
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """The libraries that kernels need, by name, each after those that it links."""
+    """The libraries that kernels need, by name, each after those that it links.
+
+    `owner` says whose they are, if the process turns out to hold others.
+    """
 
     files: Mapping[str, bytes] = field(repr=False)
+    owner: str = field(default="rune_py", compare=False)
 
     def __reduce__(self) -> tuple[Callable[..., "Runtime"], tuple[object, ...]]:
         return _unpack_runtime, (self._packed,)
@@ -49,9 +47,14 @@ class Runtime:
     @cached_property
     def support(self) -> "Support":
         with _lock:
-            for name, content in self.files.items():
-                if name not in (SUPPORT_NAME, BRIDGE_NAME):
-                    _load_once(name, content)
+            named = [name for name in self.files if name not in (SUPPORT_NAME, BRIDGE_NAME)]
+            digests = {name: _digest(self.files[name]) for name in named}
+            process.claim_libraries(digests, self.owner)
+            for name in named:
+                try:
+                    ctypes.CDLL(name, os.RTLD_NOLOAD)
+                except OSError:
+                    load_library(self.files[name])
             support, bridge = self.files[SUPPORT_NAME], self.files[BRIDGE_NAME]
             key = _digest(support + bridge)
             if key not in _supports:
@@ -102,15 +105,17 @@ def _gpu_error(message: str) -> GpuError:
 
 
 def require_gpu(kernel: str) -> None:
-    global _gpu_process
-    if _gpu_process not in (None, os.getpid()):
-        raise GpuError(
-            f"{kernel} cannot run in a process that was forked after its parent used the GPU",
-            'Start workers with multiprocessing.get_context("spawn").',
-        )
+    process.require_no_fork(kernel)
     if not (driver := query_driver()).gpus:
         raise NoGpuError(f"{kernel} needs an NVIDIA GPU to run, and {driver.problem}")
-    _gpu_process = os.getpid()
+    # With a ptxas of the user's own, MAX accepts older drivers.
+    if driver.cuda_version < _OLDEST_CUDA and "MODULAR_NVPTX_COMPILER_PATH" not in os.environ:
+        found = f"{driver.cuda_version // 1000}.{driver.cuda_version % 1000 // 10}"
+        raise GpuError(
+            f"{kernel} needs NVIDIA driver 580 or later (CUDA 13.0), "
+            f"and this one is for CUDA {found}"
+        )
+    process.note_gpu_use()
 
 
 def load_library(content: bytes) -> ctypes.CDLL:
@@ -134,23 +139,12 @@ def load_library(content: bytes) -> ctypes.CDLL:
 def _unique_path(descriptor: int, digest: bytes) -> str:
     """The loader knows a library by its path, and a descriptor's number will be used again.
 
-    So the path spells the digest's first bits, in steps that lead nowhere.
+    So the path spells the first bits of a hash, in steps that lead nowhere. Each copy of the call
+    side gets its own, since a bridge remembers which errors to raise.
     """
-    steps = f"{int.from_bytes(digest[:8]):064b}".replace("0", "/").replace("1", "./")
+    bits = int.from_bytes(_digest(__name__.encode() + digest)[:8])
+    steps = f"{bits:064b}".replace("0", "/").replace("1", "./")
     return f"/proc/self/fd/{steps}{descriptor}"
-
-
-def _load_once(name: str, content: bytes) -> None:
-    """Load a library that others find by name, of which a process can hold only one."""
-    if _modular_digests.setdefault(name, _digest(content)) != _digest(content):
-        raise RuneError(
-            f"this process has already loaded another version of {name}",
-            "Build all of its kernels with one toolchain.",
-        )
-    try:
-        ctypes.CDLL(name, os.RTLD_NOLOAD)
-    except OSError:
-        load_library(content)
 
 
 def _unpack_runtime(packed: dict[str, bytes]) -> Runtime:

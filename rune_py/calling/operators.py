@@ -7,6 +7,7 @@ arrays are written, and the user's rule gives their shapes.
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import takewhile
 from operator import itemgetter
 from typing import Any
@@ -71,6 +72,13 @@ class Backward:
     computed: dict[str, Slot]
     given: dict[str, Slot]
     saved: tuple[Slot, ...]
+
+
+def other_call_side(op: object, framework: str) -> Any:
+    """If `op` belongs to another wheel or to `rune_py`, return its own module for `framework`."""
+    home = type(op).__module__.rpartition(".")[0]
+    is_foreign = home != __package__ and home.endswith(("._rune.calling", "rune_py.calling"))
+    return import_module(f"{home}.{framework}") if is_foreign else None
 
 
 def find_roles(op: object, rule: Rule | None) -> Roles:

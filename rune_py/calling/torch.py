@@ -13,7 +13,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .declarations import Slot
-from .operators import Roles, Rule, find_roles, match_backward, pick
+from .operators import Roles, Rule, find_roles, match_backward, other_call_side, pick
 from .signature import default_values
 from .torch_autograd import Recorder
 
@@ -38,6 +38,8 @@ def operator(name: str, op: object, *, outputs: Rule | None = None, backward: ob
     may read any of the forward op's arguments under the same name. It is registered too, with
     "_backward" after the name. A second call with the same name replaces the operator.
     """
+    if other := other_call_side(op, "torch"):
+        return other.operator(name, op, outputs=outputs, backward=backward)
     if not (parts := _NAME.fullmatch(name)):
         raise ValueError(f"an operator's name is like 'mylib::rms_norm', and not {name!r}")
     roles = find_roles(op, outputs)

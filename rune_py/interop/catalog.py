@@ -43,7 +43,8 @@ class Code:
 def bundle_catalog(path: Path) -> Catalog:
     with _opened(path) as (listing, read):
         files = {Path(name).name: read(name) for name in listing.runtime}
-        runtime = Runtime({name: named(name, content) for name, content in files.items()})
+        files = {name: named(name, content) for name, content in files.items()}
+        runtime = Runtime(files, f"the bundle {path}")
         builds = {
             expression: Build(code.libraries, runtime, code.symbol)
             for expression, code in _code(listing, read).items()

@@ -16,7 +16,7 @@ from rune_py.calling import Runtime
 from rune_py.interop.own_sources import BRIDGE, link_own_sources
 from rune_py.project import Project
 from rune_py.target import DEFAULT_ARCH
-from rune_py.toolchain import compile_helper, require_c_compiler
+from rune_py.toolchain import LIBRARY_FLAGS, compile_helper, require_c_compiler
 
 
 def build_runtime(options: BuildOptions) -> Runtime:
@@ -38,7 +38,8 @@ def build_runtime(options: BuildOptions) -> Runtime:
         plan = replace(plan_build(source, plain), reproducible=True)
         support = carry_out(plan, scratch / SUPPORT_NAME).path
         files = dict(_closure(audit_files([support]).files))
-        return Runtime(files | {SUPPORT_NAME: support.read_bytes(), FASTCALL_NAME: _bridge()})
+        files |= {SUPPORT_NAME: support.read_bytes(), FASTCALL_NAME: _bridge()}
+        return Runtime(files, f"rune_py (with MAX {plan.toolchain.max_version})")
 
 
 def with_linked_libraries(runtime: Runtime, libraries: Sequence[bytes]) -> Runtime:
@@ -49,7 +50,7 @@ def with_linked_libraries(runtime: Runtime, libraries: Sequence[bytes]) -> Runti
             path.write_bytes(content)
         closure = _closure(audit_files(paths).files)
         added = {name: named(name, code) for name, code in closure if name not in runtime.files}
-    return Runtime({**runtime.files, **added}) if added else runtime
+    return replace(runtime, files={**runtime.files, **added}) if added else runtime
 
 
 def named(name: str, library: bytes) -> bytes:
@@ -63,10 +64,10 @@ def named(name: str, library: bytes) -> bytes:
 
 def _bridge() -> bytes:
     sources = [_files.sha256(path) for path in sorted(BRIDGE.glob("*.[ch]"))]
-    key = ascii((FASTCALL_NAME, sources, stamp(require_c_compiler())))
+    key = ascii((FASTCALL_NAME, sources, LIBRARY_FLAGS, stamp(require_c_compiler())))
     if (known := recall(key)) is None:
         with _files.scratch_folder() as scratch:
-            compile_helper(BRIDGE / "bridge.c", scratch / FASTCALL_NAME, "-O2", "-shared", "-fPIC")
+            compile_helper(BRIDGE / "bridge.c", scratch / FASTCALL_NAME, *LIBRARY_FLAGS)
             remember(key, known := (scratch / FASTCALL_NAME).read_bytes())
     return known
 

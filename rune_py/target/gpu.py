@@ -14,11 +14,11 @@ def default_arch(*, in_child_process: bool = False) -> str:
     return f"sm_{capability}" if capability else DEFAULT_ARCH
 
 
-def best_arch(offered: Sequence[str]) -> str:
+def best_arch(offered: Sequence[str], *, in_child_process: bool = False) -> str:
     """Of a project's architectures, the one for the GPU here, or else the first."""
     if len(offered) < 2:
-        return offered[0] if offered else default_arch()
-    capability = first_capability() or 0
+        return offered[0] if offered else default_arch(in_child_process=in_child_process)
+    capability = first_capability(in_child_process=in_child_process) or 0
     targets = {name: Architecture.parse(name) for name in offered}
     fitting = [
         name

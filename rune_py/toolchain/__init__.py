@@ -3,6 +3,7 @@
 from rune_py.toolchain.compiler import BuildError as BuildError
 from rune_py.toolchain.compiler import require_architecture as require_architecture
 from rune_py.toolchain.compiler import run_compiler as run_compiler
+from rune_py.toolchain.host import LIBRARY_FLAGS as LIBRARY_FLAGS
 from rune_py.toolchain.host import compile_helper as compile_helper
 from rune_py.toolchain.host import glibc_version as glibc_version
 from rune_py.toolchain.host import require_c_compiler as require_c_compiler

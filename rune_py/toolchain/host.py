@@ -11,6 +11,8 @@ from rune_py.target import HOST
 
 # Some distributions turn the last two on, and each makes a file need a newer glibc.
 _HELPER_FLAGS = ("-s", "-Wl,--build-id=none", "-Wl,-z,nopack-relative-relocs", "-Wl,-z,nomark-plt")
+# With its search path set now, a bundle need not patch it, so its bytes do not depend on patchelf.
+LIBRARY_FLAGS = ("-O2", "-shared", "-fPIC", "-Wl,--disable-new-dtags,-rpath,$ORIGIN")
 
 
 def glibc_version() -> str | None:

@@ -120,7 +120,7 @@ def test_a_copy_of_the_call_side_works_under_another_name(ops, no_gpu):
     Path("op").write_bytes(pickle.dumps(ops.largest, 0).replace(b"crune_py.", b"canother."))
     script = "import pickle; pickle.load(open('op', 'rb'))(1)"
     printed = call(sys.executable, "-S", "-c", script, env=no_gpu, status=1).stderr
-    assert "another.calling.native.NoGpuError: largest needs an NVIDIA GPU" in printed
+    assert "another._errors.NoGpuError: largest needs an NVIDIA GPU" in printed
 
 
 @pytest.mark.slow
