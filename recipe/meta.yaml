@@ -39,6 +39,7 @@ requirements:
     - pyelftools >=0.31
     - rich >=13
     - strace
+    - zstandard >=0.22
   run_constrained:
     - mojo {{ supported(pins.mojo) }}
     - max-core {{ supported(pins.max_core) }}

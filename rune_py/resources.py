@@ -9,13 +9,24 @@ from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
+from rune_py._log import log
 from rune_py._values import Paths, as_paths, listed
-from rune_py.binary import assemble, embedded_kernels, ptx_kernels, read_elf
+from rune_py.binary import assemble, embedded_kernels, is_elf, processor_of, ptx_kernels, read_elf
 from rune_py.build import BuildOptions, archs_for, build
-from rune_py.bundle_format import CATALOG_NAME, bundled_program, is_archive, read_manifest, unpacked
+from rune_py.bundle_format import (
+    CATALOG_NAME,
+    bundled_program,
+    has_manifest,
+    is_archive,
+    is_package_file,
+    read_manifest,
+    unpacked,
+    unpacked_package,
+)
 from rune_py.calling import not_bundled
 from rune_py.interop import Code, Request, bound_kernels, bundled_code, is_package, ready_kernels
 from rune_py.project import extension_name, find_project, is_program, require_source
+from rune_py.target import HOST
 
 __all__ = ["KernelResources", "inspect_kernels", "inspect_paths", "inspect_source"]
 
@@ -68,7 +79,7 @@ def inspect_paths(
     archs: Sequence[str] = (),
     kernels: Sequence[str] = (),
 ) -> list[KernelResources]:
-    """Inspect Mojo files, packages, binaries and bundles, as `rune-py inspect` does.
+    """Inspect Mojo files, packages, binaries, bundles and wheels, as `rune-py inspect` does.
 
     With no `paths`, it takes the project's modules for Python. Each of `kernels` is a part of a
     name, or a parametric kernel with its parameters, as in "scale[float32, 4]".
@@ -128,6 +139,8 @@ def _is_whole(path: Path) -> bool:
 
 
 def _inspect_built(path: Path, bindings: Sequence[str]) -> list[KernelResources]:
+    if is_package_file(path):
+        return _inspect_package(path, bindings)
     program = bundled_program(path)
     if not (program or path.is_dir() or is_archive(path)):
         return [] if bindings else inspect_kernels(path)
@@ -143,6 +156,23 @@ def _inspect_built(path: Path, bindings: Sequence[str]) -> list[KernelResources]
         entries = [e for e in manifest.entries if not program or e.name == program.name]
         files = [] if bindings else [folder / b.path for entry in entries for b in entry.builds]
         return [kernel for file in files for kernel in inspect_kernels(file)]
+
+
+def _inspect_package(path: Path, bindings: Sequence[str]) -> list[KernelResources]:
+    """Inspect the bundles in a wheel or a conda package, and every other binary there."""
+    with unpacked_package(path) as package:
+        paths = sorted(p for p in package.folder.rglob("*") if not p.is_symlink())
+        bundles = [p for p in (package.folder, *paths) if p.is_dir() and has_manifest(p)]
+        found = [kernel for bundle in bundles for kernel in _inspect_built(bundle, bindings)]
+        for file in () if bindings else filter(is_elf, paths):
+            if processor_of(file) != HOST.machine or any(map(file.is_relative_to, bundles)):
+                continue
+            if any(ptx_kernels(file)):
+                found += inspect_kernels(file)
+            elif embedded_kernels(file):
+                name = file.relative_to(package.folder)
+                log.warning("leaving out %s, which holds machine code and no PTX", name)
+        return found
 
 
 def _inspect_code(built: Mapping[str, Code], claimed: Iterable[str] = ()) -> list[KernelResources]:

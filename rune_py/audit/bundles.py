@@ -8,10 +8,11 @@ from pathlib import Path
 from rune_py import _files
 from rune_py._errors import DamagedError
 from rune_py.audit.policy import Policy, load_policy
-from rune_py.audit.report import FileFacts, Finding, Report
+from rune_py.audit.report import FileFacts, Finding, Library, Report
 from rune_py.audit.static import audit_files, audit_found
 from rune_py.binary import glibc_floor, is_elf, libstdcxx_floor, narrowest
 from rune_py.bundle_format import (
+    HEADER_NAME,
     MANIFEST_NAME,
     Manifest,
     has_manifest,
@@ -80,22 +81,19 @@ def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy) -> Report:
     builds = [b for e in manifest.entries for b in e.builds if b.path not in manifest.helpers]
     users = audit_files([bundle / build.path for build in builds], policy, portable=True)
     helpers = audit_files([bundle / name for name in manifest.helpers], policy, portable=True)
-    judged = {
-        Path(path).resolve()
-        for facts in (*users.files, *helpers.files)
-        for path in (facts.path, *(lib.path for lib in facts.closure if lib.role != "system"))
-        if path
-    }
+    judged = judged_files((*users.files, *helpers.files))
     paths = (bundle / name for name in manifest.files)
     rest = [path for path in paths if is_elf(path) and path.resolve() not in judged]
     others = audit_found(rest, policy, portable=True)
 
     findings = [*users.findings, *others.findings]
     findings += [finding for finding in helpers.findings if finding.rule not in _NOT_FOR_HELPERS]
+    # An op asks whether its caller has loaded TVM FFI, and never loads that itself.
+    known = {*manifest.files, *(["lib/libtvm_ffi.so"] if HEADER_NAME in manifest.files else [])}
     findings = [
         finding
         for finding in findings
-        if finding.rule != "opens-library" or f"lib/{finding.chain[-1]}" not in manifest.files
+        if finding.rule != "opens-library" or f"lib/{finding.chain[-1]}" not in known
     ]
     findings += _escapes(bundle, (*users.files, *helpers.files, *others.files))
     for build, facts in zip(builds, users.files, strict=True):
@@ -117,11 +115,27 @@ def _with_floors_of(helpers: Sequence[FileFacts], facts: FileFacts) -> FileFacts
 
 
 def _escapes(bundle: Path, files: Sequence[FileFacts]) -> Iterator[Finding]:
+    for facts, library in from_outside(files, [bundle]):
+        message = f"{library.name} comes from outside the bundle: {library.path}"
+        yield Finding("outside-bundle", "error", facts.path, message, _RESTORE, library.chain)
+
+
+def from_outside(
+    files: Sequence[FileFacts], folders: Sequence[Path]
+) -> Iterator[tuple[FileFacts, Library]]:
+    """Yield each library that is not the system's, and was found in none of `folders`."""
     for facts in files:
         for library in facts.closure:
-            inside = not library.path or Path(library.path).is_relative_to(bundle.resolve())
-            if library.role != "system" and not inside:
-                message = f"{library.name} comes from outside the bundle: {library.path}"
-                yield Finding(
-                    "outside-bundle", "error", facts.path, message, _RESTORE, library.chain
-                )
+            places = (Path(library.path or "").is_relative_to(top.resolve()) for top in folders)
+            if library.path and library.role != "system" and not any(places):
+                yield facts, library
+
+
+def judged_files(files: Sequence[FileFacts]) -> set[Path]:
+    """These files, and the libraries that were judged with them."""
+    return {
+        Path(path).resolve()
+        for facts in files
+        for path in (facts.path, *(lib.path for lib in facts.closure if lib.role != "system"))
+        if path
+    }

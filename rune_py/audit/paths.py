@@ -1,4 +1,4 @@
-"""Auditing any path: a binary, a source, a folder, a bundle or an archive."""
+"""Auditing any path: a binary, a source, a folder, a bundle, a package or an archive."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,6 +9,7 @@ from rune_py._errors import RuneError
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths
 from rune_py.audit.bundles import audit_bundle
+from rune_py.audit.packages import audit_package
 from rune_py.audit.policy import Policy, policy_for
 from rune_py.audit.report import Report
 from rune_py.audit.static import audit_files, audit_found
@@ -35,9 +36,9 @@ def audit_paths(
     """Audit one path or several, as `rune-py audit` does. With none, audit the project.
 
     `policy` defaults to that of each path's project. A source is built with `options`. A folder's
-    programs, binaries, bundles and archives are all judged. With `trace`, each program then runs
-    under strace with `arguments`, for at most `timeout` seconds. A named file that cannot be read
-    raises RuneError, and one in a folder makes the report inconclusive.
+    programs, binaries, bundles, wheels, conda packages and archives are all judged. With `trace`,
+    each program then runs under strace with `arguments`, for at most `timeout` seconds. A named
+    file that cannot be read raises RuneError, and one in a folder makes the report inconclusive.
     """
     options = options or BuildOptions()
     named = as_paths(paths)
@@ -57,6 +58,10 @@ def audit_paths(
             return policy_for(beside, policy, options)
 
         report, programs = _audit_bundles(subjects.bundles, policy_of)
+        for package in subjects.packages:
+            rules = policy_of(package.folder)
+            report += (one := audit_package(package, rules, as_paths(library_path)))
+            programs |= {Path(facts.path): rules for facts in one.files if facts.kind == "program"}
 
         scratch = temporary.enter_context(_files.scratch_folder())
         built = _build([f for f in subjects.files if f.suffix == ".mojo"], scratch, options, jobs)

@@ -74,16 +74,32 @@ class TraceFacts:
 
 
 @dataclass(frozen=True)
+class PackageFacts:
+    """`tags` are a wheel's, or a conda package's `subdir`. `oldest_tag` is the oldest platform
+    that a wheel's binaries for x86-64 allow, if it has any.
+    """
+
+    path: str
+    kind: Literal["wheel", "conda"]
+    tags: tuple[str, ...]
+    oldest_tag: str | None
+
+
+@dataclass(frozen=True)
 class Report:
     """The facts and findings of an audit. Reports add up with `+`."""
 
     files: tuple[FileFacts, ...] = ()
     traces: tuple[TraceFacts, ...] = ()
     findings: tuple[Finding, ...] = ()
+    packages: tuple[PackageFacts, ...] = ()
 
     def __add__(self, other: "Report") -> "Report":
         return Report(
-            self.files + other.files, self.traces + other.traces, self.findings + other.findings
+            self.files + other.files,
+            self.traces + other.traces,
+            self.findings + other.findings,
+            self.packages + other.packages,
         )
 
     @property
@@ -116,6 +132,7 @@ class Report:
             tuple(map(rename_file, self.files)),
             tuple(replace(trace, subject=rename(trace.subject)) for trace in self.traces),
             tuple(map(rename_finding, self.findings)),
+            tuple(replace(package, path=rename(package.path)) for package in self.packages),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,6 +143,6 @@ def read_report(path: Path) -> Report:
     """Read what `rune-py audit --json` printed, in this release or an earlier one."""
     data = _files.read_versioned_json(Path(path), _SCHEMA, largest=_LARGEST_REPORT)
     try:
-        return from_json(Report, {key: data.get(key) for key in ("files", "traces", "findings")})
+        return from_json(Report, dict.fromkeys(("files", "traces", "findings")) | data)
     except ValueError as error:
         raise RuneError(f"{path} is not an audit's report: {error}") from error

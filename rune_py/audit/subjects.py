@@ -8,7 +8,15 @@ from rune_py._errors import DamagedError, RuneError
 from rune_py.audit.bundles import damaged
 from rune_py.audit.report import Finding, Report, Severity
 from rune_py.binary import is_elf
-from rune_py.bundle_format import bundled_program, is_archive, is_bundle, unpacked
+from rune_py.bundle_format import (
+    Package,
+    bundled_program,
+    is_archive,
+    is_bundle,
+    is_package_file,
+    unpacked,
+    unpacked_package,
+)
 from rune_py.project import find_programs, is_environment
 
 _OTHER_ARCHIVES = re.compile(r".*\.(whl|conda|zip|deb|rpm|7z|txz|tbz2?|tar|tar\.(xz|bz2|zst))")
@@ -16,7 +24,7 @@ _LIBRARY_NAME = re.compile(r".*\.so(\.[0-9]+)*")
 
 
 class Subjects:
-    """The bundles, binaries and sources under some paths, and what could not be read there.
+    """The bundles, packages, binaries and sources under some paths, and what could not be read.
 
     `bundles` maps each to the programs that were named in it, or to None for all. `files` maps
     each binary or source to whether it was named itself. `names` maps each temporary folder to
@@ -27,6 +35,7 @@ class Subjects:
     def __init__(self, temporary: ExitStack, *, hidden: bool) -> None:
         self.bundles: dict[Path, list[Path] | None] = {}
         self.files: dict[Path, bool] = {}
+        self.packages: list[Package] = []
         self.names: dict[str, str] = {}
         self.report = Report()
         self._temporary, self._hidden = temporary, hidden
@@ -38,10 +47,32 @@ class Subjects:
             self._add_folder(path, in_archive=False)
         elif is_archive(path):
             self._add_archive(path)
+        elif is_package_file(path):
+            try:
+                self._add_package(path)
+            except DamagedError as error:
+                self._met += 1
+                finding = Finding(
+                    "damaged-package",
+                    "error",
+                    str(path),
+                    error.message,
+                    error.hint or "Copy it again.",
+                )
+                self.report += Report(findings=(finding,))
         else:
             self._add_file(path, named=True)
         if self._met == met:
             raise RuneError(f"{path} is not a bundle, and holds no Mojo program or ELF file")
+
+    def add_unpacked(self, folder: Path) -> None:
+        """Add what an archive held. Its sources are not built, and its own archives stay shut."""
+        self._add_folder(folder, in_archive=True)
+
+    def _add_package(self, path: Path) -> None:
+        self.packages.append(package := self._temporary.enter_context(unpacked_package(path)))
+        self.names[str(package.folder)] = str(path)
+        self._met += 1
 
     def _add_file(self, path: Path, *, named: bool) -> None:
         self._met += 1
@@ -63,7 +94,7 @@ class Subjects:
             self.report += damaged(path, error)
             return
         self.names[str(folder)] = str(path)
-        self._add_folder(folder, in_archive=True)
+        self.add_unpacked(folder)
 
     def _add_folder(self, top: Path, *, in_archive: bool) -> None:
         programs = [] if in_archive or is_bundle(top) else find_programs(top)
@@ -100,6 +131,8 @@ class Subjects:
                 self._add_file(path, named=False)
             elif is_archive(path) and not in_archive:
                 self._add_archive(path)
+            elif is_package_file(path) and not in_archive:
+                self._add_package(path)
             elif is_archive(path) or _OTHER_ARCHIVES.fullmatch(path.name):
                 message = "it is an archive that the audit does not open"
                 self._skip(path, "inconclusive", message, "Unpack it, or name the other files.")

@@ -12,6 +12,7 @@ from rune_py.binary.elf import defined_versions as defined_versions
 from rune_py.binary.elf import exported_symbols as exported_symbols
 from rune_py.binary.elf import is_elf as is_elf
 from rune_py.binary.elf import mapped as mapped
+from rune_py.binary.elf import processor_of as processor_of
 from rune_py.binary.elf import read_code as read_code
 from rune_py.binary.elf import read_elf as read_elf
 from rune_py.binary.gpu_code import Kernel as Kernel

@@ -20,6 +20,8 @@ from rune_py.target import HOST
 Buffer = bytes | mmap.mmap
 
 _MAGIC = b"\x7fELF"
+_PROCESSORS = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
+_PROCESSORS |= {243: "riscv64", 258: "loongarch64"}
 _EXECUTABLE_SECTION = 0x4
 _EXECUTABLE_SEGMENT = 0x1
 _WEAK_VERSION = 0x2
@@ -94,6 +96,13 @@ def is_elf(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(4) == _MAGIC
+
+
+def processor_of(path: Path) -> str | None:
+    """Name an ELF file's processor as a wheel's tag would. A GPU's code has none."""
+    with path.open("rb") as file:
+        header = file.read(20).ljust(20, b"\0")
+    return _PROCESSORS.get(int.from_bytes(header[18:], "big" if header[5] == 2 else "little"))
 
 
 @contextmanager

@@ -5,10 +5,7 @@ from pathlib import Path
 
 from rune_py._errors import RuneError
 from rune_py._paths import license_file
-from rune_py.bundle_format import LICENSE_NAME, NOTICE_START
-
-TERMS_URL = "https://www.modular.com/legal/max-license"
-TERMS_NAME = "licenses/MAX-LICENSE"
+from rune_py.bundle_format import LICENSE_NAME, NOTICE_START, TERMS_NAME, TERMS_URL
 
 _NOTICE = f"""\
 {NOTICE_START} Rune's launcher, and any of Rune's code compiled

@@ -24,7 +24,7 @@ _DEEPEST_PATH = 64
 _CHUNK_BYTES = 1 << 20
 _RESTORE = "Copy it again from its source, or make it again."
 # tarfile lets all of these out of a corrupt header.
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     tarfile.TarError,
     gzip.BadGzipFile,
     zlib.error,
@@ -70,11 +70,13 @@ def unpacked(path: Path) -> Iterator[Path]:
     if not path.is_file():
         raise RuneError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
     with _files.scratch_folder() as scratch:
-        try:
-            _unpack(path, scratch)
-        except _DAMAGE as error:
-            reason = error.strerror if isinstance(error, OSError) and error.strerror else error
-            raise DamagedError(f"cannot unpack {path}: {reason}", _RESTORE) from error
+        with reporting_damage(path), path.open("rb") as file:
+            # Some browsers decompress a download, and keep its name.
+            is_plain = (
+                os.pread(file.fileno(), 5, 257) == b"ustar" and file.peek(2)[:2] != b"\x1f\x8b"
+            )
+            stream = file if is_plain else gzip.GzipFile(fileobj=file)
+            unpack_tar(path, stream, scratch, _MOST_MEMBERS)
         tops = list(scratch.iterdir())
         is_one_folder = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
         folder = tops[0] if is_one_folder else scratch
@@ -85,20 +87,36 @@ def unpacked(path: Path) -> Iterator[Path]:
             raise
 
 
+@contextmanager
+def reporting_damage(path: Path, *more: type[Exception]) -> Iterator[None]:
+    """`more` are the errors that the block's own reader raises for bad data."""
+    try:
+        yield
+    except _DAMAGE + more as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise DamagedError(f"cannot unpack {path}: {reason}", _RESTORE) from error
+
+
+def require_size(path: Path, size: int) -> None:
+    if size > (limit := megabytes_setting(_LIMIT_SETTING, _DEFAULT_LIMIT_MB)):
+        raise RuneError(
+            f"{path} unpacks to more than {limit / 1e6:,.0f} MB",
+            f"Unpack it yourself, or raise {_LIMIT_SETTING}.",
+        )
+
+
+def require_count(path: Path, count: int, most: int) -> None:
+    if count > most:
+        raise RuneError(f"{path} holds more than {most:,} files", "Unpack it yourself.")
+
+
 class _Bounded:
     """An archive's unpacked stream. tarfile believes any size that a header gives it."""
 
-    def __init__(self, stream: Any, path: Path) -> None:
+    def __init__(self, stream: Any, path: Path, most_members: int) -> None:
         self._stream, self._path = stream, path
-        self._limit = megabytes_setting(_LIMIT_SETTING, _DEFAULT_LIMIT_MB)
-        self._header_budget = 16 * _CHUNK_BYTES
-
-    def require(self, size: int) -> None:
-        if size > self._limit:
-            raise RuneError(
-                f"{self._path} unpacks to more than {self._limit / 1e6:,.0f} MB",
-                f"Unpack it yourself, or raise {_LIMIT_SETTING}.",
-            )
+        # A long name takes two more blocks.
+        self._header_budget = _CHUNK_BYTES + most_members * 3 * tarfile.BLOCKSIZE
 
     def read(self, size: int) -> bytes:
         self._header_budget -= size
@@ -107,7 +125,7 @@ class _Bounded:
         return bytes(self._stream.read(size))
 
     def copy(self, member: tarfile.TarInfo, file: IO[bytes]) -> None:
-        self.require(member.offset_data + member.size)
+        require_size(self._path, member.offset_data + member.size)
         for done in range(0, member.size, _CHUNK_BYTES):
             wanted = min(_CHUNK_BYTES, member.size - done)
             if file.write(self._stream.read(wanted)) < wanted:
@@ -116,7 +134,7 @@ class _Bounded:
     def seek(self, position: int) -> int:
         if position < self.tell():
             raise ValueError("a header points backwards")
-        self.require(position)
+        require_size(self._path, position)
         return int(self._stream.seek(position))
 
     def tell(self) -> int:
@@ -129,30 +147,25 @@ class _Bounded:
             raise ValueError("it does not end after its last file as an archive does")
 
 
-def _unpack(path: Path, folder: Path) -> None:
+def unpack_tar(path: Path, unpacked_stream: Any, folder: Path, most_members: int) -> None:
+    """`path` is the file that the stream comes from."""
     links: dict[Path, str] = {}
-    with path.open("rb") as file:
-        # Some browsers decompress a download, and keep its name.
-        is_plain = os.pread(file.fileno(), 5, 257) == b"ustar" and file.peek(2)[:2] != b"\x1f\x8b"
-        stream: Any = _Bounded(file if is_plain else gzip.GzipFile(fileobj=file), path)
-        for count, member in enumerate(tarfile.TarFile(fileobj=stream)):
-            if count == _MOST_MEMBERS:
-                raise RuneError(
-                    f"{path} holds more than {_MOST_MEMBERS:,} files", "Unpack it yourself."
-                )
-            place = _inside(folder, member.name)
-            (place if member.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
-            if member.issym():
-                links[place] = member.linkname
-            elif member.islnk() and (original := _inside(folder, member.linkname)).is_file():
-                place.hardlink_to(original)
-            elif member.isreg() and member.sparse is None and member.size >= 0:
-                with place.open("xb") as copy:
-                    stream.copy(member, copy)
-                place.chmod(0o755 if member.mode & 0o100 else 0o644)
-            elif not member.isdir():
-                raise ValueError(f"{member.name} is not an ordinary file")
-        stream.finish()
+    stream: Any = _Bounded(unpacked_stream, path, most_members)
+    for count, member in enumerate(tarfile.TarFile(fileobj=stream), 1):
+        require_count(path, count, most_members)
+        place = inside(folder, member.name)
+        (place if member.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[place] = member.linkname
+        elif member.islnk() and (original := inside(folder, member.linkname)).is_file():
+            place.hardlink_to(original)
+        elif member.isreg() and member.sparse is None and member.size >= 0:
+            with place.open("xb") as copy:
+                stream.copy(member, copy)
+            place.chmod(0o755 if member.mode & 0o100 else 0o644)
+        elif not member.isdir():
+            raise ValueError(f"{member.name} is not an ordinary file")
+    stream.finish()
     # Links come last, so that nothing is written through one.
     for place, target in links.items():
         place.symlink_to(target)
@@ -161,7 +174,7 @@ def _unpack(path: Path, folder: Path) -> None:
             raise ValueError(f"{place.relative_to(folder)} is a link that leads out of it")
 
 
-def _inside(folder: Path, name: str) -> Path:
+def inside(folder: Path, name: str) -> Path:
     parts = PurePosixPath(name).parts
     if name.startswith("/") or ".." in parts:
         raise ValueError(f"{name} is outside it")

@@ -1,6 +1,7 @@
 """manifest.json: what a bundle holds, and the hash of every file in it."""
 
 import os
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from rune_py.binary import holds
 
 MANIFEST_NAME = "manifest.json"
 CATALOG_NAME = "python/kernels.json"
+HEADER_NAME = "include/rune_convention.h"
 SUPPORT_NAME = "librune_support.so"
 FASTCALL_NAME = "librune_fastcall.so"
 
@@ -46,8 +48,8 @@ class Entry:
 class Manifest:
     """Paths are relative to the bundle. `toolchain` maps `mojo` and `max_core` to versions.
 
-    `helpers` are the binaries that are Rune's own: launchers, and the bridge to Python. `linked`
-    names the libraries that travel because the project links them.
+    `helpers` are the binaries that are Rune's own: launchers, and the bridges to Python and C.
+    `linked` names the libraries that travel because the project links them.
     """
 
     rune_version: str
@@ -81,10 +83,10 @@ def read_manifest(bundle: Path) -> Manifest:
     return manifest
 
 
-def with_helpers(manifest: Manifest) -> Manifest:
-    """Fill in `helpers`: the launchers, and in a bundle for Python the bridge's libraries."""
-    bridge = (SUPPORT_NAME, FASTCALL_NAME) if CATALOG_NAME in manifest.files else ()
-    helpers = (e.path for e in manifest.entries if e.has_launcher or e.name in bridge)
+def with_helpers(manifest: Manifest, named: Collection[str] = ()) -> Manifest:
+    """Fill in `helpers`: those `named`, the launchers, and the libraries of Python's bridge."""
+    names = {*named, *((SUPPORT_NAME, FASTCALL_NAME) if CATALOG_NAME in manifest.files else ())}
+    helpers = (e.path for e in manifest.entries if e.has_launcher or e.name in names)
     return replace(manifest, helpers=tuple(helpers))
 
 

@@ -7,6 +7,8 @@ from rune_py.bundle_format.manifest import FASTCALL_NAME, SUPPORT_NAME, has_mani
 
 NOTICE_START = "This bundle was made with Rune."
 LICENSE_NAME = "licenses/RUNE-LICENSE"
+TERMS_NAME = "licenses/MAX-LICENSE"
+TERMS_URL = "https://www.modular.com/legal/max-license"
 
 # Every launcher has this message, as launcher.c must go on doing.
 _LAUNCHER_MARK = b".\nCopy the whole bundle, or link to this file.\0"

@@ -1,4 +1,4 @@
-"""Judge programs, shared libraries, Mojo sources, folders or bundles against the policy.
+"""Judge programs, shared libraries, Mojo sources, folders, bundles, wheels or conda packages.
 
 With no PATH, audit the project.
 """

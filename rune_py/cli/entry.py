@@ -15,11 +15,11 @@ from rune_py import CheckError, RuneError, __version__
 # imported, which keeps start-up short.
 COMMANDS = {
     "doctor": "say what this machine can do, and what it lacks",
-    "new": "start a project with a kernel and a test",
+    "new": "start a project, or a library for Python",
     "build": "compile Mojo programs, through a cache",
     "run": "build a program, then run it",
     "test": "build and run test programs",
-    "audit": "check that programs, libraries or bundles are thin",
+    "audit": "check that programs, libraries, bundles or wheels are thin",
     "inspect": "show each kernel's registers, shared memory and spills",
     "bundle": "make a folder that runs with no toolchain",
     "toolchain": "install, show or bump the pinned Mojo toolchain",

@@ -12,6 +12,9 @@ def show_report(report: Report, verbose: bool = False) -> None:
     if report.files:
         heading = ("file", "kernels", "runs on", "with libraries", "glibc", "libstdc++")
         say_table([heading, *map(_row, report.files)])
+    for package in report.packages:
+        needs = f", and its binaries allow {package.oldest_tag}" if package.oldest_tag else ""
+        say(f"{package.path} is for {', '.join(package.tags)}{needs}")
     if verbose:
         for facts in report.files:
             _show_details(facts)

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="Mojo files, packages, binaries or bundles",
+        help="Mojo files, packages, binaries, bundles, wheels or conda packages",
     )
     add(
         "--kernel",

@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import MAIN, ORIGIN, announcing, call, cc, library, seeded, write
+from helpers import MAIN, ORIGIN, announcing, call, cc, library, seeded, thick, write
 from hypothesis import given
 from hypothesis import strategies as st
+from packing import conda, wheel
 
 from rune_py import RuneError
 from rune_py.audit import audit_files, audit_paths, load_policy, read_report
@@ -152,6 +153,21 @@ def test_archives(layer):
     fields = [start + field for start in headers for field in (0, 3, 100, 124, 130, 156, 157, 345)]
     inputs = overwritten(plain, fields) if layer == "tar" else overwritten(packed)
     assert "fail" in outcomes(inputs, attempt)
+
+
+@pytest.mark.parametrize("pack", [wheel, conda])
+def test_packages(pack):
+    """Whatever the damage, a program that links libmax does not pass."""
+    path = pack({"thing/app": thick("app"), "thing/a.py": b""})
+    whole = path.read_bytes()
+    # A zip file's records lie at its two ends.
+    places = [*range(min(len(whole), 500)), *range(len(whole) - 900, len(whole))]
+
+    def attempt(content):
+        path.write_bytes(content)
+        return audit_paths(path).verdict
+
+    assert "pass" not in outcomes(overwritten(whole, places), attempt)
 
 
 def test_policies():

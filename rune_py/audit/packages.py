@@ -1,0 +1,152 @@
+"""Auditing a wheel or a conda package: its hashes, its binaries by the portable rules, its tags."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rune_py._errors import RuneError
+from rune_py.audit.bundles import audit_bundle, from_outside, judged_files
+from rune_py.audit.policy import Policy
+from rune_py.audit.report import Finding, PackageFacts, Report
+from rune_py.audit.static import audit_found
+from rune_py.audit.subjects import Subjects
+from rune_py.audit.tags import Needs, tag_findings
+from rune_py.binary import glibc_floor, is_elf, libstdcxx_floor, processor_of, read_elf
+from rune_py.bundle_format import TERMS_NAME, TERMS_URL, Package, has_manifest
+from rune_py.target import HOST
+
+_RESTORE = "Copy the package again from its source, or build it again."
+# Beyond the policy's, a manylinux tag lets a wheel count on these.
+_MANYLINUX_LIBRARIES = tuple(
+    f"lib{name}.so"
+    for names in (
+        ("anl", "atomic", "expat", "mvec", "nsl", "resolv", "util", "z"),
+        ("GL", "ICE", "SM", "X11", "Xext", "Xrender", "glib-2.0", "gobject-2.0", "gthread-2.0"),
+    )
+    for name in names
+)
+# A package cannot list its own list, or that list's signature.
+_UNLISTED = re.compile(r"[^/]+\.dist-info/RECORD(\.jws|\.p7s)?|info/.*")
+
+
+def audit_package(package: Package, policy: Policy, library_path: Sequence[Path] = ()) -> Report:
+    """The report names files by their places in `package.folder`."""
+    report, needs = audit_contents(package, policy, library_path)
+    is_ours = package.kind == "wheel" and HOST.machine in needs.machines.values()
+    oldest_tag = needs.platform if is_ours else None
+    facts = PackageFacts(str(package.folder), package.kind, package.tags, oldest_tag)
+    findings = (*_integrity_findings(package), *tag_findings(package, needs))
+    return Report(packages=(facts,), findings=findings) + report
+
+
+def audit_contents(
+    package: Package, policy: Policy, library_path: Sequence[Path] = ()
+) -> tuple[Report, Needs]:
+    """Judge the binaries of a package, which need not have been written yet."""
+    with ExitStack() as unused:
+        subjects = Subjects(unused, hidden=True)
+        subjects.add_unpacked(package.folder)
+    if package.kind == "wheel":
+        policy = replace(policy, system=(*policy.system, *_MANYLINUX_LIBRARIES))
+    report = subjects.report
+    for bundle in subjects.bundles:
+        report += (one := audit_bundle(bundle, policy))
+        report += Report(findings=tuple(_terms_findings(bundle, one)))
+    report += _audit_loose(package, list(subjects.files), policy, library_path)
+
+    # Most binaries in a package have no reason to hold a kernel.
+    findings = [finding for finding in report.findings if finding.rule != "no-kernels"]
+    if not any(facts.kernels for facts in report.files):
+        message, remedy = (
+            "it holds no GPU kernel that Rune can read",
+            "If it should, build it again with a --target-accelerator.",
+        )
+        findings.append(Finding("no-kernels", "warning", str(package.folder), message, remedy))
+    paths = filter(is_elf, sorted(package.folder.rglob("*")))
+    machines = {str(path.relative_to(package.folder)): processor_of(path) for path in paths}
+    needs = Needs(
+        {name: machine for name, machine in machines.items() if machine},
+        glibc_floor([f"GLIBC_{facts.glibc_floor}" for facts in report.files]),
+        libstdcxx_floor([f"GLIBCXX_{facts.libstdcxx_floor}" for facts in report.files]),
+    )
+    return replace(report, findings=tuple(findings)), needs
+
+
+def _audit_loose(
+    package: Package, files: Sequence[Path], policy: Policy, library_path: Sequence[Path]
+) -> Report:
+    """Judge the binaries outside any bundle. A library that the package carries counts as `own`.
+
+    One that another links is judged through that one, whose search path it may rely on.
+    """
+    policy = replace(policy, linked=(*policy.linked, *(path.name for path in files)))
+    linked: set[str] = set()
+    for path in files:
+        with suppress(RuneError):
+            linked.update(read_elf(path).needed)
+    report, judged = Report(), set[Path]()
+    for path in sorted(files, key=lambda path: (path.name in linked, path.is_symlink())):
+        if path.resolve() not in judged:
+            report += (one := audit_found(path, policy, portable=True, library_path=library_path))
+            judged |= {path.resolve(), *judged_files(one.files)}
+    carried = {path.name for path in files}
+    findings = [
+        _given_requirements(finding, package)
+        for finding in report.findings
+        if not (finding.rule == "opens-library" and finding.chain[-1] in carried)
+        and not (
+            finding.rule == "runpath" and any(p in finding.message for p in package.placeholders)
+        )
+    ]
+    for facts, library in from_outside(report.files, [package.folder, *library_path]):
+        message = f"{library.name} comes from outside the package: {library.path}"
+        remedy = "Put it in the package, on a search path that starts with $ORIGIN."
+        finding = Finding("outside-package", "error", facts.path, message, remedy, library.chain)
+        findings.append(_given_requirements(finding, package))
+    return replace(report, findings=tuple(findings))
+
+
+def _given_requirements(finding: Finding, package: Package) -> Finding:
+    """A library that is not in the package may come with one that it requires."""
+    others = [text for text in package.requirements if not text.startswith("__")]
+    if finding.rule not in ("missing-library", "outside-package") or not others:
+        return finding
+    remedy = "If a package that it requires has it, name that folder with --library-path."
+    return replace(finding, severity="inconclusive", remedy=remedy)
+
+
+def _terms_findings(bundle: Path, report: Report) -> Iterator[Finding]:
+    has_runtime = any(lib.role == "runtime" for facts in report.files for lib in facts.closure)
+    if has_runtime and has_manifest(bundle) and not any(bundle.glob(f"{TERMS_NAME}*")):
+        message = "it holds Modular's libraries but not their terms"
+        remedy = (
+            f"Before it goes to anyone else, save a copy of {TERMS_URL}, name that as "
+            "`license_file` under [tool.rune], and build it again."
+        )
+        yield Finding("missing-terms", "warning", str(bundle), message, remedy)
+
+
+def _integrity_findings(package: Package) -> Iterator[Finding]:
+    for name, wanted in package.hashes.items():
+        path = package.folder / name
+        if not os.path.lexists(path):
+            yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE)
+        elif wanted and not (path.is_file() and _digest(path, wanted[0]) == wanted[1]):
+            message = "its hash is not the one that the package lists"
+            yield Finding("changed-file", "error", str(path), message, _RESTORE)
+    for path in sorted(package.folder.rglob("*")):
+        name = str(path.relative_to(package.folder))
+        if path.is_file() and name not in package.hashes and not _UNLISTED.fullmatch(name):
+            message = "the package does not list it"
+            yield Finding(
+                "extra-file", "error" if is_elf(path) else "warning", str(path), message, _RESTORE
+            )
+
+
+def _digest(path: Path, algorithm: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()

@@ -1,0 +1,144 @@
+"""What a package's tags promise about the machines that run it, against what its binaries need."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.tags import Tag, parse_tag
+from packaging.utils import parse_wheel_filename
+
+from rune_py.audit.report import Finding, Problem
+from rune_py.bundle_format import Package
+from rune_py.target import HOST
+from rune_py.toolchain import version_key
+
+# A manylinux tag promises every common distribution with that glibc, and so also the oldest
+# libstdc++ among them. RHEL 9 has glibc 2.34 and GLIBCXX 3.4.29.
+_LIBSTDCXX_WITH_GLIBC = {
+    "2.5": "3.4.8",
+    "2.12": "3.4.13",
+    "2.17": "3.4.19",
+    "2.24": "3.4.22",
+    "2.27": "3.4.24",
+    "2.31": "3.4.28",
+    "2.34": "3.4.29",
+    "2.35": "3.4.30",
+    "2.39": "3.4.33",
+}
+# Those with glibc 2.41 have nothing newer than the last entry.
+_BEYOND_THE_TABLE = "2.42"
+_OLD_NAMES = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
+_LINUX = re.compile(r"(linux|manylinux|musllinux)(?:_([0-9]{1,4})_([0-9]{1,4}))?_(.+)")
+_FOR_ONE_PYTHON = re.compile(r".*\.cpython-([0-9]+[a-z]*)-[^.]+\.so")
+_CONDA_MACHINES = {"64": "x86_64", "32": "i686"}
+_CONDA_GLIBC = re.compile(r"__glibc\b.*?(?:>=?|==?| )\s*([0-9]{1,4}(?:\.[0-9]{1,4})*)")
+# What conda-forge assumes of a package that names no glibc.
+_CONDA_BASELINE = "2.17"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """`machines` maps each binary's name to its processor. The floors are the highest of all."""
+
+    machines: Mapping[str, str]
+    glibc: str | None
+    libstdcxx: str | None
+
+    @property
+    def manylinux(self) -> str:
+        """The oldest glibc whose manylinux tag meets both floors."""
+        wanted = version_key(self.libstdcxx or "0")
+        enough = (g for g, have in _LIBSTDCXX_WITH_GLIBC.items() if version_key(have) >= wanted)
+        newest = max(self.glibc or "0", next(enough, _BEYOND_THE_TABLE), key=version_key)
+        return ".".join(newest.split(".")[:2])
+
+    @property
+    def platform(self) -> str:
+        return f"manylinux_{self.manylinux.replace('.', '_')}_{HOST.machine}"
+
+    def describe(self) -> str:
+        floors = (("glibc", self.glibc), ("GLIBCXX", self.libstdcxx))
+        return " and ".join(f"{name} {floor}" for name, floor in floors if floor)
+
+
+def tag_findings(package: Package, needs: Needs) -> tuple[Finding, ...]:
+    judge = _wheel_problems if package.kind == "wheel" else _conda_problems
+    return tuple(
+        Finding(rule, severity, str(package.folder), message, remedy)
+        for rule, severity, message, remedy in judge(package, needs)
+    )
+
+
+def _wheel_problems(package: Package, needs: Needs) -> Iterator[Problem]:
+    """Installers go by the tags in the file's name, and other tools by those inside."""
+    inner = {tag for text in package.tags if text.count("-") == 2 for tag in parse_tag(text)}
+    named = _named_tags(package.path)
+    if named != inner:
+        message = f"its name has the tags {_listed(named)}, and its WHEEL file {_listed(inner)}"
+        yield "unclear-tag", "warning", message, "Give it the name that it was built with."
+    if not (tags := named | inner):
+        yield "wrong-tag", "error", "it has no tag", "Build it again."
+    for platform in sorted({tag.platform for tag in tags}):
+        yield from _platform_problems(platform, needs)
+    for name in needs.machines:
+        found = _FOR_ONE_PYTHON.fullmatch(name)
+        if found and (others := {tag for tag in tags if tag.abi != f"cp{found[1]}"}):
+            message = f"it is tagged {_listed(others)}, and {name} loads in one CPython only"
+            yield "wrong-tag", "error", message, f"Its ABI tag must be cp{found[1]}."
+
+
+def _platform_problems(platform: str, needs: Needs) -> Iterator[Problem]:
+    old_name, _, rest = platform.partition("_")
+    spelled = f"manylinux_{_OLD_NAMES[old_name]}_{rest}" if old_name in _OLD_NAMES else platform
+    found = _LINUX.fullmatch(spelled)
+    yield from _machine_problems(platform, found[4] if found else None, needs, platform == "any")
+    if not found or found[4] != HOST.machine or HOST.machine not in needs.machines.values():
+        return
+    remedy = f"Tag it {needs.platform}."
+    if found[1] == "linux":
+        message = f"{platform} does not say which glibc it needs, and PyPI refuses it"
+        yield "unclear-tag", "warning", message, remedy
+    elif found[1] == "musllinux":
+        if needs.glibc:
+            message = f"it is tagged {platform}, and its binaries need glibc {needs.glibc}"
+            yield "wrong-tag", "error", message, remedy
+    elif version_key(f"{found[2] or 0}.{found[3] or 0}") < version_key(needs.manylinux):
+        message = f"it is tagged {platform}, and its binaries need {needs.describe()}"
+        yield "wrong-tag", "error", message, remedy
+
+
+def _conda_problems(package: Package, needs: Needs) -> Iterator[Problem]:
+    system, _, name = (subdir := package.tags[0]).partition("-")
+    machine = _CONDA_MACHINES.get(name, name) if system == "linux" else None
+    yield from _machine_problems(subdir, machine, needs, subdir == "noarch")
+    if machine != HOST.machine or not needs.glibc:
+        return
+    named = next(filter(None, map(_CONDA_GLIBC.match, package.requirements)), None)
+    if version_key(named[1] if named else _CONDA_BASELINE) < version_key(needs.glibc):
+        admitted = f"glibc {named[1]}" if named else "any glibc"
+        message = f"it installs with {admitted}, and its binaries need {needs.glibc}"
+        yield "wrong-tag", "error", message, f"Add `__glibc >={needs.glibc}` to its requirements."
+
+
+def _machine_problems(
+    tag: str, machine: str | None, needs: Needs, is_pure: bool
+) -> Iterator[Problem]:
+    """`machine` is the processor that the tag names, if it is a tag for Linux."""
+    if strays := [name for name, found in needs.machines.items() if found != machine]:
+        message = f"it is tagged {tag}, and {strays[0]} is for Linux on {needs.machines[strays[0]]}"
+        yield "wrong-tag", "error", message, "Tag it for the platform that its binaries are for."
+    elif machine is None and not is_pure:
+        message = f"it is for {tag}, and Rune reads only binaries for Linux on {HOST.name}"
+        yield "not-read", "inconclusive", message, "Audit the package for Linux."
+
+
+def _named_tags(path: Path) -> set[Tag]:
+    try:
+        return set(parse_wheel_filename(path.name)[3])
+    except ValueError:
+        return set()
+
+
+def _listed(tags: set[Tag]) -> str:
+    return ", ".join(sorted(map(str, tags))) or "none"

@@ -1,0 +1,143 @@
+"""Wheels and conda packages, whoever built them: unpacking one, and reading what it claims."""
+
+import base64
+import csv
+import hashlib
+import json
+import lzma
+import re
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from email.parser import BytesHeaderParser
+from email.policy import compat32
+from pathlib import Path
+from typing import Literal
+
+from rune_py import _files
+from rune_py._errors import DamagedError, RuneError
+from rune_py.bundle_format.archive import (
+    inside,
+    reporting_damage,
+    require_count,
+    require_size,
+    unpack_tar,
+)
+
+# PyTorch's wheel has over 10,000.
+_MOST_MEMBERS = 100_000
+# An installer moves these two folders' files in among the others.
+_BESIDE_THE_REST = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
+_DAMAGE = (zipfile.BadZipFile, lzma.LZMAError, csv.Error, NotImplementedError, TypeError)
+
+
+@dataclass(frozen=True)
+class Package:
+    """`folder` has its files, as they lie when installed.
+
+    `tags` are those in a wheel's WHEEL file, or a conda package's one `subdir`. `hashes` maps each
+    file that it lists to an algorithm and a digest, or to None where it gives none. `placeholders`
+    are the folders that conda replaces with the environment's.
+    """
+
+    path: Path
+    folder: Path
+    kind: Literal["wheel", "conda"]
+    tags: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    hashes: Mapping[str, tuple[str, str] | None] = field(default_factory=dict)
+    placeholders: tuple[str, ...] = ()
+
+
+def is_package_file(path: Path) -> bool:
+    return path.suffix in (".whl", ".conda") and not path.is_dir()
+
+
+@contextmanager
+def unpacked_package(path: Path) -> Iterator[Package]:
+    if not path.is_file():
+        raise RuneError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    with _files.scratch_folder() as scratch:
+        (folder := scratch / "files").mkdir()
+        with reporting_damage(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+            if any(member.flag_bits & 1 for member in archive.infolist()):
+                raise ValueError("it is encrypted")
+            package = (_wheel if path.suffix == ".whl" else _conda)(path, archive, folder)
+        try:
+            yield package
+        except RuneError as error:
+            error.message = error.message.replace(str(folder), str(path))
+            raise
+
+
+def _wheel(path: Path, archive: zipfile.ZipFile, folder: Path) -> Package:
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    require_count(path, len(members), _MOST_MEMBERS)
+    require_size(path, sum(member.file_size for member in members))
+    for member in members:
+        place = inside(folder, _BESIDE_THE_REST.sub("", member.filename))
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with archive.open(member) as original, place.open("xb") as copy:
+            shutil.copyfileobj(original, copy)
+        place.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
+    records = list(folder.glob("*.dist-info"))
+    if len(records) != 1:
+        raise ValueError(f"a wheel has one .dist-info folder, and it has {len(records)}")
+
+    def read(name: str) -> bytes:
+        return _read_record(folder, f"{records[0].name}/{name}")
+
+    def fields(name: str, key: str) -> tuple[str, ...]:
+        message = BytesHeaderParser(policy=compat32).parsebytes(read(name))
+        return tuple(str(value).strip() for value in message.get_all(key, []))
+
+    hashes: dict[str, tuple[str, str] | None] = {}
+    for name, digest, *_ in filter(None, csv.reader(read("RECORD").decode().splitlines())):
+        inside(folder, name)
+        if not name.endswith("/"):
+            hashes[_BESIDE_THE_REST.sub("", name)] = _record_hash(digest) if digest else None
+    needs = (text for text in fields("METADATA", "Requires-Dist") if "extra ==" not in text)
+    return Package(path, folder, "wheel", fields("WHEEL", "Tag"), tuple(needs), hashes)
+
+
+def _record_hash(text: str) -> tuple[str, str]:
+    algorithm, _, digest = text.partition("=")
+    if algorithm not in hashlib.algorithms_guaranteed or algorithm.startswith("shake"):
+        raise ValueError(f"its RECORD has the unknown hash {text[:40]!r}")
+    return algorithm, base64.urlsafe_b64decode(digest + "==").hex()
+
+
+def _conda(path: Path, archive: zipfile.ZipFile, folder: Path) -> Package:
+    import zstandard
+
+    (about := folder.with_name("about")).mkdir()
+    for start, place in (("info-", about), ("pkg-", folder)):
+        names = [n for n in archive.namelist() if n.startswith(start) and n.endswith(".tar.zst")]
+        if len(names) != 1:
+            raise ValueError(f"a conda package has one {start}*.tar.zst, and it has {len(names)}")
+        with reporting_damage(path, zstandard.ZstdError), archive.open(names[0]) as packed:
+            stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+            unpack_tar(path, stream, place, _MOST_MEMBERS)
+    index = json.loads(_read_record(about, "info/index.json"))
+    listed = json.loads(_read_record(about, "info/paths.json"))["paths"]
+    hashes: dict[str, tuple[str, str] | None] = {}
+    for file in listed:
+        inside(folder, name := str(file["_path"]))
+        is_hashed = file["path_type"] == "hardlink" and "sha256" in file
+        hashes[name] = ("sha256", str(file["sha256"])) if is_hashed else None
+    placeholders = {str(f["prefix_placeholder"]) for f in listed if f.get("prefix_placeholder")}
+    needs = tuple(map(str, dict(index).get("depends", ())))
+    return Package(
+        path, folder, "conda", (str(index["subdir"]),), needs, hashes, tuple(sorted(placeholders))
+    )
+
+
+def _read_record(folder: Path, name: str) -> bytes:
+    if not (folder / name).is_file():
+        raise ValueError(f"it has no {name}")
+    try:
+        return _files.read_document(folder / name, 64_000_000)
+    except RuneError as error:
+        raise DamagedError(error.message.replace(f"{folder}/", "its ")) from None
