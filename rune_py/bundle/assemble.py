@@ -13,8 +13,8 @@ from pathlib import Path
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py.audit import FileFacts
-from rune_py.binary import narrowest
-from rune_py.bundle.relocate import relocate
+from rune_py.binary import narrowest, read_elf
+from rune_py.bundle.relocate import relocate, set_soname
 from rune_py.bundle_format import Build, Entry
 from rune_py.target import Architecture
 from rune_py.toolchain import compile_helper
@@ -32,7 +32,11 @@ def assemble(bundle: Path, binaries: Sequence[FileFacts]) -> tuple[Entry, ...]:
     for facts in binaries:
         for library in facts.closure:
             if library.path and library.role != "system":
-                copies.add(Path(library.path), f"lib/{Path(library.name).name}")
+                name = Path(library.name).name
+                copies.add(Path(library.path), f"lib/{name}")
+                # Python loads a library from memory, where only its SONAME names it.
+                if not read_elf(bundle / "lib" / name).soname:
+                    set_soname(bundle / "lib" / name, name)
     return entries
 
 

@@ -23,8 +23,8 @@ from rune_py.toolchain import read_toolchain
 class BundleRejectedError(CheckError):
     """The audit failed, so nothing was written. `report` has the findings."""
 
-    def __init__(self, report: Report) -> None:
-        super().__init__("the audit failed, so no bundle was written")
+    def __init__(self, report: Report, what: str = "bundle") -> None:
+        super().__init__(f"the audit failed, so no {what} was written")
         self.report = report
 
 
@@ -49,13 +49,14 @@ def create_bundle(
     license_file: Path | None = None,
     library_path: Paths = (),
     extra_files: Mapping[str, bytes] | None = None,
+    helpers: Sequence[str] = (),
     jobs: int | None = None,
 ) -> Bundle:
     """Bundle Mojo sources, programs and shared libraries into a folder or a .tar.gz.
 
-    Each source is built for each of `archs`. They and `policy` default to the project's.
-    `license_file` is a copy of Modular's terms.
-    `extra_files` maps paths in the bundle to contents that it should hold too.
+    Each source is built for each of `archs`. They, `policy` and `license_file`, which is a copy of
+    Modular's terms, default to the project's. `extra_files` maps paths in the bundle to contents
+    that it should hold too. `helpers` names the inputs that only serve the others, with no kernel.
     An unchanged earlier bundle at `output` is replaced; anything else there is refused.
     """
     output, options, paths = Path(output), options or BuildOptions(), as_paths(inputs)
@@ -65,6 +66,7 @@ def create_bundle(
     for path in paths[1:]:
         policy = policy_for(path, policy, options)
     require_replaceable(output)
+    license_file = license_file or (options.project or find_project(paths[0])).license_file
     terms = notices.read_terms(Path(license_file)) if license_file else None
     with _files.scratch_folder() as scratch:
         binaries = _binaries(paths, scratch, options, listed(archs), jobs)
@@ -78,7 +80,7 @@ def create_bundle(
                 _add_extra_file(folder, name, content)
             hashes = {name: _files.sha256(folder / name) for name in list_files(folder)}
             manifest = Manifest(__version__, _toolchain_versions(modular), entries, hashes)
-            manifest = with_helpers(replace(manifest, linked=_linked(given.files, policy)))
+            manifest = with_helpers(replace(manifest, linked=_linked(given.files, policy)), helpers)
             (folder / MANIFEST_NAME).write_text(_files.to_json(manifest.to_dict()))
             report = audit_bundle(folder, policy).renamed({str(folder): str(output)})
             _require_pass(report)

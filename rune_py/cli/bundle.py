@@ -1,6 +1,7 @@
 """Make a folder, or a .tar.gz, that runs on a GPU machine with no toolchain and no Python.
 
-With no FILE, bundle the project's programs that are not tests, or with --python its modules.
+With no FILE, bundle the project's programs that are not tests. --python takes its modules, and so
+does --shared if they have ops.
 """
 
 import argparse
@@ -27,7 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder, or NAME.tar.gz (default: dist)",
     )
     add("--license-file", type=Path, metavar="FILE", help="your copy of Modular's terms")
-    add("--shared", action="store_true", help="build the sources as shared libraries")
+    add(
+        "--shared",
+        action="store_true",
+        help="build shared libraries; ops become one C library with a header",
+    )
     add(
         "--python",
         action="store_true",
@@ -38,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="'NAME[A, B]'",
-        help="with --python, a parametric kernel to build too",
+        help="with --python or --shared, a parametric kernel or op to build too",
     )
     options.add_policy(parser)
     options.add_json(parser)
@@ -88,7 +93,12 @@ def _create(args: argparse.Namespace) -> Bundle:
         from rune_py.interop import create_python_bundle
 
         return create_python_bundle(args.files, output, settings, kernels=args.kernel, **common)
+    if args.shared:
+        from rune_py.interop import create_c_bundle, offers_ops
+
+        if args.kernel or offers_ops(project.python_modules if project else args.files, settings):
+            return create_c_bundle(args.files, output, settings, kernels=args.kernel, **common)
     if args.kernel:
-        raise RuneError("--kernel needs --python")
+        raise RuneError("--kernel needs --python or --shared")
     files = project.require_programs(with_tests=False) if project else args.files
     return create_bundle(files, output, settings, library_path=args.library_path, **common)

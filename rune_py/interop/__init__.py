@@ -15,14 +15,16 @@ from rune_py.calling import (
     Op,
     OpTemplate,
 )
-from rune_py.interop.ahead_of_time import Request as Request
-from rune_py.interop.ahead_of_time import bound_kernels as bound_kernels
-from rune_py.interop.ahead_of_time import create_python_bundle
-from rune_py.interop.ahead_of_time import ready_kernels as ready_kernels
+from rune_py.interop.ahead_of_time import create_c_bundle, create_python_bundle
+from rune_py.interop.ahead_of_time import offers_ops as offers_ops
 from rune_py.interop.catalog import Code as Code
 from rune_py.interop.catalog import bundled_code as bundled_code
 from rune_py.interop.module import load
 from rune_py.interop.module import load_alone as load_alone
+from rune_py.interop.module import source_catalog as source_catalog
+from rune_py.interop.request import Request as Request
+from rune_py.interop.request import bound_kernels as bound_kernels
+from rune_py.interop.request import ready_kernels as ready_kernels
 from rune_py.interop.snapshot import is_package as is_package
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "NoGpuError",
     "Op",
     "OpTemplate",
+    "create_c_bundle",
     "create_python_bundle",
     "load",
 ]

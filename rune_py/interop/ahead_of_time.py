@@ -1,113 +1,26 @@
-"""Building a module's functions all at once: for a bundle, so that `load` needs no toolchain."""
+"""Bundles of a module's functions, for callers that have no toolchain: Python, and C."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._log import log
-from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
 from rune_py.audit import Policy, load_policy
-from rune_py.binary import AssemblyError, assemble, ptx_kernels
-from rune_py.build import BuildError, BuildOptions, archs_for
-from rune_py.bundle import Bundle, create_bundle, require_replaceable
-from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, SUPPORT_NAME
-from rune_py.calling import Build, Declaration, bind, function_of, kernel_name, parse_binding, spell
+from rune_py.build import BuildOptions
+from rune_py.bundle import Bundle, compile_dispatcher, create_bundle, require_replaceable
+from rune_py.bundle_format import CATALOG_NAME, FASTCALL_NAME, HEADER_NAME, SUPPORT_NAME
+from rune_py.calling import Argument, Build, Runtime, arguments_of
+from rune_py.interop.c_interface import COp, c_header, c_source, library_name
 from rune_py.interop.catalog import CATALOG_SCHEMA, Code, Listing
-from rune_py.interop.exports import AMBIGUOUS, Exports, read_exports
-from rune_py.interop.generate import Binding
-from rune_py.interop.libraries import binding_of, build_libraries
+from rune_py.interop.exports import AMBIGUOUS, read_exports
 from rune_py.interop.own_sources import BRIDGE
+from rune_py.interop.request import Request, bound_kernels, ready_kernels
 from rune_py.interop.runtime import build_runtime, with_linked_libraries
-from rune_py.interop.snapshot import Snapshot, take_snapshot
-from rune_py.project import Project, find_project
-
-_HEADER_NAME = "include/rune_convention.h"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to build for Python, with the project's settings filled in.
-
-    `bindings` are those that the project lists. It may list some for modules that were not named.
-    """
-
-    project: Project
-    snapshot: Snapshot
-    exports: Exports
-    archs: Sequence[str]
-    bindings: Sequence[str]
-
-    @classmethod
-    def read(cls, sources: Paths, options: BuildOptions, archs: Sequence[str]) -> "Request":
-        named = as_paths(sources)
-        project = options.project or find_project(*named[:1])
-        targets = [
-            arch or options.arch_for(project) for arch in archs_for(listed(archs), options, project)
-        ]
-        snapshot = take_snapshot(named or project.python_modules, replace(options, project=project))
-        exports = read_exports(snapshot)
-        known = exports.declarations
-        bindings = [t for t in project.python_bindings if not named or parse_binding(t)[0] in known]
-        return cls(project, snapshot, exports, targets, bindings)
-
-    def build(
-        self, wanted: Mapping[str, Declaration], named: Collection[str], jobs: int | None
-    ) -> dict[str, Code]:
-        """Build them into one library for each target.
-
-        An imported helper, or a function of a DeviceContext, may never have been meant for Python.
-        Unless it is among `named`, it is left out if it does not build.
-        """
-        batch = []
-        for expression, declaration in wanted.items():
-            try:
-                batch.append(binding_of(self.snapshot, self.exports, declaration, expression))
-            except TypeError as error:
-                log.warning("leaving out %s", error)
-        doubtful = [b for b in batch if b.expression not in named and self._is_doubtful(b)]
-        try:
-            return self._build(batch, jobs, assembled=bool(doubtful))
-        except (BuildError, AssemblyError):
-            if not doubtful:
-                raise
-        verdicts = in_parallel(self._builds_alone, doubtful, jobs)
-        failed = [binding for binding, builds in zip(doubtful, verdicts, strict=True) if not builds]
-        return self._build([binding for binding in batch if binding not in failed], jobs)
-
-    def _is_doubtful(self, binding: Binding) -> bool:
-        found = binding.declaration
-        return found.name in self.exports.helpers or found.runs_on == "DeviceContext"
-
-    def _builds_alone(self, binding: Binding) -> bool:
-        try:
-            self._build([binding], 1, assembled=True)
-        except (BuildError, AssemblyError):
-            reason = "the imported {}, which is not a kernel"
-            reason = "{}, which does not build as an op" if binding.declaration.is_op else reason
-            log.warning("leaving out %s", reason.format(binding.expression))
-            return False
-        return True
-
-    def _build(
-        self, batch: Sequence[Binding], jobs: int | None, *, assembled: bool = False
-    ) -> dict[str, Code]:
-        """`assembled` also tries the PTX, since a host function can compile to invalid PTX."""
-        libraries = build_libraries(self.snapshot, batch, self.archs, jobs) if batch else {}
-        with _files.scratch_folder() as scratch:
-            for code in libraries.values() if assembled else ():
-                (library := scratch / "library.so").write_bytes(code)
-                for kernel, ptx in ptx_kernels(library):
-                    assemble(ptx, kernel.target)
-
-        def code_of(binding: Binding) -> Code:
-            held = {} if binding.declaration.is_op else libraries
-            kernels = {target: kernel_name(code, binding.symbol) for target, code in held.items()}
-            return Code(binding.declaration, libraries, binding.symbol, kernels)
-
-        return {binding.expression: code_of(binding) for binding in batch}
+from rune_py.interop.snapshot import is_package, take_snapshot
+from rune_py.project import Project, has_exports, is_program
 
 
 def create_python_bundle(
@@ -124,75 +37,141 @@ def create_python_bundle(
     """Build each function that needs no parameter, and those in `kernels`: "scale[int8, 4]".
 
     `source` is a Mojo file, a package, or several. With none, it is the project's modules.
-    `kernels`, `archs` and `policy` default to the project's too.
+    `kernels`, `archs`, `policy` and `license_file` default to the project's too.
     """
     require_replaceable(Path(output))
     request = Request.read(source, options or BuildOptions(), archs)
+    built = _build(request, kernels, jobs, only_ops=False)
+    has_op = any(code.declaration.is_op for code in built.code.values())
+    names = built.library_names("ops" if has_op else "kernels")
+    listing = Listing(
+        tuple(request.exports.declarations.values()),
+        tuple(f"lib/{name}" for name in built.runtime.files),
+        {text: {target: f"lib/{name}" for target, name in names.items()} for text in built.code},
+        {text: code.symbol for text, code in built.code.items()},
+        {text: dict(code.kernels) for text, code in built.code.items() if code.kernels},
+    )
+    extra = {CATALOG_NAME: _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()}
+    extra |= {HEADER_NAME: (BRIDGE / "convention.h").read_bytes()} if has_op else {}
+    helpers = {name: built.runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
+    libraries = {names[target]: code for target, code in built.libraries.items()}
+    return _bundle(request, output, helpers, libraries, extra, policy, license_file)
+
+
+def create_c_bundle(
+    source: Paths,
+    output: Path,
+    options: BuildOptions | None = None,
+    *,
+    kernels: Sequence[str] = (),
+    archs: Sequence[str] = (),
+    policy: Policy | None = None,
+    license_file: Path | None = None,
+    jobs: int | None = None,
+) -> Bundle:
+    """Bundle ops as one C library with a header. The arguments are those of `create_python_bundle`.
+
+    The library takes the name of the first source, and chooses the build for each GPU as it runs.
+    """
+    require_replaceable(Path(output))
+    request = Request.read(source, options or BuildOptions(), archs)
+    name = library_name((as_paths(source) or request.project.python_modules)[0])
+    built = _build(request, kernels, jobs, only_ops=True)
+    names = built.library_names(name)
+    ops = [
+        COp(code.declaration, expression, code.symbol, built.arguments[expression])
+        for expression, code in built.code.items()
+    ]
+    headers = {f"{name}.h": c_header(name, ops).encode()}
+    headers[Path(HEADER_NAME).name] = (BRIDGE / "convention.h").read_bytes()
+    helpers = {f"lib{name}.so": compile_dispatcher(name, c_source(name, ops, names), headers)}
+    libraries = {names[target]: code for target, code in built.libraries.items()}
+    extra = {f"include/{file}": content for file, content in headers.items()}
+    return _bundle(request, output, helpers, libraries, extra, policy, license_file)
+
+
+def offers_ops(sources: Paths, options: BuildOptions) -> bool:
+    """Whether these are modules with an op, which export no C function of their own."""
+    paths = as_paths(sources)
+    for path in paths:
+        is_module = path.suffix == ".mojo" and path.is_file()
+        if not (is_package(path) or (is_module and not (has_exports(path) or is_program(path)))):
+            return False
+    found = read_exports(take_snapshot(paths, options)).declarations.values() if paths else ()
+    return any(declaration.is_op for declaration in found)
+
+
+@dataclass(frozen=True)
+class _Built:
+    """The functions that can be called. All are in one library for each target."""
+
+    code: dict[str, Code]
+    arguments: dict[str, tuple[Argument, ...]]
+    libraries: Mapping[str, bytes]
+    runtime: Runtime
+
+    def library_names(self, stem: str) -> dict[str, str]:
+        return {target: f"lib{stem}_{target.removesuffix('a')}.so" for target in self.libraries}
+
+
+def _build(request: Request, kernels: Sequence[str], jobs: int | None, *, only_ops: bool) -> _Built:
     declarations = request.exports.declarations
     named = bound_kernels(declarations, listed(kernels) or request.bindings)
     wanted = ready_kernels(declarations) | named
+    for text, declaration in list(wanted.items()):
+        if only_ops and not declaration.is_op:
+            if kernels and text in named:
+                raise RuneError(
+                    f"{text} is a kernel, and C calls only ops", "Launch it from an op."
+                )
+            del wanted[text]
     for declaration in declarations.values():
         if declaration.obstacle.startswith(AMBIGUOUS):
             raise RuneError(f"{declaration.name} cannot be bundled: {declaration.obstacle}")
-        if not declaration.obstacle and declaration not in wanted.values():
-            log.warning("leaving out %s: bind its parameters with --kernel", declaration.name)
+        is_possible = not declaration.obstacle and (declaration.is_op or not only_ops)
+        if is_possible and declaration not in wanted.values():
+            log.warning(
+                "leaving out %s: bind its parameters with --kernel, or in `python.bindings`",
+                declaration.name,
+            )
 
     built = request.build(wanted, named, jobs)
     libraries = next(iter(built.values())).libraries if built else {}
     runtime = build_runtime(request.snapshot.options)
     if request.snapshot.link and libraries:
         runtime = with_linked_libraries(runtime, list(libraries.values()))
-    for expression, code in list(built.items()):
+    arguments = {}
+    for text, code in built.items():
         try:
-            function_of(code.declaration, Build(libraries, runtime, code.symbol))
+            arguments[text] = arguments_of(code.declaration, Build(libraries, runtime, code.symbol))
         except TypeError as error:
             log.warning("leaving out %s", error)
-            del built[expression]
-    if not built:
-        raise RuneError("there is no kernel to bundle", "Name a parametric one with --kernel.")
+    if not arguments:
+        raise RuneError(
+            f"there is no {'op' if only_ops else 'kernel'} to bundle",
+            "Name a parametric one with --kernel, or in `python.bindings`.",
+        )
+    return _Built({text: built[text] for text in arguments}, arguments, libraries, runtime)
 
-    has_op = any(code.declaration.is_op for code in built.values())
-    stem = "libops" if has_op else "libkernels"
-    names = {target: f"{stem}_{target.removesuffix('a')}.so" for target in libraries}
-    listing = Listing(
-        tuple(declarations.values()),
-        tuple(f"lib/{name}" for name in runtime.files),
-        {text: {target: f"lib/{name}" for target, name in names.items()} for text in built},
-        {text: code.symbol for text, code in built.items()},
-        {text: dict(code.kernels) for text, code in built.items() if code.kernels},
-    )
-    extra = {CATALOG_NAME: _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()}
-    extra |= {_HEADER_NAME: (BRIDGE / "convention.h").read_bytes()} if has_op else {}
-    files = {name: runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
-    files |= {names[target]: code for target, code in libraries.items()}
+
+def _bundle(
+    request: Request,
+    output: Path,
+    helpers: Mapping[str, bytes],
+    libraries: Mapping[str, bytes],
+    extra_files: Mapping[str, bytes],
+    policy: Policy | None,
+    license_file: Path | None,
+) -> Bundle:
     with _files.scratch_folder() as scratch:
-        for name, content in files.items():
+        for name, content in (files := {**helpers, **libraries}).items():
             (scratch / name).write_bytes(content)
         return create_bundle(
             [scratch / name for name in files],
             output,
             BuildOptions(link=request.snapshot.link, project=Project(root=scratch)),
             policy=policy or load_policy(request.project.policy),
-            license_file=license_file,
-            extra_files=extra,
+            license_file=license_file or request.project.license_file,
+            extra_files=extra_files,
+            helpers=list(helpers),
         )
-
-
-def ready_kernels(declarations: Mapping[str, Declaration]) -> dict[str, Declaration]:
-    return {spell(found, {}): found for found in declarations.values() if found.is_ready}
-
-
-def bound_kernels(
-    declarations: Mapping[str, Declaration], bindings: Sequence[str]
-) -> dict[str, Declaration]:
-    """Map each text such as "scale[int8, 4]", as Mojo spells it, to its function."""
-    possible = {name: found for name, found in declarations.items() if not found.obstacle}
-    bound = {}
-    for name, values in map(parse_binding, bindings):
-        if name not in possible:
-            raise RuneError(f"there is no kernel {name!r}; there are: {', '.join(possible)}")
-        try:
-            bound[spell(possible[name], bind(possible[name], (), values, {}))] = possible[name]
-        except TypeError as error:
-            raise RuneError(str(error)) from None
-    return bound

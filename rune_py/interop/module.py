@@ -8,9 +8,9 @@ from rune_py.build import BuildOptions
 from rune_py.bundle_format import is_archive
 from rune_py.calling import Catalog, KernelModule
 from rune_py.calling import KernelTemplate as KernelTemplate  # Pickles of Rune 0.1.0 look here.
-from rune_py.interop.ahead_of_time import bound_kernels
 from rune_py.interop.catalog import bundle_catalog
 from rune_py.interop.glue import KernelSource
+from rune_py.interop.request import bound_kernels
 from rune_py.interop.snapshot import is_package
 from rune_py.project import Project, find_project
 from rune_py.target import Architecture, default_arch
@@ -54,7 +54,7 @@ def load(
             debug=bool(debug),
             project=project,
         )
-        catalog = _source_catalog(paths or project.python_modules, options, archs, listed(bindings))
+        catalog = source_catalog(paths or project.python_modules, options, archs, listed(bindings))
     for expression, declaration in bound_kernels(catalog.declarations, listed(bindings)).items():
         catalog.compiled(declaration, expression)
     return KernelModule(catalog)
@@ -63,10 +63,10 @@ def load(
 def load_alone(path: Path, archs: Sequence[str]) -> KernelModule:
     """Load one of Rune's own files. It may lie inside a user's project, and takes none of that."""
     options = BuildOptions(arch=archs[0], project=Project(root=path.parent))
-    return KernelModule(_source_catalog([path], options, archs, ()))
+    return KernelModule(source_catalog([path], options, archs, ()))
 
 
-def _source_catalog(
+def source_catalog(
     paths: Sequence[Path], options: BuildOptions, archs: Sequence[str], bindings: Sequence[str]
 ) -> Catalog:
     source = KernelSource(paths, options, archs)

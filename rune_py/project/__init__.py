@@ -10,6 +10,7 @@ from rune_py.project.sources import absolute as absolute
 from rune_py.project.sources import extension_name as extension_name
 from rune_py.project.sources import find_programs as find_programs
 from rune_py.project.sources import find_sources as find_sources
+from rune_py.project.sources import has_exports as has_exports
 from rune_py.project.sources import is_environment as is_environment
 from rune_py.project.sources import is_program as is_program
 from rune_py.project.sources import require_source as require_source

@@ -20,7 +20,8 @@ class Project:
     `config` is the file with its settings, if there is one. `include` is its own import path, with
     its root and `src/`, and `packages` are the active environment's folders of Mojo packages.
     `link` holds the linker's arguments. `tests` names tests beyond the usual ones. `python_modules`
-    and `python_bindings` are what `bundle --python` ships.
+    and `python_bindings` are what `bundle --python` and a wheel ship, the wheel in
+    `python_package`. `license_file` is the project's copy of Modular's terms.
     """
 
     root: Path
@@ -34,6 +35,8 @@ class Project:
     tests: tuple[Path, ...] = ()
     python_modules: tuple[Path, ...] = ()
     python_bindings: tuple[str, ...] = ()
+    python_package: str = ""
+    license_file: Path | None = None
 
     @property
     def shown_root(self) -> Path:

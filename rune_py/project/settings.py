@@ -23,9 +23,11 @@ _KEYS = {
     "defines": '{ TILE = 64, MODE = "fast" }',
     "link": '["-Lnative", "-lseven"]',
     "policy": '"policy.toml"',
+    "license_file": '"MAX-LICENSE.txt"',
     "tests": '["checks"]',
     "python.modules": '["src/kernels.mojo"]',
     "python.bindings": '["scale[float32, 4]"]',
+    "python.package": '"my_library"',
 }
 # What other tools call the same things.
 _SYNONYMS = {
@@ -35,6 +37,7 @@ _SYNONYMS = {
     "kernels": "python.bindings",
     "modules": "python.modules",
     "bindings": "python.bindings",
+    "package": "python.package",
 }
 
 
@@ -109,8 +112,12 @@ def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
             )
     if type(schema) is not int or schema != _SCHEMA:
         raise _wrong_type("schema", str(_SCHEMA))
-    if not isinstance(table.get("policy", ""), str):
-        raise _wrong_type("policy", "the name of a file")
+    for key in ("policy", "license_file"):
+        if not isinstance(table.get(key, ""), str):
+            raise _wrong_type(key, "the name of a file")
+    package = table.get("python.package", "_")
+    if not (isinstance(package, str) and all(map(str.isidentifier, package.split(".")))):
+        raise _wrong_type("python.package", "the name that Python imports")
 
     def strings(key: str) -> list[str]:
         value = table.get(key, [])
@@ -139,9 +146,11 @@ def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
         "defines": _defines(table.get("defines", [])),
         "link": linker_words(strings("link"), root),
         "policy": next(iter(paths("policy")), None),
+        "license_file": next(iter(paths("license_file")), None),
         "tests": paths("tests"),
         "python_modules": paths("python.modules"),
         "python_bindings": tuple(strings("python.bindings")),
+        "python_package": table.get("python.package", ""),
     }
 
 

@@ -30,6 +30,10 @@ def is_program(source: Path) -> bool:
     return source.is_file() and bool(_MAIN.search(source_text(source)))
 
 
+def has_exports(source: Path) -> bool:
+    return bool(re.search(r"(?m)^@export\b", source_text(source)))
+
+
 def extension_name(source: Path) -> str | None:
     """The name under which Python would import it, if it exports a `PyInit_NAME`."""
     found = _EXTENSION.search(source_text(source))
