@@ -1,0 +1,71 @@
+"""`_rune`, the subpackage that Rune adds to a library.
+
+ops.py, ops.pyi     the library's kernels and ops, and their types
+torch.py, jax.py    `operator`, as in `rune_py`
+calling/, _*.py     a copy of the call side, so that the library needs no Rune
+bundle/             what `rune-py bundle --python` makes
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from string import Template
+
+from rune_py import calling
+from rune_py._errors import RuneError
+from rune_py.build import BuildOptions
+from rune_py.calling import Declaration
+from rune_py.interop import bound_kernels, bundled_code, create_python_bundle
+from rune_py.project import Project
+from rune_py.target import DEFAULT_ARCH
+from rune_py.wheel.stubs import ops_stub, package_stub
+
+SUBPACKAGE = "_rune"
+HEADING = "# Written by Rune. Do not edit.\n"
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_CALL_SIDE = Path(calling.__file__).parent
+_BESIDE_THE_CALL_SIDE = ("_architecture.py", "_driver.py", "_errors.py")
+
+
+def write_subpackage(project: Project, package: str, folder: Path) -> None:
+    """Build the project's modules, and make `folder`. `package` is the wheel's name and version."""
+    bundle = folder / "bundle"
+    create_python_bundle((), bundle, BuildOptions(project=project), archs=wheel_archs(project))
+    declarations, built = bundled_code(bundle)
+    # An installer hides a build's warnings, so nothing that was asked for may be left out.
+    for expression in bound_kernels(declarations, project.python_bindings):
+        if expression not in built:
+            raise RuneError(f"{expression} is among `python.bindings`, and Python cannot call it")
+
+    shipped = dict.fromkeys(code.declaration for code in built.values())
+    texts = python_files("wheel", shipped, ".calling.", package=package)
+    files = {name: text.encode() for name, text in texts.items()}
+    files["NOTICE"] = (_TEMPLATES / "NOTICE").read_bytes()
+    files |= {f"calling/{path.name}": path.read_bytes() for path in _CALL_SIDE.glob("*.py")}
+    files |= {name: _CALL_SIDE.with_name(name).read_bytes() for name in _BESIDE_THE_CALL_SIDE}
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def wheel_archs(project: Project) -> tuple[str, ...]:
+    """A wheel must not depend on the card in the machine that built it."""
+    return project.arch or (DEFAULT_ARCH,)
+
+
+def python_files(
+    template: str, declarations: Iterable[Declaration], home: str, **values: str
+) -> dict[str, str]:
+    """`home` starts the names of the modules that have `operator`. `values` fill the template."""
+    parts = [(_TEMPLATES / f"{name}.py.in").read_text("utf-8") for name in (template, "common")]
+    literals = {name: ascii(value) for name, value in values.items()}
+    is_copy = home.startswith(".")
+    texts = {
+        "__init__.pyi": package_stub("._errors" if is_copy else "rune_py"),
+        "ops.py": "from . import _offer\n\n__getattr__, __dir__ = _offer(globals())\n",
+        "ops.pyi": ops_stub(declarations, ".calling" if is_copy else "rune_py.interop"),
+        "torch.py": f"from {home}torch import operator as operator\n",
+        "jax.py": f"from {home}jax import operator as operator\n",
+    }
+    first = Template("".join(parts)).substitute(literals)
+    return {"__init__.py": first} | {name: HEADING + text for name, text in texts.items()}
