@@ -10,10 +10,14 @@ from rune_py.starter import create_project
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--python", action="store_true", help="write a library for Python, which builds as a wheel"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    for path in create_project(args.folder):
+    for path in create_project(args.folder, python=args.python):
         say(str(path))
-    say(f"\nNext: cd {shlex.quote(str(args.folder))} && rune-py test")
+    step = "pip install -e . numpy pytest && pytest" if args.python else "rune-py test"
+    say(f"\nNext: cd {shlex.quote(str(args.folder))} && {step}")
     return 0

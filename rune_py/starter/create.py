@@ -1,41 +1,63 @@
-"""Writing the starter project."""
+"""Writing a starter project: a program, or a library for Python."""
 
+import json
+import keyword
 import os
+import re
+import sys
 from pathlib import Path
+from string import Template
 
 from rune_py import _files
 from rune_py._errors import RuneError
+from rune_py._log import log
 from rune_py._paths import mojo_include_dir
+from rune_py.bundle_format import TERMS_URL
 from rune_py.project import read_settings
+from rune_py.starter.origin import find_origin
 
-_TEMPLATES = {
+_HERE = Path(__file__).parent
+_PROGRAM = {
     "README.md": "README.md",
     "kernels.mojo": "kernels.mojo",
     "main.mojo": "main.mojo",
     "rune.toml": "rune.toml",
     "tests/test_saxpy.mojo": "check.mojo",
 }
+_LIBRARY = {
+    "README.md": "README.md.in",
+    "pyproject.toml": "pyproject.toml.in",
+    "src/$module/__init__.py": "init.py.in",
+    "src/$module/swiglu.mojo": "swiglu.mojo",
+    "src/$module/torch.py": "torch.py.in",
+    "tests/conftest.py": "conftest.py.in",
+    "tests/test_ops.py": "test_ops.py.in",
+    "tests/test_torch.py": "test_torch.py.in",
+    ".github/workflows/wheel.yml": "wheel.yml.in",
+}
+# The library or its tests import the first few, and PyTorch keeps the others for its operators.
+_TAKEN_NAMES = ("numpy", "pytest", "rune", "rune_gpu", "rune_py", "torch", "aten", "prim", "prims")
 
 
-def create_project(folder: Path) -> list[Path]:
-    """Write a kernel, a program and a test into `folder`, unless one of their names is taken."""
+def create_project(folder: Path, *, python: bool = False) -> list[Path]:
+    """Write a starter into `folder`, unless one of its files' names is taken.
+
+    It is a kernel, a program and a test. With `python`, it is a library that builds as a wheel.
+    """
     folder = Path(folder)
-    here = Path(__file__).parent
-    texts = {name: (here / source).read_text("utf-8") for name, source in _TEMPLATES.items()}
-    texts[".gitignore"] = "/build/\n/dist/\n"
-    include = [str(mojo_include_dir()), str(folder.resolve())]
-    texts[".vscode/settings.json"] = _files.to_json({"mojo.lsp.includeDirs": include})
+    files = _library(folder) if python else _program(folder)
+    sources = folder.resolve() / "src" if python else folder.resolve()
+    settings = {"mojo.lsp.includeDirs": [str(mojo_include_dir()), str(sources)]}
+    files[".vscode/settings.json"] = _files.to_json(settings).encode()
     # These are conveniences. A folder from `git init` or `pixi init` may have its own.
     for name in ("README.md", ".gitignore"):
         if os.path.lexists(folder / name):
-            del texts[name]
-    if read_settings(folder):
-        del texts["rune.toml"]
+            del files[name]
 
-    paths = [folder / name for name in texts]
-    parents = dict.fromkeys(path.parent for path in paths)
+    paths = [folder / name for name in files]
+    parents = dict.fromkeys(folder / above for name in files for above in Path(name).parents)
     taken = [
-        *filter(os.path.lexists, paths),
+        *filter(os.path.lexists, [*paths, *([folder / "rune.toml"] if python else [])]),
         *(p for p in parents if os.path.lexists(p) and not p.is_dir()),
     ]
     if taken:
@@ -43,6 +65,51 @@ def create_project(folder: Path) -> list[Path]:
             f"nothing was written, since these exist: {', '.join(map(str, taken))}",
             "Choose another folder.",
         )
-    for path, text in zip(paths, texts.values(), strict=True):
-        _files.write_text(path, text)
+    for path, content in zip(paths, files.values(), strict=True):
+        with _files.replacing_file(path) as file:
+            file.write(content)
     return paths
+
+
+def _program(folder: Path) -> dict[str, bytes]:
+    files = {name: (_HERE / source).read_bytes() for name, source in _PROGRAM.items()}
+    files[".gitignore"] = b"/build/\n/dist/\n"
+    if read_settings(folder):
+        del files["rune.toml"]
+    return files
+
+
+def _library(folder: Path) -> dict[str, bytes]:
+    module, origin = _module_name(folder), find_origin(folder)
+    values = {"module": module, "name": module.replace("_", "-"), "terms": TERMS_URL}
+    # A JSON string is a TOML string too.
+    values["rune"] = json.dumps(origin.requirement)
+    texts = {
+        name: (_HERE / "library" / source).read_text("utf-8") for name, source in _LIBRARY.items()
+    }
+    texts["src/$module/py.typed"] = ""
+    texts[".gitignore"] = "/.venv/\n/build/\n/dist/\n/src/$module/_rune/\n__pycache__/\n"
+    if origin.is_local:
+        log.warning(
+            "the library builds with the Rune at %s, which GitHub cannot reach. Its README says "
+            "what to put there before you push.",
+            origin.address,
+        )
+    return origin.files | {
+        Template(name).substitute(values): Template(text).substitute(values).encode()
+        for name, text in texts.items()
+    }
+
+
+def _module_name(folder: Path) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", folder.resolve().name.lower()).strip("_")
+    if not name[:1].isalpha():
+        problem = "does not start with a letter from a to z"
+    elif keyword.iskeyword(name) or name in (*sys.stdlib_module_names, *_TAKEN_NAMES):
+        problem = "already has a meaning in Python"
+    else:
+        return name
+    raise RuneError(
+        f"a library takes its folder's name, and {folder.resolve().name!r} {problem}",
+        "Choose another folder, such as my-kernels.",
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from gpu_arrays import Only
-from helpers import DATA, KERNEL_PROGRAM, TOP, cc, rune, write
+from helpers import DATA, KERNEL_PROGRAM, TOP, build_wheel, cc, rune, write
 
 from rune_py.build import BuildOptions, build
 from rune_py.device import Driver
@@ -136,3 +136,11 @@ def package(tmp_path_factory):
         if not list(folder.glob("*.conda")):
             rune("package", "-o", folder, cwd=TOP)
     return next(folder.glob("*.conda"))
+
+
+@pytest.fixture(scope="session")
+def starter_wheel(tmp_path_factory):
+    """The wheel of `new --python`, built by the hatchling and the Rune that are running this."""
+    folder = tmp_path_factory.mktemp("starter") / "my-lib"
+    rune("new", folder, "--python")
+    return build_wheel(folder)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
@@ -179,4 +180,28 @@ def copy_checkout(folder):
         )
     for name in ("pixi.toml", "pyproject.toml", "README.md", "LICENSE", "NOTICE"):
         shutil.copy(TOP / name, folder)
+    return Path(folder).absolute()
+
+
+def pip(*arguments, **options):
+    return call(sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments, **options)
+
+
+def build_wheel(project, **options):
+    """Build with the hatchling and the Rune that are here, which is quicker than in isolation."""
+    output = Path(tempfile.mkdtemp(dir=Path(project).absolute().parent))
+    pip(
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        Path(project).absolute(),
+        "-w",
+        output,
+        **options,
+    )
+    return next(output.glob("*.whl"))
+
+
+def install(folder, *wheels):
+    pip("install", "--no-index", "--no-compile", "--target", folder, *wheels)
     return Path(folder).absolute()
