@@ -53,6 +53,11 @@ def pixi(package, outside, tmp_path_factory):
     shutil.rmtree(".pixi", ignore_errors=True)
 
 
+def required_rune(library):
+    settings = tomllib.loads(Path(library, "pyproject.toml").read_text())
+    return settings["build-system"]["requires"][1].removeprefix("rune-gpu @ ")
+
+
 @pytest.mark.lengthy
 def test_pixi_add_then_the_toolchain_installs_itself(pixi, outside, tmp_path):
     env = {**outside, "RUNE_CACHE_DIR": tmp_path / ".pixi/rune-cache"}
@@ -62,6 +67,8 @@ def test_pixi_add_then_the_toolchain_installs_itself(pixi, outside, tmp_path):
     assert call("build/tests/kernel").stdout == "PASS started\n"
     assert "0 failed, 1 skipped" in pixi("run", "rune-py", "test", env=env).stdout
     assert "1 (sm_80 PTX" in pixi("run", "rune-py", "audit", env=env).stdout
+    pixi("run", "rune-py", "new", "library", "--python")
+    assert required_rune("library") == next(tmp_path.glob("library/vendor/*.whl")).as_uri()
 
 
 def test_the_package_solves_in_an_environment_for_cuda_12(pixi):
@@ -92,14 +99,30 @@ def test_pip_installs_a_wheel_a_folder_or_a_git_repository(outside, user_cache):
     pip, rune_py = (
         partial(call, Path("venv/bin", n).absolute(), env=outside) for n in ("pip", "rune-py")
     )
-    pip("wheel", "--no-deps", source, "-w", "dist")
+    call("uv", "build", "--python", sys.executable, source, "--out-dir", "dist")
     write("project/kernel.mojo", KERNEL_PROGRAM)
-    for origin in (next(Path("dist").glob("*.whl")), source, f"git+file://{source}"):
+    wheel, commit = next(Path("dist").absolute().glob("*.whl")), call(*git, "rev-parse", "HEAD")
+    addresses = {
+        wheel: f"{wheel.as_uri()}#sha256={call('sha256sum', wheel).stdout.split()[0]}",
+        source: source.as_uri(),
+        f"git+file://{source}": f"git+file://{source}@{commit.stdout.strip()}",
+    }
+    for number, (origin, address) in enumerate(addresses.items()):
         pip("install", origin)
+        rune_py("new", f"library{number}", "--python")
+        assert required_rune(f"library{number}") == address
         assert rune_py("--version").stdout == f"rune-py {__version__}\n"
         rune_py("bundle", "kernel.mojo", "-o", "out", cwd="project")
         assert call("project/out/bin/kernel", env={"RUNE_ARCH": "sm_80"}).stdout == "PASS started\n"
         pip("uninstall", "-y", "rune-gpu")
+
+    # When that place is gone, the library gets a wheel that installs the same Rune.
+    pip("install", wheel)
+    wheel.unlink()
+    rune_py("new", "vendoring", "--python")
+    pip("uninstall", "-y", "rune-gpu")
+    pip("install", f"rune-gpu @ {required_rune('vendoring')}")
+    rune_py("bundle", "kernel.mojo", "-o", "out", cwd="project")
 
 
 @pytest.mark.lengthy

@@ -138,6 +138,19 @@ def test_uv_builds_the_same_wheel_from_an_sdist_with_another_rune_and_cache(
     assert contents(Path("elsewhere/my-lib/dist", starter_wheel.name)) == contents(starter_wheel)
 
 
+def test_the_documented_recipe_gives_a_conda_package_that_loads(starter_wheel):
+    [recipe] = re.findall(r"(?ms)^```yaml\n(.*?)^```", (TOP / "docs/wheels.md").read_text())
+    write("recipe/meta.yaml", recipe)
+    shutil.copytree(starter_wheel.parent, "dist")
+    channel = ["--override-channels", "--channel=conda-forge"]
+    work = Path("work").absolute()
+    printed = call("conda-build", "recipe", *channel, "--no-anaconda-upload", "--croot", work)
+    assert "ops.swiglu[" in printed.stdout + printed.stderr
+    [package] = work.glob("linux-64/my-lib-*.conda")
+    assert found(audit(package, status=0), "warning") == ["missing-terms"]
+    assert rune_json("inspect", package, "--kernel", "swiglu[float32]")["kernels"]
+
+
 def test_the_starters_own_checks_pass_on_the_installed_wheel(site, no_gpu):
     rune("new", "my-lib", "--python")
     pytest_there = [sys.executable, "-m", "pytest", "-p", "no:rune", "tests/test_ops.py"]
