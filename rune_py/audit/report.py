@@ -76,7 +76,7 @@ class TraceFacts:
 @dataclass(frozen=True)
 class PackageFacts:
     """`tags` are a wheel's, or a conda package's `subdir`. `oldest_tag` is the oldest platform
-    that a wheel's binaries for x86-64 allow, if it has any.
+    that a wheel's binaries for this processor allow, if it has any.
     """
 
     path: str

@@ -31,7 +31,7 @@ _BEYOND_THE_TABLE = "2.42"
 _OLD_NAMES = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
 _LINUX = re.compile(r"(linux|manylinux|musllinux)(?:_([0-9]{1,4})_([0-9]{1,4}))?_(.+)")
 _FOR_ONE_PYTHON = re.compile(r".*\.cpython-([0-9]+[a-z]*)-[^.]+\.so")
-_CONDA_MACHINES = {"64": "x86_64", "32": "i686"}
+_CONDA_MACHINES = {"64": HOST.machine, "32": "i686"}
 _CONDA_GLIBC = re.compile(r"__glibc\b.*?(?:>=?|==?| )\s*([0-9]{1,4}(?:\.[0-9]{1,4})*)")
 # What conda-forge assumes of a package that names no glibc.
 _CONDA_BASELINE = "2.17"

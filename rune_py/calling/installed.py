@@ -93,6 +93,4 @@ def _require_processor(package: str) -> None:
     except OSError:
         return
     if flags and not _CPU_FLAGS.issubset(flags):
-        raise RuneError(
-            f"{package} needs an x86-64-v3 processor (with AVX2), and this one is older"
-        )
+        raise RuneError(f"{package} needs a processor with AVX2, and this one is older")

@@ -186,7 +186,7 @@ def test_what_cannot_run_gets_a_plain_message(python, fake_driver):
     old = (
         "import pathlib, my_lib._rune.calling.installed as m; m._CPU_INFO = pathlib.Path('cpuinfo')"
     )
-    assert "needs an x86-64-v3 processor" in python(f"{old}; {CALL}", status=1)
+    assert "needs a processor with AVX2" in python(f"{old}; {CALL}", status=1)
 
 
 @pytest.mark.parametrize("name", ["lib/libops_sm_80.so", "lib/librune_support.so", "manifest.json"])
