@@ -13,7 +13,6 @@ from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
-from elftools.elf.enums import ENUM_E_MACHINE
 
 from rune_py._errors import DamagedError, RuneError
 from rune_py.target import HOST
@@ -22,7 +21,7 @@ Buffer = bytes | mmap.mmap
 
 _MAGIC = b"\x7fELF"
 _PROCESSORS = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 183: "aarch64", 243: "riscv64"}
-_PROCESSORS |= {258: "loongarch64", ENUM_E_MACHINE[HOST.elf_machine]: HOST.machine}
+_PROCESSORS |= {258: "loongarch64", HOST.elf_number: HOST.machine}
 _EXECUTABLE_SECTION = 0x4
 _EXECUTABLE_SEGMENT = 0x1
 _WEAK_VERSION = 0x2

@@ -14,6 +14,7 @@ class Host:
     machine: str
     name: str
     elf_machine: str
+    elf_number: int
     cpu: str
     oldest_cpu: str
     # What /proc/cpuinfo lists for a processor of level `cpu`, and not for an older one.
@@ -33,6 +34,7 @@ HOST = Host(
     machine="x86_64",
     name="x86-64",
     elf_machine="EM_X86_64",
+    elf_number=62,
     cpu="x86-64-v3",
     oldest_cpu="x86-64",
     cpu_flags=("avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"),
