@@ -100,6 +100,11 @@ def check_paths[
             random.below(4),
             [1, 1, 1, 2, 3, 40][random.below(6)],
         )
+        plan.is_swapped = (
+            plan.kernel == Kernel.WGMMA
+            and product.problem(operands).may_swap()
+            and random.below(3) > 0
+        )
         var c = trial.c.buffer.unsafe_ptr().as_unsafe_any_origin()
 
         def mix(

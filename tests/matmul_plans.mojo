@@ -88,10 +88,26 @@ def test_a_tall_matrix_gives_each_block_more_lines() raises:
     assert_true(tall.height >= 4 * short.height)
 
 
-def test_a_narrow_b_is_loaded_once_for_a_cluster() raises:
-    var it = problem(90_000, 8, 256, Kernel.WGMMA)
-    it.transpose_b = False
-    assert_true(choose_plan(it, Kernel.WGMMA, 132).down > 2)
+def test_a_narrow_operand_is_loaded_once_for_a_cluster() raises:
+    for narrow in [8, 40, 88]:
+        var it = problem(30_000, narrow, 256, Kernel.WGMMA)
+        it.transpose_b, it.b_alignment = False, 16
+        assert_true(choose_plan(it, Kernel.WGMMA, 132).down > 2)
+        it = it.swapped()
+        it.transpose_a = it.transpose_b = True
+        assert_true(choose_plan(it, Kernel.WGMMA, 132).across > 2)
+
+
+def test_rows_that_fit_no_height_become_the_width() raises:
+    var it = problem(272, 16384, 8192, Kernel.WGMMA)
+    var plan = choose_plan(it, Kernel.WGMMA, 132)
+    assert_true(plan.is_swapped and plan.width == 144, String(plan))
+    assert_false(chosen(256, 16384, 8192, Kernel.WGMMA).is_swapped)
+    it.c_alignment = 8
+    assert_false(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
+    # Swapped, this product would need the kernel of another layout.
+    it.c_alignment, it.transpose_b = 128, False
+    assert_false(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
 
 
 def test_every_plan_can_be_launched() raises:
@@ -101,6 +117,9 @@ def test_every_plan_can_be_launched() raises:
         var it = random_problem(random, kernel, 16)
         var multiprocessors = [8, 16, 78, 108, 114, 132][random.below(6)]
         var plan = choose_plan(it, kernel, multiprocessors)
+        if plan.is_swapped:
+            assert_true(it.may_swap() and plan.kernel == Kernel.WGMMA)
+            it = it.swapped()
         var schedule = Schedule(it, plan)
         var c = Matrix(
             0, it.result_bytes, it.batch, it.m, it.n, 0, it.n, 1, False

@@ -54,10 +54,12 @@ def multiply[
 ](queue: Queue, product: Product, plan: Plan, epilogue: F) raises:
     """Enqueues a product whose C is not empty."""
     comptime tiled = tiled_kernel(operands.dtype)
-    var problem = product.problem(operands)
+    var computed = product.swapped(plan.is_swapped)
+    var problem = computed.problem(operands)
     var schedule = Schedule(problem, plan)
-    var a, b = product.stored(operands)
-    var work = Work(a, b, Results(product.c, schedule), schedule)
+    var a, b = computed.stored(operands)
+    var results = Results(computed.c, schedule, is_swapped=plan.is_swapped)
+    var work = Work(a, b, results, schedule)
     var scratch = _prepare[unsigned[size_of[operands.dtype]()]](
         queue,
         work,

@@ -17,6 +17,15 @@ from .work import kernel_name
 comptime _THREADS = 256
 
 
+@always_inline
+def padded_row_bytes(bytes: Int) -> Int:
+    """Long rows get whole cache lines, so that no row of a tile straddles two.
+    """
+    return align_up(
+        bytes, LINE_BYTES if bytes > 4 * LINE_BYTES else VECTOR_BYTES
+    )
+
+
 struct Padding(TrivialRegisterPassable):
     """One operand, and the place of its copy if it needs one."""
 
@@ -29,10 +38,7 @@ struct Padding(TrivialRegisterPassable):
         self.source, self.padded, self.bytes = source, source, 0
         if not is_needed:
             return
-        var row_bytes = source.columns * source.element_bytes
-        # Whole cache lines, so that no row of a tile straddles two.
-        var unit = LINE_BYTES if row_bytes > 4 * LINE_BYTES else VECTOR_BYTES
-        row_bytes = align_up(row_bytes, unit)
+        var row_bytes = padded_row_bytes(source.columns * source.element_bytes)
         self.padded.row_stride = row_bytes // source.element_bytes
         self.padded.column_stride, self.padded.is_cut = 1, False
         self.bytes = source.rows * row_bytes

@@ -60,13 +60,17 @@ def _quads_a_block(splits: UInt32) -> UInt32:
 def _add_parts[F: Epilogue, result: DType](job: Job[F]):
     var results, schedule = job[0].results, job[0].schedule
     var task = schedule.task(schedule.whole + UInt32(block_idx.x))
+    var width = schedule.width
+    if results.is_swapped:
+        results, task = results.unswapped(), task.transposed()
+        width = schedule.height
     var thread, quads = UInt32(thread_idx.x), _quads_a_block(schedule.splits)
     var groups, group = _THREADS // quads, thread // quads
     var index = QUAD * (UInt32(block_idx.y) * quads + thread % quads)
     var down = Int32(index // UInt32(results.part_columns))
     var row = task.top + down
     var column = task.left + Int32(index) - down * results.part_columns
-    var end = min(Int32(results.c.columns), task.left + Int32(schedule.width))
+    var end = min(Int32(results.c.columns), task.left + Int32(width))
     var columns_left = end - column
     var is_inside = (
         down < results.part_rows

@@ -33,6 +33,23 @@ struct Problem(TrivialRegisterPassable, Writable):
             self.b_alignment < (4 if is_float and self.transpose_b else 16),
         )
 
+    def may_swap(self) -> Bool:
+        """Says whether Hopper's kernel for this layout can compute the transpose of C instead.
+
+        The swapped product must have the same layout, and C's rows must be whole, aligned quads.
+        """
+        return (
+            self.transpose_a != self.transpose_b
+            and self.c_alignment >= 16
+            and self.n % 4 == 0
+        )
+
+    def swapped(self) -> Self:
+        var result = self
+        swap(result.m, result.n)
+        swap(result.a_alignment, result.b_alignment)
+        return result
+
     def bytes(self) -> Int:
         """Returns how much memory the product must move."""
         var operands = (self.m + self.n) * self.k * self.element_bytes
@@ -70,6 +87,8 @@ struct Plan(TrivialRegisterPassable, Writable):
     """On Hopper, a block takes only half of a multiprocessor."""
     var starts_early: Bool
     """Blocks may take their places while the kernel before them drains."""
+    var is_swapped: Bool
+    """On Hopper, the kernel computes `B.T @ A.T`, which the tiles describe, and stores its transpose."""
 
     def __init__(
         out self,
@@ -84,11 +103,13 @@ struct Plan(TrivialRegisterPassable, Writable):
         clusters: Int = 1,
         is_light: Bool = False,
         starts_early: Bool = True,
+        is_swapped: Bool = False,
     ):
         self.kernel, self.height, self.width = kernel, height, width
         self.down, self.across, self.clusters = down, across, clusters
         self.whole, self.splits = whole, splits
         self.is_light, self.starts_early = is_light, starts_early
+        self.is_swapped = is_swapped
 
     def cluster(self) -> Int:
         return self.down * self.across

@@ -79,6 +79,16 @@ struct Product(TrivialRegisterPassable):
             result.b.batch = 1
         return result
 
+    @no_inline
+    def swapped(self, condition: Bool) -> Self:
+        """Returns `c.T = b.T @ a.T` if `condition` holds, and else this product.
+        """
+        var result = self
+        if condition:
+            result.c = self.c.transposed()
+            result.a, result.b = self.b.transposed(), self.a.transposed()
+        return result
+
     def stored(self, operands: Operands) -> Tuple[Matrix, Matrix]:
         """Returns the operands as the kernels expect them to lie in memory."""
         return (

@@ -36,14 +36,29 @@ struct Results(TrivialRegisterPassable):
     var part_rows: Int32
     var part_columns: Int32
     var has_aligned_quads: Bool
+    var is_swapped: Bool
+    """`c` is the transpose of the caller's result, so everything is stored through `unswapped`."""
 
-    def __init__(out self, c: Matrix, schedule: Schedule):
-        self.c, self.parts = c, 0
+    def __init__(
+        out self, c: Matrix, schedule: Schedule, *, is_swapped: Bool = False
+    ):
+        self.c, self.parts, self.is_swapped = c, 0, is_swapped
         self.part_rows = Int32(min(Int(schedule.height), c.rows))
         self.part_columns = Int32(
             align_up(min(Int(schedule.width), c.columns), _SECTOR)
         )
         self.has_aligned_quads = c.alignment() >= QUAD * c.element_bytes
+
+    @always_inline
+    def unswapped(self) -> Self:
+        """Returns the caller's result, whose rows are aligned. Its parts lie the same way.
+        """
+        var other = self
+        other.c.rows, other.c.columns = self.c.columns, self.c.rows
+        other.c.row_stride, other.c.column_stride = self.c.column_stride, 1
+        other.part_rows, other.part_columns = self.part_columns, self.part_rows
+        other.has_aligned_quads, other.is_swapped = True, False
+        return other
 
     @always_inline
     def part_size(self) -> Int:

@@ -57,6 +57,12 @@ struct Task(TrivialRegisterPassable):
     var part: Int32
     """Its place in scratch memory, or a negative number if it takes all of K."""
 
+    @always_inline
+    def transposed(self) -> Self:
+        var other = self
+        other.top, other.left = self.left, self.top
+        return other
+
 
 struct Schedule(TrivialRegisterPassable):
     """Whole tiles come first. Then come the first parts of all the other tiles, and so on.

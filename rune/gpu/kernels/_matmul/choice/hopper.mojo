@@ -9,14 +9,38 @@ from ..hopper.sums import DEPTH, MOST_WIDTH, WIDTH_UNIT
 from ..hopper.tma import BOX_COLUMNS
 from ..plan import Kernel, Plan, Problem
 from .hopper_time import SECOND_KERNEL, Each, Tiling, least_time
+from .rows import Rows
+
+comptime _MOST_HEIGHT = 128
 
 
 @no_inline
 def plan_for_hopper(problem: Problem, multiprocessors: Int) -> Plan:
+    """A tile's width comes in finer steps than its height, so some M fit better as a width.
+    """
+    var plain = _search(problem, multiprocessors, is_swapped=False)
+    var idle_rows = align_up(problem.m, _MOST_HEIGHT) - problem.m
+    # Memory bounds a product of a few rows along K, so swapping it gains nothing.
+    if (
+        problem.may_swap()
+        and 32 * idle_rows > problem.m
+        and (problem.m > 64 or problem.transpose_a)
+        and plain.least > 1.08 * least_time(problem.swapped(), multiprocessors)
+    ):
+        var other = _search(problem.swapped(), multiprocessors, is_swapped=True)
+        if other.least < 0.99 * plain.least:
+            return other.best
+    return plain.best
+
+
+@no_inline
+def _search(
+    problem: Problem, multiprocessors: Int, *, is_swapped: Bool
+) -> _Search:
     """Tries lower and lower tiles while that pays."""
-    var search = _Search(problem, multiprocessors)
+    var search = _Search(problem, multiprocessors, is_swapped)
     var tried = 0
-    for most in [128, 64, 48, 32]:
+    for most in [_MOST_HEIGHT, 64, 48, 32]:
         # Tiles are as even as they can be. A transposed A comes in boxes of 64 rows.
         var rows = ceildiv(problem.m, most)
         var unit = BOX_COLUMNS if problem.transpose_a else WARP_ROWS
@@ -29,11 +53,12 @@ def plan_for_hopper(problem: Problem, multiprocessors: Int) -> Plan:
         search.try_clusters(height, are_few=fewest <= 4 * multiprocessors)
         # Lower tiles serve only to occupy more of the card, or to overlap short tasks.
         if (
-            fewest > (multiprocessors if most < 128 else 8 * multiprocessors)
+            fewest
+            > (multiprocessors if most < _MOST_HEIGHT else 8 * multiprocessors)
             or search.least == before
         ):
             break
-    return search.best
+    return search^
 
 
 def _places(cluster: Int, multiprocessors: Int) -> Int:
@@ -49,15 +74,19 @@ def _places(cluster: Int, multiprocessors: Int) -> Int:
     return 39 if cluster == 3 else 30
 
 
-struct _Search:
+struct _Search(Movable):
     var problem: Problem
     var multiprocessors: Int
+    var is_swapped: Bool
     var best: Plan
     var least: Float32
     var bound: Float32
 
-    def __init__(out self, problem: Problem, multiprocessors: Int):
+    def __init__(
+        out self, problem: Problem, multiprocessors: Int, is_swapped: Bool
+    ):
         self.problem, self.multiprocessors = problem, multiprocessors
+        self.is_swapped = is_swapped
         self.best, self.least = Plan(Kernel.WGMMA, 0, 0), Float32.MAX
         self.bound = least_time(problem, multiprocessors)
 
@@ -72,9 +101,11 @@ struct _Search:
         var alone = self._try(height, 1, 1)
         var gains_down = self._try(height, 2, 1) < alone
         var gains_across = self._try(height, 1, 2) < alone
-        if self.problem.n < BOX_COLUMNS and not self.problem.transpose_b:
-            # Every block asks for the same few lines of B, so sharing them matters most.
+        # Every block asks for the same few lines of a narrow operand, so sharing them matters most.
+        if self.problem.n <= MOST_WIDTH and Rows.of_b(self.problem).straddle():
             _ = self._try(height, 4, 1)
+        if self.problem.m <= height and Rows.of_a(self.problem).straddle():
+            _ = self._try(height, 1, 4)
         if not are_few or self.is_close() or not (gains_down or gains_across):
             return
         _ = self._try(height, 2, 2)
@@ -93,12 +124,13 @@ struct _Search:
         if (
             clusters == 0
             or height * (down - 1) >= problem.m
-            or (across > 1 and problem.m < 32)
+            or (across > 1 and problem.m < 32 and not problem.transpose_a)
         ):
             return least
         var plan = Plan(
             Kernel.WGMMA, height, 0, down=down, across=across, clusters=clusters
         )
+        plan.is_swapped = self.is_swapped
         var tiling = Tiling(problem, plan)
         var places = Float32(clusters)
         var rest = tiling.tiles - floor(tiling.tiles / places) * places

@@ -13,10 +13,10 @@ from ..hopper.ring import (
 )
 from ..hopper.sums import DEPTH, MOST_WIDTH, WIDTH_UNIT
 from ..hopper.tma import BOX_COLUMNS, BOX_ROW_BYTES
-from ..matrix import LINE_BYTES
 from ..plan import Plan, Problem
 from ..schedule import BAND_ROWS
 from .common import PART_BYTE, eighth_power, eighth_root, memory_time, slowest
+from .rows import STRADDLING, Rows
 
 comptime Each = SIMD[.float32, MOST_WIDTH // WIDTH_UNIT]
 comptime _WIDTHS = iota[.float32, MOST_WIDTH // WIDTH_UNIT](1) * WIDTH_UNIT
@@ -25,12 +25,10 @@ comptime _WIDTHS = iota[.float32, MOST_WIDTH // WIDTH_UNIT](1) * WIDTH_UNIT
 comptime _TENSOR = 1.24  # A warpgroup multiplies by a column of B.
 comptime _LAND = 1.0  # It enters shared memory.
 comptime _REQUEST = 0.42  # This block asks for it.
-comptime _HOT = 0.69  # Another multiprocessor asks the cache for the very same one.
 # With every multiprocessor at work, these two add up, since both cost power.
 comptime _READ = 0.2  # A warpgroup reads it from shared memory.
 comptime _CACHE = 1.9  # It comes from the L2 cache.
 
-comptime _STRADDLING = 1.34  # A line that lies across two of the cache's costs this much more.
 comptime _MERGING = 0.12  # The hardware merges some requests of blocks that are not a cluster.
 comptime _RAGGED_BOX = 64  # A box that reaches past the end of its rows.
 comptime _LEAST_SLICE = 101  # The loop's own instructions.
@@ -41,7 +39,9 @@ comptime _TASK = 155
 comptime _BOX_STORE = 68
 comptime _LAST_BOX_STORE = 52
 comptime _UNALIGNED_BOX_STORE = 690
+comptime _SWAPPED_BOX_STORE = 425
 comptime _LAST_STORES = 0.025  # For each result of the last tile, which nothing hides.
+comptime _LAST_SWAPPED_STORES = 0.06
 comptime _CLUSTER_START = 160
 comptime _LATE_START = 170  # A block that is not light cannot wait beside the kernel before it.
 comptime SECOND_KERNEL = 1900
@@ -132,15 +132,19 @@ struct Tiling:
             .select(Each(_LAST_BOX_STORE), 0)
         )
         var stores = groups * box * _boxes() + last_box
+        var part_stores, last_stores = Each(0), Float32(_LAST_STORES)
+        if plan.is_swapped:
+            stores = groups * _SWAPPED_BOX_STORE * _WIDTHS / BOX_COLUMNS
+            part_stores, last_stores = stores, _LAST_SWAPPED_STORES
         var work = (
             whole_turns * (slices * slice + stores)
-            + part_turns * ceil(slices / splits) * slice
+            + part_turns * (ceil(slices / splits) * slice + part_stores)
             + turns * _TASK
         )
         var area = Float32(min(plan.height, problem.m)) * _WIDTHS
         var time = (
             slowest(work, Each(memory_time(problem, multiprocessors)))
-            + _LAST_STORES * area
+            + last_stores * area
             + is_split.select(
                 SECOND_KERNEL
                 + PART_BYTE * 4 * parts * Float32(plan.cluster()) * area,
@@ -171,10 +175,9 @@ struct Tiling:
         """
         var groups = Float32(ceildiv(plan.height, 64))
         var down, across = Float32(plan.down), Float32(plan.across)
-        var a_requests = (
-            self.a_lines / across * _straddling(problem.a_alignment)
-        )
-        var b_requests = self.b_lines / down * _straddling(problem.b_alignment)
+        var a, b = Rows.of_a(problem), Rows.of_b(problem)
+        var a_requests = self.a_lines / across * a.request_cost()
+        var b_requests = self.b_lines / down * b.request_cost()
         var ragged = Float32(0)
         if problem.transpose_a and problem.m % BOX_COLUMNS:
             ragged += _RAGGED_BOX / across
@@ -182,7 +185,7 @@ struct Tiling:
             b_requests = max(
                 b_requests,
                 (self.b_lines.gt(_WIDTHS)).select(
-                    self.b_lines / down * _STRADDLING, 0
+                    self.b_lines / down * STRADDLING, 0
                 ),
             )
             ragged += _RAGGED_BOX / down if problem.n % BOX_COLUMNS else 0
@@ -196,9 +199,8 @@ struct Tiling:
         var from_cache = a_requests / _merging(patch_columns, across)
         from_cache += b_requests / _merging(patch_rows, down)
         var hot = max(
-            patch_rows * _crowding(problem.n, along_k=problem.transpose_b),
-            patch_columns
-            * _crowding(problem.m, along_k=not problem.transpose_a),
+            patch_rows * b.heat(self.b_lines),
+            patch_columns * a.heat(Each(self.a_lines)),
         )
         var power = load * (
             _READ * groups * (64 + _WIDTHS) + _CACHE * from_cache
@@ -208,7 +210,7 @@ struct Tiling:
             eighth_power(_TENSOR * groups * _WIDTHS)
             + eighth_power(_LAND * (self.a_lines + self.b_lines))
             + eighth_power(_REQUEST * (a_requests + b_requests) + ragged)
-            + eighth_power(_HOT * hot)
+            + eighth_power(hot)
             + eighth_power(power)
             + eighth_power(wait)
         )
@@ -221,20 +223,5 @@ def _boxes() -> Each:
 
 
 @always_inline
-def _straddling(alignment: Int) -> Float32:
-    """An operand that has to be copied gets whole lines."""
-    return Float32(_STRADDLING) if 16 <= alignment < LINE_BYTES else 1
-
-
-@always_inline
 def _merging(sharers: Each, multicast: Float32) -> Each:
     return 1 if multicast > 1 else 1 + _MERGING * sqrt(sharers - 1)
-
-
-@always_inline
-def _crowding(extent: Int, *, along_k: Bool) -> Float32:
-    """Rows shorter than a box share a line of the cache, and their requests queue for it.
-    """
-    if along_k or extent >= BOX_COLUMNS:
-        return 1
-    return 1.5 * BOX_COLUMNS / Float32(extent)

@@ -23,6 +23,7 @@ def consume[
     epilogue: F,
     warp: UInt32,
 ):
+    comptime may_swap = operands.transpose_a != operands.transpose_b
     var lane = UInt32(thread_idx.x) % 32
     var place = Place()
     var outbox = Outbox(ring.start + layout.outbox(warp), 0)
@@ -45,7 +46,7 @@ def consume[
             ](32 * layout.consumer_warps())
         if row < min(Int32(layout.height), Int32(work.results.c.rows) - top):
             var piece = Piece(work.results, task, top + row, left, layout.width)
-            outbox.store[result](c, piece, epilogue, layout)
+            outbox.store[result, may_swap](c, piece, epilogue, layout)
         place.advance()
     tma.await_stores(still_reading=0)
 

@@ -81,14 +81,15 @@ struct Outbox(TrivialRegisterPassable):
 
     @always_inline
     def store[
-        F: Epilogue, //, result: DType
+        F: Epilogue, //, result: DType, may_swap: Bool
     ](mut self, c: Int64, piece: Piece, epilogue: F, layout: Layout):
         if piece.width <= 0:
             return
-        if piece.task.part >= 0:
+        var is_swapped = may_swap and piece.results.is_swapped
+        if piece.task.part >= 0 and not is_swapped:
             _store_floats[is_part=True](piece, epilogue)
         elif not (layout.has_aligned_results and piece.width % 8 == 0):
-            self._store_elements[result](piece, epilogue)
+            self._store_through_slab[result](piece, epilogue, is_swapped)
         else:
             comptime if result == .float32:
                 _store_floats[is_part=False](piece, epilogue)
@@ -129,9 +130,9 @@ struct Outbox(TrivialRegisterPassable):
         _store_last_box(piece, box, lane)
 
     @always_inline
-    def _store_elements[
+    def _store_through_slab[
         F: Epilogue, //, result: DType
-    ](self, var piece: Piece, epilogue: F):
+    ](self, var piece: Piece, epilogue: F, is_swapped: Bool):
         var slab = Slab[WARP_ROWS, BOX_COLUMNS](self.address)
         var done = Int32(0)
         _await_boxes(still_reading=0)
@@ -147,15 +148,26 @@ struct Outbox(TrivialRegisterPassable):
                             down=i % 2 * 8,
                             further=i // 2 * 8,
                         )
-            slab.drain[result, may_use_quads=False](
-                piece.results,
-                epilogue,
-                piece.task,
-                piece.top,
-                piece.left,
-                lane,
-                piece.width - done,
-            )
+            if is_swapped:
+                slab.drain_transposed[result](
+                    piece.results.unswapped(),
+                    epilogue,
+                    piece.task.transposed(),
+                    piece.left,
+                    piece.top,
+                    lane,
+                    piece.width - done,
+                )
+            else:
+                slab.drain[result, may_use_quads=False](
+                    piece.results,
+                    epilogue,
+                    piece.task,
+                    piece.top,
+                    piece.left,
+                    lane,
+                    piece.width - done,
+                )
             done += BOX_COLUMNS
             piece.left += BOX_COLUMNS
 

@@ -56,7 +56,9 @@ struct Layout(TrivialRegisterPassable):
         self.b_lines = UInt32(
             box_lines(plan.width, plan.width, along_k=operands.transpose_b)
         )
-        self.has_aligned_results = c.has_aligned_rows()
+        self.has_aligned_results = (
+            c.has_aligned_rows() and not work.results.is_swapped
+        )
         self.stores_in_bulk = (
             self.has_aligned_results
             and c.element_bytes == 2
