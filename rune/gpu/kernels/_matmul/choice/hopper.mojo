@@ -102,10 +102,10 @@ struct _Search(Movable):
         var gains_down = self._try(height, 2, 1) < alone
         var gains_across = self._try(height, 1, 2) < alone
         # Every block asks for the same few lines of a narrow operand, so sharing them matters most.
-        if self.problem.n <= MOST_WIDTH and Rows.of_b(self.problem).straddle():
-            _ = self._try(height, 4, 1)
-        if self.problem.m <= height and Rows.of_a(self.problem).straddle():
-            _ = self._try(height, 1, 4)
+        var a, b = Rows.of_a(self.problem), Rows.of_b(self.problem)
+        var shares_a = self.problem.m <= height and a.straddle()
+        if shares_a or (self.problem.n <= MOST_WIDTH and b.straddle()):
+            _ = self._try(height, 1 if shares_a else 4, 4 if shares_a else 1)
         if not are_few or self.is_close() or not (gains_down or gains_across):
             return
         _ = self._try(height, 2, 2)
