@@ -1,6 +1,6 @@
 """What the models of the kernels' times share. Times are in nanoseconds.
 
-Their constants were fitted to timings of many plans, for over a thousand products, most of random
+Their constants were fitted to timings of many plans, for several thousand products, most of random
 shapes, on an H100 and an H200.
 """
 
