@@ -84,6 +84,9 @@ def _library(folder: Path) -> dict[str, bytes]:
     values = {"module": module, "name": module.replace("_", "-"), "terms": TERMS_URL}
     # A JSON string is a TOML string too.
     values["rune"] = json.dumps(origin.requirement)
+    # uv resolves for every Python that the library allows, and Rune allows fewer.
+    marker = "python_full_version >= '3.11.4'"
+    values["rune_where_it_runs"] = json.dumps(f"{origin.requirement} ; {marker}")
     texts = {
         name: (_HERE / "library" / source).read_text("utf-8") for name, source in _LIBRARY.items()
     }

@@ -277,6 +277,14 @@ def test_an_editable_install_builds_again_after_an_edit(no_gpu):
         assert b"load_installed" in archive.read("small/_rune/__init__.py")
 
 
+def test_uv_sync_installs_the_starter_with_the_rune_that_builds_it(toolchain, no_gpu):
+    rune("new", "my-lib", "--python")
+    env = {"RUNE_TOOLCHAIN": toolchain.root, "VIRTUAL_ENV": None, **no_gpu}
+    uv = ["uv", "sync", "--python", sys.executable, "--refresh-package", "rune-gpu"]
+    call(*uv, cwd="my-lib", env=env)
+    assert "1 passed" in call(".venv/bin/python", "-m", "pytest", cwd="my-lib", env=env).stdout
+
+
 def test_a_linked_library_travels_in_the_wheel_and_in_the_sdist(python):
     source = "from std.ffi import external_call\n" + SEVEN.replace(
         "count=1", 'count=Int(external_call["one", Int32]())'
