@@ -51,7 +51,30 @@ def unwritten_registers(ptx):
     register, code = r"%(?:p|r|rs|rd)\d+", re.sub(r"//.*", "", ptx)
     instructions = re.findall(r"([a-z][\w.:]*)\s+(\{[^}]*\}|%[\w|%]+)", code)
     results = (first for name, first in instructions if not name.startswith(("bar.", "nanosleep")))
-    return set(re.findall(register, code)) - set(re.findall(register, " ".join(results)))
+    unwritten = set(re.findall(register, code)) - set(re.findall(register, " ".join(results)))
+    return {name for name in unwritten if not is_discarded_half(name, code)}
+
+
+def is_discarded_half(name, code):
+    """From sm_100 on, a word may be paired with a blank, which must be dropped before any use."""
+
+    def lines_with(register):
+        return re.findall(rf"[^;\n]*{register}\b[^;]*", code)
+
+    def is_dropped(pair, half, seen):
+        dropping = r"\{%r\d+, _\}" if half else r"\{_, %r\d+\}"
+        for line in lines_with(pair):
+            if re.search(rf"mov\.b64\s+({dropping}, {pair}$|{pair},)", line):
+                continue
+            chosen = re.search(r"selp\.b64\s+(%rd\d+),", line)
+            if not chosen:
+                return False
+            if chosen[1] not in seen and not is_dropped(chosen[1], half, seen | {chosen[1]}):
+                return False
+        return True
+
+    packs = [re.search(r"mov\.b64\s+(%rd\d+), \{(.+), (.+)\}", line) for line in lines_with(name)]
+    return all(p and p[2] != p[3] and is_dropped(p[1], p[3] == name, {p[1]}) for p in packs)
 
 
 def test_each_way_not_to_fit_is_noticed():
@@ -68,6 +91,22 @@ def test_each_way_not_to_fit_is_noticed():
     assert misfits(replace(good, ptx=unset.replace("%r3", "%r1"))) == []
     for undeclared in ("", ".maxntid 512 .extern .shared"):
         assert misfits(replace(good, ptx=undeclared)) == ["it does not declare its launch"]
+
+
+@pytest.mark.parametrize(
+    ("use", "unwritten"),
+    [
+        ("mov.b64 {%r3, _}, %rd2;", set()),
+        ("mov.b64 {_, %r3}, %rd2;", {"%r2"}),
+        ("mov.b64 {%r3, %r4}, %rd2;", {"%r2"}),
+        ("mov.b64 %rd3, %rd2;", {"%r2"}),
+        ("st.global.b64 [p], %rd2;", {"%r2"}),
+        ("add.s32 %r3, %r1, %r2;", {"%r2"}),
+    ],
+)
+def test_the_blank_half_of_a_pair_passes_only_if_it_is_dropped(use, unwritten):
+    pair = "mov.b32 %r1, 0; mov.b64 %rd1, {%r1, %r2}; selp.b64 %rd2, 0, %rd1, 1;"
+    assert unwritten_registers(f"{pair} {use}") == unwritten
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 
+from .._card import GENERATION
 from .._functions import Captured, launch_body, restore
 from .._overlap import await_earlier_work
 from .._vectors import in_global
@@ -61,9 +62,11 @@ def _add_parts[F: Epilogue, result: DType](job: Job[F]):
     var results, schedule = job[0].results, job[0].schedule
     var task = schedule.task(schedule.whole + UInt32(block_idx.x))
     var width = schedule.width
-    if results.is_swapped:
-        results, task = results.unswapped(), task.transposed()
-        width = schedule.height
+    # Only Hopper's plans swap, and other cards have no registers to spare for it.
+    comptime if GENERATION == 9.0:
+        if results.is_swapped:
+            results, task = results.unswapped(), task.transposed()
+            width = schedule.height
     var thread, quads = UInt32(thread_idx.x), _quads_a_block(schedule.splits)
     var groups, group = _THREADS // quads, thread // quads
     var index = QUAD * (UInt32(block_idx.y) * quads + thread % quads)
