@@ -21,6 +21,7 @@ def blocks(page, language):
     [code for page in PAGES for code in blocks(page, "mojo")],
     ids=lambda code: str(len(code)),
 )
+@pytest.mark.lengthy
 def test_the_mojo_in_the_docs_compiles_with_no_warning(code):
     assert build(write("doc.mojo", code), Path("doc"), BuildOptions(arch="sm_80")).warnings == ""
 

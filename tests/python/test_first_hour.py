@@ -72,6 +72,7 @@ def test_inspect_agrees_with_ptxas():
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_file_of_kernels_is_inspected_and_is_not_built_as_a_program():
     source = TOP / "rune_py/starter/kernels.mojo"
     assert [kernel["name"] for kernel in rune_json("inspect", source)["kernels"]] == ["saxpy"]

@@ -90,6 +90,7 @@ def test_with_modulars_wheels_in_the_project_nothing_is_downloaded(pixi, outside
     assert not (tmp_path / "cache/toolchains").exists()
 
 
+@pytest.mark.lengthy
 def test_pip_installs_a_wheel_a_folder_or_a_git_repository(outside, user_cache):
     source = copy_checkout("source")
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -139,6 +140,7 @@ def test_full_brings_a_working_formatter(outside):
     assert "Mojo" in call(commands / "mojo-lsp-server", "--help").stdout
 
 
+@pytest.mark.lengthy
 def test_the_layout_of_modulars_conda_packages_is_used(toolchain, outside, kernel_source):
     prefix = Path("prefix").absolute()
     for folder in ("bin", "lib"):

@@ -129,6 +129,7 @@ def server():
         yield state
 
 
+@pytest.mark.lengthy
 def test_a_dry_run_sends_nothing_and_a_real_one_publishes_with_no_token_in_sight(package, server):
     assert "would be added" in rune("publish", package, "--to", server.channel, "--dry-run").stdout
     assert server.uploads == []
