@@ -102,11 +102,13 @@ def run(
     kept_bytes: int = _KEPT_OUTPUT_BYTES,
     limit_bytes: int | None = None,
     log: Path | None = None,
+    is_overdue: Callable[[], bool] | None = None,
 ) -> Finished:
     """Run a command with no input, capture what it prints, and leave none of its children.
 
     `on_output` sees all of the output as it comes. The result keeps `kept_bytes` of it, from its
     two ends. The command is stopped once its output and the file `log` exceed `limit_bytes`.
+    `is_overdue` is asked about ten times a second, and True ends the command as `timeout` would.
     """
     argv = tuple(os.fspath(part) for part in command)
     start = time.monotonic()
@@ -120,7 +122,8 @@ def run(
             if limit_bytes and kept.total + (log.stat().st_size if log else 0) > limit_bytes:
                 exceeded = limit_bytes
                 break
-            if timeout is not None and time.monotonic() - start > timeout:
+            is_late = timeout is not None and time.monotonic() - start > timeout
+            if is_late or (is_overdue and is_overdue()):
                 timed_out = True
                 warden.stop()
         else:

@@ -40,7 +40,9 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
         return {key: _convert(arguments[1], held, f"{where}.{key}") for key, held in value.items()}
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _convert(arguments[0], value, where)
-    if type(value) is kind or (origin is Literal and value in arguments):
+    if kind is float and type(value) is int and abs(value) < 2**63:
+        return float(value)
+    if kind in (object, type(value)) or (origin is Literal and value in arguments):
         return value
     raise ValueError(f"`{where.lstrip('.')}` cannot be {value!r:.40}")
 

@@ -25,10 +25,10 @@ from rune_py.bundle_format import (
 )
 from rune_py.calling import not_bundled
 from rune_py.interop import Code, Request, bound_kernels, bundled_code, is_package, ready_kernels
-from rune_py.project import extension_name, find_project, is_program, require_source
+from rune_py.project import Project, extension_name, find_project, is_program, require_source
 from rune_py.target import HOST
 
-__all__ = ["KernelResources", "inspect_kernels", "inspect_paths", "inspect_source"]
+__all__ = ["KernelResources", "Limits", "inspect_kernels", "inspect_paths", "inspect_source"]
 
 # Mojo names a kernel by the start of its module, name and argument types, then filler and a hash.
 _MANGLING = re.compile(r"(?:_[A-Z]\w*|(?:[0-9][A-Z]|[a-z]?[A-Z]){4,})?_[0-9a-f]{8,16}$")
@@ -48,6 +48,33 @@ class KernelResources:
     spill_load_bytes: int
     remarks: tuple[str, ...]
     ptx: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The most registers and bytes of spills that a thread may have. None is no limit."""
+
+    max_registers: int | None = None
+    max_spill: int | None = None
+
+    def or_those_of(self, project: Project) -> "Limits":
+        return Limits(
+            max_registers=self.max_registers or project.max_registers,
+            max_spill=project.max_spill if self.max_spill is None else self.max_spill,
+        )
+
+    def exceeded_by(self, kernel: KernelResources) -> list[str]:
+        """Describe each limit that the kernel is over, in words that follow its name."""
+        spilled = max(kernel.spill_store_bytes, kernel.spill_load_bytes)
+        uses = (
+            (f"uses {kernel.registers} registers", kernel.registers, self.max_registers),
+            (f"spills {spilled} bytes", spilled, self.max_spill),
+        )
+        return [
+            f"{text}, and the limit is {limit}"
+            for text, used, limit in uses
+            if limit is not None and used > limit
+        ]
 
 
 def inspect_kernels(path: Path) -> list[KernelResources]:

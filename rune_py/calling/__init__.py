@@ -4,9 +4,11 @@ It needs no toolchain. It imports the standard library, `_errors`, `_driver` and
 all by relative imports, so a copy of these works under any package's name. It is internal to Rune.
 """
 
+from .arrays import Array as Array
 from .binding import bind as bind
 from .binding import parse_binding as parse_binding
 from .binding import spell as spell
+from .call import Call as Call
 from .catalog import Build as Build
 from .catalog import Catalog as Catalog
 from .catalog import Compiler as Compiler
@@ -18,6 +20,7 @@ from .compiled import function_of as function_of
 from .declarations import Declaration as Declaration
 from .declarations import Slot as Slot
 from .dtypes import DTYPES as DTYPES
+from .entry import Entry as Entry
 from .entry import arguments_of as arguments_of
 from .entry import kernel_name as kernel_name
 from .function import Measurement as Measurement
@@ -29,4 +32,7 @@ from .native import NoGpuError as NoGpuError
 from .native import Runtime as Runtime
 from .native import require_gpu as require_gpu
 from .signature import Argument as Argument
+from .signature import order_arguments as order_arguments
 from .signature import unsupported as unsupported
+from .streams import DEFAULT_STREAM as DEFAULT_STREAM
+from .streams import OWN_STREAM as OWN_STREAM

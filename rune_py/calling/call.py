@@ -53,6 +53,10 @@ class Call:
     def allocator(self) -> Allocate | None:
         return next((array.allocate for array in self._on_gpu.values() if array.allocate), None)
 
+    def support_call(self, name: str, *arguments: object) -> None:
+        """Call a function of support.mojo on this call's GPU."""
+        native.call(self._support.library[name], self.context, *arguments)
+
     def choose_stream(self) -> int:
         """The first array library's current stream."""
         if not self._on_gpu:

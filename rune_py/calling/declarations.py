@@ -48,6 +48,11 @@ class Slot:
         return self.is_array and not re.search(r"\bImm\w*Origin\b", self.type)
 
     @property
+    def has_size(self) -> bool:
+        """Whether every call gives it a length, a shape or an integer. A pointer has none."""
+        return bool(re.fullmatch(r"(Span|TileTensor|DeviceBuffer)\[.*|U?Int\d*", self.type))
+
+    @property
     def takes_any_strides(self) -> bool:
         found = re.search(r"Layout\[TypeList\[.*\]\(\), TypeList\[(.*)\]\(\)\]", self.type)
         return bool(found and "Comptime" not in found[1])
@@ -90,6 +95,12 @@ class Declaration:
     def is_ready(self) -> bool:
         """Whether it can be built with no parameter given."""
         return not self.obstacle and all(slot.has_default for slot in self.parameters)
+
+    def is_inferred(self, parameter: Slot) -> bool:
+        """Whether a call can take this parameter from its arrays."""
+        return parameter.type in ("DType", "TensorLayout") and any(
+            slot.is_array and slot.mentions(parameter) for slot in self.arguments
+        )
 
     def __str__(self) -> str:
         parameters, arguments = (

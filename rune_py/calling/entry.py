@@ -112,7 +112,8 @@ def kernel_name(library: bytes, symbol: str) -> str:
 def _read_kernel(library: ctypes.CDLL, symbol: str) -> tuple[bytes, bytes]:
     """Return a kernel's name in its PTX, and that PTX."""
     name, _, ptx = _read_text(library[f"rune_code_{symbol}"]).partition(b"\n")
-    return name, ptx
+    # A name that was made readable has NULs in place of the rest.
+    return name.rstrip(b"\0"), ptx
 
 
 def _read_text(function: Any) -> bytes:
@@ -120,4 +121,4 @@ def _read_text(function: Any) -> bytes:
     function.restype, function.argtypes = ctypes.c_int64, (ctypes.c_char_p, ctypes.c_int64)
     text = ctypes.create_string_buffer(function(ctypes.create_string_buffer(1), 1) + 1)
     function(text, len(text))
-    return text.value
+    return text.raw[:-1]

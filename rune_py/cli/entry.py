@@ -21,6 +21,8 @@ COMMANDS = {
     "test": "build and run test programs",
     "audit": "check that programs, libraries, bundles or wheels are thin",
     "inspect": "show each kernel's registers, shared memory and spills",
+    "tune": "find the fastest parameters of a project's ops, to commit and ship",
+    "bench": "time a project's ops, and fail if one has become slower",
     "bundle": "make a folder that runs with no toolchain",
     "toolchain": "install, show or bump the pinned Mojo toolchain",
     "cache": "show or clear the build cache",

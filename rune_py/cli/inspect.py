@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rune_py.cli import options
 from rune_py.cli.terminal import say, say_json, say_table
-from rune_py.resources import KernelResources, inspect_paths
+from rune_py.project import find_project
+from rune_py.resources import KernelResources, Limits, inspect_paths
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,23 +27,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only the kernels whose names hold TEXT, or a parametric one as in 'NAME[A, B]'",
     )
     add("--ptx", action="store_true", help="print the PTX too")
+    options.add_limits(parser, "fail if a kernel")
     options.add_json(parser)
     options.add_build(parser, several_archs=True)
 
 
 def run(args: argparse.Namespace) -> int:
     settings = options.build_options(args)
+    given = Limits(max_registers=args.max_registers, max_spill=args.max_spill)
+    limits = given.or_those_of(find_project(*args.files[:1]))
     kernels = inspect_paths(args.files, settings, archs=args.archs, kernels=args.kernel)
+    excesses = [(kernel, text) for kernel in kernels for text in limits.exceeded_by(kernel)]
     if args.json:
-        say_json({"kernels": [asdict(k) | {"ptx": k.ptx if args.ptx else None} for k in kernels]})
-        return 0
+        described = [
+            asdict(k) | {"ptx": k.ptx if args.ptx else None, "exceeded": limits.exceeded_by(k)}
+            for k in kernels
+        ]
+        say_json({"kernels": described, "limits": asdict(limits)})
+        return 1 if excesses else 0
     say_table([("kernel", "target", "registers", "shared", "local", "spills"), *map(_row, kernels)])
     for kernel in kernels:
         for remark in kernel.remarks:
             say(f"\n{kernel.name} ({kernel.target}): {remark}")
         if args.ptx:
             say(f"\n// {kernel.name} ({kernel.target})\n{kernel.ptx.rstrip()}")
-    return 0
+    if excesses:
+        say()
+    for kernel, text in excesses:
+        say(f"FAIL {kernel.name} ({kernel.target}) {text}")
+    return 1 if excesses else 0
 
 
 def _row(kernel: KernelResources) -> tuple[str, ...]:

@@ -24,15 +24,30 @@ def positive_count(text: str) -> int:
     return int(text)
 
 
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_timeout(parser: argparse.ArgumentParser, of: str) -> None:
+def add_timeout(parser: argparse.ArgumentParser, of: str, default: float = 300) -> None:
     text = f"for each {of} (default: %(default)s)"
     parser.add_argument(
-        "--timeout", type=positive_seconds, default=300, metavar="SECONDS", help=text
+        "--timeout", type=positive_seconds, default=default, metavar="SECONDS", help=text
     )
+
+
+def add_limits(parser: argparse.ArgumentParser, effect: str) -> None:
+    for flag, kind, name, excess in (
+        ("--max-registers", positive_count, "N", "uses more registers"),
+        ("--max-spill", whole_number, "BYTES", "spills more"),
+    ):
+        text = f"{effect} {excess} (default: the project's limit)"
+        parser.add_argument(flag, type=kind, metavar=name, help=text)
 
 
 def add_jobs(parser: "argparse._ActionsContainer") -> None:

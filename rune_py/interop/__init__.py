@@ -15,9 +15,11 @@ from rune_py.calling import (
     Op,
     OpTemplate,
 )
+from rune_py.interop.ahead_of_time import bundle_separately as bundle_separately
 from rune_py.interop.ahead_of_time import create_c_bundle, create_python_bundle
 from rune_py.interop.ahead_of_time import offers_ops as offers_ops
 from rune_py.interop.catalog import Code as Code
+from rune_py.interop.catalog import bundle_catalog as bundle_catalog
 from rune_py.interop.catalog import bundled_code as bundled_code
 from rune_py.interop.module import load
 from rune_py.interop.module import load_alone as load_alone
@@ -26,6 +28,7 @@ from rune_py.interop.request import Request as Request
 from rune_py.interop.request import bound_kernels as bound_kernels
 from rune_py.interop.request import ready_kernels as ready_kernels
 from rune_py.interop.snapshot import is_package as is_package
+from rune_py.interop.winners import source_digest as source_digest
 
 __all__ = [
     "GpuError",

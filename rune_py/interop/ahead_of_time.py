@@ -44,17 +44,52 @@ def create_python_bundle(
     built = _build(request, kernels, jobs, only_ops=False)
     has_op = any(code.declaration.is_op for code in built.code.values())
     names = built.library_names("ops" if has_op else "kernels")
+    files = dict.fromkeys(built.code, names)
+    extra = {HEADER_NAME: (BRIDGE / "convention.h").read_bytes()} if has_op else {}
+    return _python_bundle(
+        request, output, built.code, files, built.runtime, extra, policy, license_file
+    )
+
+
+def bundle_separately(
+    request: Request, output: Path, built: Mapping[str, Code], extra_files: Mapping[str, bytes]
+) -> Bundle:
+    """Make a bundle for Python from functions that each have libraries of their own."""
+    files = {
+        text: {target: f"libops_{number}_{target}.so" for target in code.libraries}
+        for number, (text, code) in enumerate(built.items())
+    }
+    libraries = [library for code in built.values() for library in code.libraries.values()]
+    runtime = _runtime_for(request, libraries)
+    return _python_bundle(request, output, built, files, runtime, extra_files, None, None)
+
+
+def _python_bundle(
+    request: Request,
+    output: Path,
+    built: Mapping[str, Code],
+    files: Mapping[str, Mapping[str, str]],
+    runtime: Runtime,
+    extra_files: Mapping[str, bytes],
+    policy: Policy | None,
+    license_file: Path | None,
+) -> Bundle:
+    """`files` names each function's library for each target."""
     listing = Listing(
         tuple(request.exports.declarations.values()),
-        tuple(f"lib/{name}" for name in built.runtime.files),
-        {text: {target: f"lib/{name}" for target, name in names.items()} for text in built.code},
-        {text: code.symbol for text, code in built.code.items()},
-        {text: dict(code.kernels) for text, code in built.code.items() if code.kernels},
+        tuple(f"lib/{name}" for name in runtime.files),
+        {text: {target: f"lib/{name}" for target, name in files[text].items()} for text in built},
+        {text: code.symbol for text, code in built.items()},
+        {text: dict(code.kernels) for text, code in built.items() if code.kernels},
     )
-    extra = {CATALOG_NAME: _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()}
-    extra |= {HEADER_NAME: (BRIDGE / "convention.h").read_bytes()} if has_op else {}
-    helpers = {name: built.runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
-    libraries = {names[target]: code for target, code in built.libraries.items()}
+    catalog = _files.to_json({"schema": CATALOG_SCHEMA, **asdict(listing)}).encode()
+    helpers = {name: runtime.files[name] for name in (SUPPORT_NAME, FASTCALL_NAME)}
+    libraries = {
+        name: code.libraries[target]
+        for text, code in built.items()
+        for target, name in files[text].items()
+    }
+    extra = {CATALOG_NAME: catalog, **extra_files}
     return _bundle(request, output, helpers, libraries, extra, policy, license_file)
 
 
@@ -137,9 +172,7 @@ def _build(request: Request, kernels: Sequence[str], jobs: int | None, *, only_o
 
     built = request.build(wanted, named, jobs)
     libraries = next(iter(built.values())).libraries if built else {}
-    runtime = build_runtime(request.snapshot.options)
-    if request.snapshot.link and libraries:
-        runtime = with_linked_libraries(runtime, list(libraries.values()))
+    runtime = _runtime_for(request, list(libraries.values()))
     arguments = {}
     for text, code in built.items():
         try:
@@ -152,6 +185,12 @@ def _build(request: Request, kernels: Sequence[str], jobs: int | None, *, only_o
             "Name a parametric one with --kernel, or in `python.bindings`.",
         )
     return _Built({text: built[text] for text in arguments}, arguments, libraries, runtime)
+
+
+def _runtime_for(request: Request, libraries: Sequence[bytes]) -> Runtime:
+    runtime = build_runtime(request.snapshot.options)
+    is_linked = request.snapshot.link and libraries
+    return with_linked_libraries(runtime, libraries) if is_linked else runtime
 
 
 def _bundle(

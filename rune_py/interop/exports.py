@@ -13,7 +13,7 @@ from rune_py._parallel import in_parallel
 from rune_py.build import document
 from rune_py.calling import Declaration
 from rune_py.interop.declarations import read_declarations
-from rune_py.interop.snapshot import Snapshot
+from rune_py.interop.snapshot import INIT, Snapshot
 from rune_py.target import DEFAULT_ARCH
 
 AMBIGUOUS = "it is defined in both"
@@ -77,6 +77,13 @@ def read_exports(snapshot: Snapshot) -> Exports:
 def function_names(snapshot: Snapshot) -> list[str]:
     """The functions that the named files define. It does not need the compiler."""
     return [name for file in snapshot.named for name in _FUNCTION.findall(_code(snapshot, file))]
+
+
+def defined_functions(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """Yield each top-level function of every file, after its module as symbols spell that."""
+    for file in (file for file in snapshot.files if file.suffix == ".mojo"):
+        module = snapshot.module_name(file) + (".__init__" if file.name == INIT else "")
+        yield from ((module, name) for name in _FUNCTION.findall(_code(snapshot, file)))
 
 
 def _declared(snapshot: Snapshot, file: Path) -> dict[str, Declaration]:

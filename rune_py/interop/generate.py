@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rune_py.calling import Declaration, Slot
+from rune_py.interop.choice import Choice
 
 _IMPORTS = """\
 import rune_interop.arguments as _arguments
@@ -96,8 +97,11 @@ class Binding:
         return f"{name}__{hashlib.sha256(self.expression.encode()).hexdigest()[:8]}"
 
 
-def glue_modules(bindings: Sequence[Binding]) -> dict[str, str]:
-    """Return the module to build, and for each of the user's, one that binds its functions."""
+def glue_modules(bindings: Sequence[Binding], choices: Mapping[Binding, Choice]) -> dict[str, str]:
+    """Return the module to build, and for each of the user's, one that binds its functions.
+
+    An op among `choices` runs one of its tuned winners in place of its own binding.
+    """
     scopes = list(dict.fromkeys(binding.module for binding in bindings))
     main = [_IMPORTS]
     # Each takes time to compile, so each is imported only where it is used.
@@ -107,25 +111,30 @@ def glue_modules(bindings: Sequence[Binding]) -> dict[str, str]:
         main.append("import rune_interop.kernel as _kernel\n")
     if any(_module(slot) == "_tensors" for b in bindings for slot in b.declaration.arguments):
         main.append("import rune_interop.tensors as _tensors\n")
+    if choices:
+        main.append("import rune_interop.nearest as _nearest\n")
     for n, binding in enumerate(bindings):
-        main.append(_binding_text(binding, n, scopes.index(binding.module)))
+        main.append(_binding_text(binding, n, scopes.index(binding.module), choices.get(binding)))
     main += _op_exports(bindings)
-    bound = {f"_rune_bound_{i}": _scope_text(module, bindings) for i, module in enumerate(scopes)}
+    bound = {f"_rune_bound_{i}": _scope_text(m, bindings, choices) for i, m in enumerate(scopes)}
     return {"_rune_exports": "".join(main), **bound}
 
 
-def _scope_text(module: str, bindings: Sequence[Binding]) -> str:
+def _scope_text(module: str, bindings: Sequence[Binding], choices: Mapping[Binding, Choice]) -> str:
     lines, needs_scope = [], False
     for n, binding in enumerate(bindings):
-        if binding.module == module:
-            parameters = binding.expression.removeprefix(binding.declaration.name)
+        if binding.module != module:
+            continue
+        lines.append(f"from {module} import {binding.name} as _named_{n}\n")
+        winners = choices[binding].aliases(n) if binding in choices else {}
+        for alias, expression in {f"_bound_{n}": binding.expression, **winners}.items():
+            parameters = expression.removeprefix(binding.declaration.name)
             needs_scope |= bool(re.search(r"[A-Za-z_]", re.sub(r"\w+=|DType\.\w+", "", parameters)))
-            lines.append(f"from {module} import {binding.name} as _named_{n}\n")
-            lines.append(f"comptime _bound_{n} = _named_{n}{parameters}\n")
+            lines.append(f"comptime {alias} = _named_{n}{parameters}\n")
     return (_SCOPE.format(module=module) if needs_scope else "") + "".join(lines)
 
 
-def _binding_text(binding: Binding, n: int, scope: int) -> str:
+def _binding_text(binding: Binding, n: int, scope: int, choice: Choice | None) -> str:
     declaration, slots = binding.declaration, binding.declaration.arguments
     types = [f"_T{i}" for i in range(len(slots))]
     first = ["_First"] if declaration.is_op else []
@@ -150,7 +159,9 @@ def _binding_text(binding: Binding, n: int, scope: int) -> str:
     reader = "call.reader" if declaration.is_op else "reader"
     body = places + [line for i, slot in enumerate(slots) for line in _read(slot, i, reader)]
     if declaration.is_op:
-        return text + _OP.format(n=n, body="\n        ".join([*body, *_call(declaration, n)]))
+        text += choice.definitions(n, scope, binding.symbol) if choice else ""
+        body += _call(declaration, n, choice)
+        return text + _OP.format(n=n, body="\n        ".join(body))
     body += [f"_kernel.add_parameter(end, _{i})" for i in range(len(slots))]
     return text + _KERNEL.format(
         n=n, symbol=binding.symbol, count=len(slots), body="\n        ".join(body or ["pass"])
@@ -191,18 +202,19 @@ def _read(slot: Slot, i: int, reader: str) -> list[str]:
     ]
 
 
-def _call(declaration: Declaration, n: int) -> list[str]:
+def _call(declaration: Declaration, n: int, choice: Choice | None) -> list[str]:
     values = ["queue" if declaration.runs_on == "Queue" else "call.fork(queue)"]
     for i, slot in enumerate(declaration.arguments):
         value = f"_op.as_buffer(queue, _{i}[])" if slot.is_buffer else f"_{i}[]"
         values.append(f"{slot.name}={value}" if slot.keyword_only else value)
-    call = f"_bound_{n}({', '.join(values)})"
-    return [
-        "if call.reader.accepts():",
-        "    var queue = call.queue()",
-        *([f"    var result = {call}", "    call.give(result)"] if declaration.returns else []),
-        *([] if declaration.returns else [f"    {call}"]),
-    ]
+
+    def run(function: str) -> list[str]:
+        call = f"{function}({', '.join(values)})"
+        return [f"var result = {call}", "call.give(result)"] if declaration.returns else [call]
+
+    lines = choice.branches(n, declaration, run) if choice else run(f"_bound_{n}")
+    lines = ["var queue = call.queue()", *lines]
+    return ["if call.reader.accepts():", *(f"    {line}" for line in lines)]
 
 
 def _op_exports(bindings: Sequence[Binding]) -> Iterator[str]:
@@ -211,16 +223,15 @@ def _op_exports(bindings: Sequence[Binding]) -> Iterator[str]:
     exported = {binding.symbol: [n] for n, binding in ops.items()}
     for name in dict.fromkeys(binding.declaration.name for binding in ops.values()):
         family = [n for n, binding in ops.items() if binding.declaration.name == name]
-        if len(family) == 1 or _is_inferred(ops[family[0]].declaration):
+        if len(family) == 1 or all(_is_inferred(ops[n]) for n in family):
             exported.setdefault(name, family)
     for symbol, numbers in exported.items():
         name, runs = ops[numbers[0]].declaration.name, ", ".join(f"_run_{n}" for n in numbers)
         yield _EXPORT.format(symbol=symbol, name=name, bindings=runs)
 
 
-def _is_inferred(declaration: Declaration) -> bool:
-    return all(
-        parameter.type in ("DType", "TensorLayout")
-        and any(slot.is_array and slot.mentions(parameter) for slot in declaration.arguments)
-        for parameter in declaration.parameters
-    )
+def _is_inferred(binding: Binding) -> bool:
+    """Whether the arrays tell every parameter that it binds."""
+    bound = set(re.findall(r"(\w+)=", binding.expression))
+    found = binding.declaration
+    return all(found.is_inferred(slot) for slot in found.parameters if slot.name in bound)

@@ -1,16 +1,19 @@
 """Compiling bound functions into one library for each target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rune_py import _files
+from rune_py._log import log
 from rune_py._parallel import in_parallel
 from rune_py.binary import embedded_kernels, narrowest
-from rune_py.build import carry_out
+from rune_py.build import BuildError, carry_out
 from rune_py.calling import Declaration, unsupported
-from rune_py.interop.exports import Exports
+from rune_py.interop.choice import Choice
+from rune_py.interop.exports import Exports, defined_functions
 from rune_py.interop.generate import Binding, glue_modules
+from rune_py.interop.kernel_names import with_readable_names
 from rune_py.interop.snapshot import Snapshot
 
 # TVM FFI closes a library with its last function, and MAX's threads would outlive their code.
@@ -37,15 +40,43 @@ def build_libraries(
     snapshot: Snapshot, bindings: Sequence[Binding], archs: Sequence[str], jobs: int | None = None
 ) -> dict[str, bytes]:
     """Map each target to a library with all of `bindings`."""
-    glue, files = glue_modules(bindings), list(dict.fromkeys(Path(b.file) for b in bindings))
+    files = list(dict.fromkeys(Path(binding.file) for binding in bindings))
     has_op = any(binding.declaration.is_op for binding in bindings)
 
+    choices = {arch: _choices(snapshot, bindings, arch) for arch in archs}
+
     def build_for(arch: str) -> tuple[str, bytes]:
+        try:
+            return build_with(arch, choices[arch])
+        except BuildError:
+            proven = {b: choice for b, choice in choices[arch].items() if choice.is_proven}
+            if proven == choices[arch]:
+                raise
+        built = build_with(arch, proven)
+        log.warning(
+            "winners from another card or an earlier source do not build for %s, so these use "
+            "their defaults there: %s",
+            arch,
+            ", ".join(binding.expression for binding in choices[arch] if binding not in proven),
+        )
+        return built
+
+    def build_with(arch: str, chosen: Mapping[Binding, Choice]) -> tuple[str, bytes]:
+        glue = glue_modules(bindings, chosen)
         with _files.scratch_folder() as out, snapshot.planned(files, arch, glue) as plan:
             link = (*snapshot.link, _NEVER_UNLOAD) if has_op else ()
             defines = (*plan.defines, _EXPORTS_OPS) if has_op else plan.defines
             built = carry_out(replace(plan, link=link, defines=defines), out / "built.so").path
-            target, code = str(narrowest(embedded_kernels(built)) or arch), built.read_bytes()
+            kernels = embedded_kernels(built)
+            target, symbols = str(narrowest(kernels) or arch), (kernel.name for kernel in kernels)
+            code = with_readable_names(built.read_bytes(), symbols, defined_functions(snapshot))
             return target, snapshot.with_original_paths(code) if plan.debug else code
 
     return dict(in_parallel(build_for, archs, jobs))
+
+
+def _choices(snapshot: Snapshot, bindings: Sequence[Binding], arch: str) -> dict[Binding, Choice]:
+    if not (winners := snapshot.winners):
+        return {}
+    found = {b: winners.choice(b, snapshot.original(Path(b.file)), arch) for b in bindings}
+    return {binding: choice for binding, choice in found.items() if choice}

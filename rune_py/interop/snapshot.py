@@ -24,6 +24,7 @@ from rune_py.build import (
     read_sources,
 )
 from rune_py.interop.own_sources import link_own_sources
+from rune_py.interop.winners import Winners
 from rune_py.project import Project, absolute, find_project, is_program
 
 INIT = "__init__.mojo"
@@ -42,7 +43,8 @@ class Snapshot:
     `originals` maps places in the tree to what they are copies of. `named` maps each module that
     was asked for to whether it was named itself, and not as a member of a package. `foreign` are
     the folders that belong to the environment, and `provided` the names that they cannot hide.
-    `link` holds the project's libraries, which an op may call and a kernel cannot.
+    `link` holds the project's libraries, which an op may call and a kernel cannot. `winners` are
+    the project's, if it has been tuned.
     """
 
     options: BuildOptions
@@ -53,6 +55,7 @@ class Snapshot:
     named: dict[Path, bool] = field(default_factory=dict)
     foreign: list[Path] = field(default_factory=list)
     link: tuple[str, ...] = ()
+    winners: Winners | None = None
 
     def find(self, name: str) -> Path | None:
         """Return where the compiler finds a top-level module, without its suffix."""
@@ -73,6 +76,10 @@ class Snapshot:
     def original(self, file: Path) -> Path:
         top = next(place for place in (file, *file.parents) if place in self.originals)
         return self.originals[top] / file.relative_to(top)
+
+    def contents(self) -> dict[Path, bytes | None]:
+        """Map the user's files to what they held."""
+        return {self.original(file): content for file, content in self.files.items()}
 
     def with_original_paths(self, library: bytes) -> bytes:
         """Make the line tables in a library's PTX name the user's files, and not the copies."""
@@ -153,6 +160,7 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
 
     settings = replace(options, defines=plan.defines, link=(), toolchain=plan.toolchain)
     snapshot = Snapshot(replace(settings, shared=True, strip=True), provided, link=plan.link)
+    snapshot.winners = Winners.read(project, plan.defines, held)
     for number, folder in enumerate(folders):
         place = Path(f".{number}")
         snapshot.folders.append(place)

@@ -25,6 +25,8 @@ _KEYS = {
     "policy": '"policy.toml"',
     "license_file": '"MAX-LICENSE.txt"',
     "tests": '["checks"]',
+    "max_registers": "64",
+    "max_spill": "0",
     "python.modules": '["src/kernels.mojo"]',
     "python.bindings": '["scale[float32, 4]"]',
     "python.package": '"my_library"',
@@ -115,6 +117,9 @@ def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
     for key in ("policy", "license_file"):
         if not isinstance(table.get(key, ""), str):
             raise _wrong_type(key, "the name of a file")
+    for key, least in (("max_registers", 1), ("max_spill", 0)):
+        if type(limit := table.get(key, least)) is not int or limit < least:
+            raise _wrong_type(key, f"a whole number of at least {least}")
     package = table.get("python.package", "_")
     if not (isinstance(package, str) and all(map(str.isidentifier, package.split(".")))):
         raise _wrong_type("python.package", "the name that Python imports")
@@ -148,6 +153,8 @@ def _fields(table: dict[str, Any], root: Path) -> dict[str, Any]:
         "policy": next(iter(paths("policy")), None),
         "license_file": next(iter(paths("license_file")), None),
         "tests": paths("tests"),
+        "max_registers": table.get("max_registers"),
+        "max_spill": table.get("max_spill"),
         "python_modules": paths("python.modules"),
         "python_bindings": tuple(strings("python.bindings")),
         "python_package": table.get("python.package", ""),

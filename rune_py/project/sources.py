@@ -14,12 +14,16 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "INSTALLED-BY-RUNE")
 
 
 def find_sources(folder: Path) -> list[Path]:
-    """List the Mojo files under `folder`, leaving out hidden folders and Python environments."""
-    sources: list[Path] = []
+    return find_files(folder, ".mojo")
+
+
+def find_files(folder: Path, suffix: str) -> list[Path]:
+    """List such files under `folder`, leaving out hidden ones and Python environments."""
+    found: list[Path] = []
     for parent, subfolders, files in os.walk(folder):
         subfolders[:] = [name for name in subfolders if _belongs(Path(parent, name))]
-        sources += (Path(parent, name) for name in files if re.fullmatch(r"[^.].*\.mojo", name))
-    return sorted(filter(Path.is_file, sources))
+        found += (Path(parent, name) for name in files if name[0] != "." and name.endswith(suffix))
+    return sorted(filter(Path.is_file, found))
 
 
 def find_programs(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from rune_py.audit import Report, audit_contents, audit_paths, policy_for, tag_f
 from rune_py.build import BuildOptions, read_sources
 from rune_py.bundle import BundleRejectedError
 from rune_py.bundle_format import Package
-from rune_py.project import Project, find_sources, library_files
+from rune_py.project import TUNED_NAME, Project, find_sources, library_files
 
 # Each maps the paths inside a wheel to the files that go there.
 Files = Mapping[str, Path]
@@ -68,7 +68,7 @@ def source_files(project: Project) -> list[Path]:
     """List the files that a build of the wheel reads, even if version control ignores them."""
     named = project.python_modules
     modules = [file for path in named for file in (find_sources(path) if path.is_dir() else [path])]
-    files = [project.config, project.policy, project.license_file]
+    files = [project.config, project.policy, project.license_file, project.root / TUNED_NAME]
     files += (libraries := library_files(project.link, ()))
     for module in filter(Path.is_file, modules):
         files += read_sources(module, project.include).files

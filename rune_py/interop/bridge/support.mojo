@@ -19,6 +19,7 @@ from rune.gpu import (
     host_to_device,
     measure_kernel,
 )
+from rune.gpu.bench import _L2_CACHE_SIZE
 from rune.gpu.queue import _order
 from rune_interop.convention import *
 from rune_interop.devices import Device, device
@@ -185,6 +186,54 @@ def order(gpu: Gpu, later: Int, earlier: Int, message: Bytes) abi("C") -> Int32:
 def synchronize(gpu: Gpu, stream: Int, message: Bytes) abi("C") -> Int32:
     def work() raises {imm}:
         stream_of(gpu, stream).synchronize()
+
+    return guarded(message, work)
+
+
+@fieldwise_init
+struct Copy(TrivialRegisterPassable):
+    var destination: Bytes
+    var source: Bytes
+    var size: Int
+
+
+@export("rune_time_once")
+def time_once(
+    gpu: Gpu,
+    launch: Launch,
+    opened: Int,
+    copies: Handle[Copy],
+    copy_count: Int,
+    flushes: Int,
+    nanoseconds: Handle[Int],
+    message: Bytes,
+) abi("C") -> Int32:
+    """Makes the copies, flushes the L2 cache so many times, and then times one call.
+
+    The GPU is still flushing while the host enqueues the call, so the time is the GPU's alone.
+    """
+
+    def launch_once(ctx: DeviceContext) raises {imm}:
+        if launch(opened, 0, 0, message) != 0:
+            raise Error(String(unsafe_from_utf8_ptr=message))
+
+    def work() raises {imm}:
+        ref ctx = gpu[].context
+        for i in range(copy_count):
+            var each = copies[unsafe_offset=i]
+            ctx.enqueue_copy(
+                DeviceBuffer[.uint8](
+                    ctx, each.destination, each.size, owning=False
+                ),
+                DeviceBuffer[.uint8](ctx, each.source, each.size, owning=False),
+            )
+        var flusher = ctx.enqueue_create_buffer[.uint8](
+            2 * ctx.get_attribute(_L2_CACHE_SIZE)
+        )
+        for _ in range(flushes):
+            ctx.enqueue_memset(flusher, 0)
+        nanoseconds[] = ctx.execution_time(launch_once, 1)
+        _ = flusher^
 
     return guarded(message, work)
 

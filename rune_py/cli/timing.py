@@ -1,0 +1,54 @@
+"""What `tune` and `bench` share: their options, and the folder that they time."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rune_py import RuneError, _files
+from rune_py.cli import options
+from rune_py.tune import Built, Command, Suite, open_built, timing_card
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", type=Path, metavar="FILE", help="the declarations (default: tuning.py)")
+    add("--op", action="append", default=[], metavar="NAME", help="only this op; repeatable")
+    halves = parser.add_mutually_exclusive_group()
+    halves.add_argument(
+        "--build-only", type=Path, metavar="DIR", help="build into DIR, which needs no GPU"
+    )
+    halves.add_argument(
+        "--from",
+        dest="built",
+        type=Path,
+        metavar="DIR",
+        help="time what --build-only made, which needs no toolchain",
+    )
+    options.add_timeout(parser, "call of an op", 30)
+    options.add_json(parser)
+    options.add_build(parser)
+
+
+@contextmanager
+def folder_to_time(
+    args: argparse.Namespace, suite: Suite, command: Command, build: Callable[[Path], object]
+) -> Iterator[Built]:
+    """Open the folder of `--from`, or else build a temporary one."""
+    timing_card(command)
+    if args.built:
+        limits = (getattr(args, name, None) for name in ("max_registers", "max_spill"))
+        building = (args.arch, args.include, args.defines, args.link, args.debug)
+        if any(building) or any(limit is not None for limit in limits):
+            raise RuneError(
+                f"{args.built} is already built", "Give build options and limits to --build-only."
+            )
+        yield open_built(args.built, suite, command)
+        return
+    with _files.scratch_folder() as scratch:
+        build(scratch / "built")
+        yield open_built(scratch / "built", suite, command)
+
+
+def format_time(microseconds: float) -> str:
+    return f"{microseconds:.2f} us" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"

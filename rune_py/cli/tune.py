@@ -1,0 +1,85 @@
+"""Build, check and time the candidates that tuning.py declares, and record the winners.
+
+They go to rune-tuned.json, which `load`, bundles and wheels then use. Commit that file.
+"""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from rune_py.cli import options, timing
+from rune_py.cli.terminal import counted, say, say_json, say_table
+from rune_py.project import TUNED_NAME
+from rune_py.resources import Limits
+from rune_py.tune import (
+    Outcome,
+    Plan,
+    build_candidates,
+    format_parameters,
+    read_suite,
+    timing_card,
+    tune_built,
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    timing.add_options(parser)
+    parser.add_argument("--fresh", action="store_true", help="do not resume an interrupted run")
+    options.add_limits(parser, "drop a candidate if a kernel")
+
+
+def run(args: argparse.Namespace) -> int:
+    suite = read_suite(args.file, args.op)
+
+    def build(folder: Path) -> Plan:
+        limits = Limits(max_registers=args.max_registers, max_spill=args.max_spill)
+        return build_candidates(suite, folder, options.build_options(args), limits, args.jobs)
+
+    if args.build_only:
+        return _report_build(args, build(args.build_only))
+    with timing.folder_to_time(args, suite, "tune", build) as built:
+        outcomes = tune_built(built, args.timeout, resume=not args.fresh)
+    has_winners = any(outcome.samples for outcome in outcomes)
+    path = suite.project.shown_root / TUNED_NAME if has_winners else None
+    if args.json:
+        ops = list(map(asdict, outcomes))
+        say_json({"path": path, "card": str(timing_card("tune")), "ops": ops})
+    else:
+        for outcome in outcomes:
+            _show(outcome)
+        say(f"Wrote {path}, for {timing_card('tune')}." if path else "Nothing was written.")
+    return 0 if all(outcome.samples for outcome in outcomes) else 1
+
+
+def _report_build(args: argparse.Namespace, plan: Plan) -> int:
+    kept = [sum(not each.dropped for each in subject.candidates) for subject in plan.subjects]
+    dropped = [
+        {"op": str(subject), "parameters": each.parameters, "reason": each.dropped}
+        for subject in plan.subjects
+        for each in subject.candidates
+        if each.dropped
+    ]
+    if args.json:
+        say_json(
+            {"path": args.build_only, "arch": plan.arch, "built": sum(kept), "dropped": dropped}
+        )
+    else:
+        say(f"{args.build_only}: {counted(sum(kept), 'candidate')} for {plan.arch}")
+        for subject in plan.subjects:
+            for each in (each for each in subject.candidates if each.dropped):
+                say(f"  dropped {subject} {format_parameters(each.parameters)}: {each.dropped}")
+    return 0 if all(kept) else 1
+
+
+def _show(outcome: Outcome) -> None:
+    say(outcome.op if outcome.samples else f"FAIL {outcome.op}: every candidate was dropped")
+    rows = [("size", "winner", "time", "against the defaults")] if outcome.samples else []
+    for race in outcome.samples:
+        best = race.winner.microseconds
+        defaults = [each.microseconds for each in race.candidates if not each.parameters]
+        gain = f"{defaults[0] / best:.2f} times as fast" if defaults else "they were dropped"
+        winner = format_parameters(race.winner.parameters)
+        rows.append((race.size, winner, timing.format_time(best), gain))
+    say_table(rows, "  ")
+    for each in outcome.dropped:
+        say(f"  dropped {format_parameters(each.parameters)}: {each.reason}")

@@ -1,0 +1,124 @@
+"""Which of a project's tuned winners go into the build of an op.
+
+The architecture is settled here, since each has a library of its own. The size is settled by code
+inside that library, so a caller in any language gets the same winner.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rune_py._log import log
+from rune_py._paths import mojo_include_dir
+from rune_py.build import read_sources
+from rune_py.calling import Declaration, bind, spell
+from rune_py.interop.choice import Choice, SizeSource
+from rune_py.interop.generate import Binding
+from rune_py.project import TUNED_NAME, Project, TunedOp, read_tuned
+from rune_py.target import Architecture
+
+_SIZE_NAME = re.compile(r"(\w+)(?:\[(\d{1,2})\])?")
+
+
+@dataclass
+class Winners:
+    """A project's rune-tuned.json, as it was when a snapshot was taken.
+
+    `digests` has the hash of each entry's file at that moment, if the file exists.
+    """
+
+    root: Path
+    entries: Sequence[TunedOp]
+    digests: Mapping[str, str]
+    _warned: set[str] = field(default_factory=set)
+
+    @classmethod
+    def read(
+        cls, project: Project, defines: Sequence[str], held: Mapping[Path, bytes | None]
+    ) -> "Winners | None":
+        entries = read_tuned(project.root) if project.config else ()
+        digests = {
+            name: source_digest(project, project.root / name, defines, held)
+            for name in {entry.file for entry in entries}
+            if os.path.isfile(project.root / name)  # noqa: PTH113 (it never raises)
+        }
+        return cls(project.root, entries, digests) if entries else None
+
+    def choice(self, binding: Binding, defined_in: Path, arch: str) -> Choice | None:
+        """A binding that gives a value to any tuned parameter matches no entry."""
+        entries = [e for e in self.entries if self._describes(e, binding, defined_in)]
+        if not entries:
+            return None
+        target = Architecture.parse(arch).capability
+        entry = min(entries, key=lambda e: (e.file not in self.digests, _distance(e, target)))
+        declaration, subject = binding.declaration, f"{binding.expression} on {entry.arch}"
+        try:
+            sizes = tuple(size_source(declaration, name) for name in entry.winners[0].size)
+            winners = [_spelled(declaration, entry.bound | w.parameters) for w in entry.winners]
+        except TypeError as error:
+            self._warn(f"the winners for {subject} are not used, since {error}")
+            return None
+        is_stale = self.digests.get(entry.file) != entry.source
+        if is_stale:
+            self._warn(f"{entry.file}, an import or a define has changed since {subject} was tuned")
+        samples = tuple(tuple(winner.size.values()) for winner in entry.winners)
+        is_proven = not is_stale and Architecture.parse(entry.arch).capability == target
+        return Choice(sizes, samples, tuple(winners), is_proven)
+
+    def _describes(self, entry: TunedOp, binding: Binding, defined_in: Path) -> bool:
+        """If the entry's file is gone, the op may have moved."""
+        if entry.op != binding.name or not binding.declaration.is_op:
+            return False
+        if (
+            entry.file in self.digests
+            and (self.root / entry.file).resolve() != defined_in.resolve()
+        ):
+            return False
+        try:
+            return _spelled(binding.declaration, entry.bound) == binding.expression
+        except TypeError as error:
+            self._warn(f"the winners for {entry.op} are not used, since {error}")
+            return False
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            log.warning("%s: %s. Run `rune-py tune` again.", TUNED_NAME, problem)
+
+
+def source_digest(
+    project: Project, file: Path, defines: Sequence[str], held: Mapping[Path, bytes | None]
+) -> str:
+    """Hash a file, its imports from the project, and the defines. `held` overrides the disk."""
+    foreign = (mojo_include_dir() / "rune", *project.packages)
+    contents = [
+        (held.get(path) or content).replace(b"\r\n", b"\n")
+        for path, content in read_sources(file, project.include).files.items()
+        if path == file
+        or (path.is_relative_to(project.root) and not any(map(path.is_relative_to, foreign)))
+    ]
+    return hashlib.sha256(ascii((sorted(contents), sorted(defines))).encode()).hexdigest()[:16]
+
+
+def size_source(declaration: Declaration, name: str) -> SizeSource:
+    """Find `x` or `x[1]` among an op's arguments, or raise TypeError."""
+    found = _SIZE_NAME.fullmatch(name)
+    for place, slot in enumerate(declaration.arguments):
+        if found and slot.name == found[1] and slot.has_size:
+            is_tensor = slot.is_array and not slot.is_flat
+            if is_tensor == bool(found[2]):
+                return SizeSource(place, int(found[2]) if is_tensor else None)
+    raise TypeError(f"{declaration.name} has no argument with the size {name!r}")
+
+
+def _spelled(declaration: Declaration, values: Mapping[str, object]) -> str:
+    return spell(declaration, bind(declaration, (), (), values))
+
+
+def _distance(entry: TunedOp, target: int) -> tuple[bool, int]:
+    """An older card's winner comes first, since a newer one's may need more than this card has."""
+    tuned_on = Architecture.parse(entry.arch).capability
+    return tuned_on > target, abs(tuned_on - target)

@@ -1,0 +1,99 @@
+"""`rune-py bench`: timing a project's ops as they would ship, against a baseline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rune_py import _outputs
+from rune_py._errors import CheckError, RuneError
+from rune_py._log import log
+from rune_py.device import query_driver
+from rune_py.tune.baseline import KIND, Baseline, Case, read_baseline, write_baseline
+from rune_py.tune.plan import Built
+from rune_py.tune.statistics import compare, typical_ns
+from rune_py.tune.steps import Step
+from rune_py.tune.supervisor import all_steps, run_steps, timing_card
+
+
+@dataclass(frozen=True)
+class Compared:
+    """`verdict` is one of `statistics.Verdict`, or "new" for a case that the baseline lacks."""
+
+    op: str
+    size: str
+    microseconds: float
+    verdict: str = "new"
+    baseline_microseconds: float | None = None
+    change: float | None = None
+    noise: float | None = None
+
+
+def read_comparable(path: Path) -> Baseline:
+    """Read a baseline, which must be from this machine's kind of card."""
+    card = timing_card("bench")
+    if not path.exists():
+        raise RuneError(f"there is no baseline at {path}", "Make one with `rune-py bench --save`.")
+    baseline = read_baseline(path)
+    if baseline.card != str(card):
+        raise RuneError(
+            f"{path} was measured on {baseline.card}, and this is {card}",
+            "Keep a baseline for each card, and name it with --baseline.",
+        )
+    return baseline
+
+
+def require_savable(path: Path) -> Sequence[Case]:
+    """Refuse to replace another card's baseline, or another kind of file. Return what it holds."""
+    timing_card("bench")
+    _outputs.require_replaceable(path, KIND)
+    has_cases = not _outputs.is_stream(path) and path.is_file() and path.stat().st_size
+    return read_comparable(path).cases if has_cases else ()
+
+
+def save_baseline(built: Built, path: Path, timeout: float, *, keep_others: bool) -> list[Compared]:
+    """With `keep_others`, the cases of ops that were not timed stay in the file."""
+    earlier = require_savable(path)
+    cases = _measure(built, all_steps(built), timeout).values()
+    kept = [old for old in earlier if keep_others and all(old.op != new.op for new in cases)]
+    write_baseline(path, str(timing_card("bench")), query_driver().cuda_version, [*kept, *cases])
+    return [Compared(case.op, case.size, typical_ns(case.rounds) / 1000) for case in cases]
+
+
+def compare_with_baseline(
+    built: Built, baseline: Baseline, threshold: float, timeout: float
+) -> list[Compared]:
+    """A case that seems slower or noisy is timed again in a new process, and that time stands."""
+    if baseline.cuda_version != query_driver().cuda_version:
+        log.warning("the baseline was measured with another driver, which can change the times")
+
+    def judged(cases: Mapping[Step, Case]) -> dict[Step, Compared]:
+        return {step: _compared(case, baseline, threshold) for step, case in cases.items()}
+
+    found = judged(_measure(built, all_steps(built), timeout))
+    if doubtful := [step for step, each in found.items() if each.verdict in ("slower", "noisy")]:
+        log.info("Timing %d of them again, to be sure", len(doubtful))
+        found |= judged(_measure(built, doubtful, timeout))
+    return list(found.values())
+
+
+def _measure(built: Built, steps: Sequence[Step], timeout: float) -> dict[Step, Case]:
+    """The time of an op that is wrong means nothing."""
+    cases, failures = {}, []
+    for step, result in run_steps(built, steps, timeout).items():
+        op = str(built.plan.subjects[step.subject])
+        size = repr(built.declared[step.subject].sizes[step.size])
+        cases[step] = Case(op, size, result.sizes, result.rounds)
+        failures += [f"{op} at size {size}, {result.dropped}"] if result.dropped else []
+    if failures:
+        raise CheckError("\n".join(failures))
+    return cases
+
+
+def _compared(case: Case, baseline: Baseline, threshold: float) -> Compared:
+    now = (case.op, case.size, typical_ns(case.rounds) / 1000)
+    for old in baseline.cases:
+        if (old.op, old.size, old.arguments) == (case.op, case.size, case.arguments):
+            found = compare(old.rounds, case.rounds, threshold)
+            before = typical_ns(old.rounds) / 1000
+            return Compared(*now, found.verdict, before, found.change, found.noise)
+    return Compared(*now)

@@ -1,0 +1,160 @@
+"""Checking and timing candidates on one sample."""
+
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rune_py._errors import RuneError
+from rune_py.calling import Declaration, Entry
+from rune_py.tune.declarations import Declared, users_code
+from rune_py.tune.elements import Values, bits_in, decode
+from rune_py.tune.expected import RETURNED, Expected, name_results
+from rune_py.tune.gpu import Sample, extent
+
+_ROUNDS = 5
+# Each round starts with untimed calls, for long enough that an idle card raises its clocks.
+_WARM_UP_SECONDS = 0.025
+_ROUND_SECONDS = 0.1
+_FEWEST_CALLS, _MOST_CALLS = 3, 30
+
+
+class Trial:
+    """Making one runs the reference.
+
+    A written array that the reference takes is updated in place, and starts each run with the
+    sample's values. Any other starts with values that are wrong in every element.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        declared: Declared,
+        op: Declaration,
+        arguments: Mapping[str, object],
+        sample: Sample,
+    ) -> None:
+        self._op, self._arguments, self._sample = op, arguments, sample
+        self._written = [s.name for s in op.arguments if s.is_written and s.name in sample.arrays]
+        self._accepted: dict[str, Values] = {}
+        sample.wait()
+        # These are read first, since a reference may change its arguments.
+        self._start = {name: sample.read(name) for name in sample.arrays}
+        try:
+            taken = _taken_by(declared.reference, arguments)
+            with users_code(file, "the reference"):
+                returned = declared.reference(**taken)
+            self._expected = self._expect(returned, declared.tolerance)
+        except ValueError as error:
+            raise RuneError(f"{file}: the reference of {op.name} {error}") from None
+        sample.wait()
+        for name in self._expected.keys() - {RETURNED, *taken}:
+            if not self._is_shared(name):
+                bits_in(self._start[name], sample.arrays[name])[...] = self._expected[name].poison()
+        if not any(
+            name == RETURNED or self._mismatch(name, self._start[name]) for name in self._expected
+        ):
+            raise RuneError(
+                f"{file}: an op that did nothing would pass as {op.name}",
+                "The sample already holds what the reference returns. Give it other values.",
+            )
+
+    def sizes(self) -> dict[str, int]:
+        """Measure each argument that has a size, as the tuned op will."""
+        sizes = {}
+        for slot in (slot for slot in self._op.arguments if slot.has_size):
+            if not slot.is_array:
+                sizes[slot.name] = int(np.clip(self._arguments[slot.name], 0, 2**63 - 1))  # type: ignore[call-overload]
+            elif slot.is_flat:
+                sizes[slot.name] = int(np.prod(self._sample.arrays[slot.name].shape))
+            else:
+                axes = enumerate(self._sample.arrays[slot.name].shape)
+                sizes |= {f"{slot.name}[{axis}]": size for axis, size in axes}
+        return sizes
+
+    def check(self, entry: Entry) -> str:
+        """Run a candidate, and say what is wrong with its results, if anything."""
+        # The inputs too, in case an earlier candidate wrote outside its results.
+        for name, memory in self._start.items():
+            self._sample.write(name, memory)
+        result = self._sample.run(entry)
+        if RETURNED in self._expected and (
+            wrong := self._expected[RETURNED].mismatch(np.array(result))
+        ):
+            return wrong
+        return self.check_arrays()
+
+    def check_arrays(self) -> str:
+        """Say what is wrong with the arrays as the last run left them."""
+        names = (name for name in self._expected if name != RETURNED)
+        return next(filter(None, (self._mismatch(n, self._sample.read(n)) for n in names)), "")
+
+    def time(self, entry: Entry, on_call: Callable[[], None]) -> list[list[int]]:
+        """Return the nanoseconds of each call, in several rounds."""
+        rounds: list[list[int]] = []
+
+        def repeat(once: Callable[[], int]) -> None:
+            def calls(seconds: float, fewest: int, most: float) -> list[int]:
+                times: list[int] = []
+                end = time.monotonic() + seconds
+                while len(times) < fewest or (len(times) < most and time.monotonic() < end):
+                    times.append(once())
+                    on_call()
+                return times
+
+            for _ in range(_ROUNDS):
+                calls(_WARM_UP_SECONDS, 1, np.inf)
+                rounds.append(calls(_ROUND_SECONDS, _FEWEST_CALLS, _MOST_CALLS))
+
+        self._sample.time(entry, {name: self._start[name] for name in self._written}, repeat)
+        return rounds
+
+    def _expect(self, returned: object, tolerance: float | None) -> dict[str, Expected]:
+        expected = {}
+        names = [*self._written, *([RETURNED] if self._op.returns else [])]
+        if not names:
+            raise ValueError("has nothing to give: the op writes no array and returns no number")
+        for name, values in name_results(returned, names).items():
+            if name == RETURNED:
+                dtype = _returned_dtype(self._op.returns, values)
+                expected[name] = Expected("the returned number", values, dtype, (), tolerance)
+            else:
+                array = self._sample.arrays[name]
+                expected[name] = Expected(name, values, array.dtype, array.shape, tolerance)
+        return expected
+
+    def _is_shared(self, name: str) -> bool:
+        """Poison in an array that overlaps another would spoil that one."""
+        own = extent(self._sample.arrays[name])
+        others = (extent(array) for other, array in self._sample.arrays.items() if other != name)
+        return any(max(own.start, other.start) < min(own.stop, other.stop) for other in others)
+
+    def _mismatch(self, name: str, memory: Values) -> str:
+        """Most candidates give the same bytes, which are far quicker to compare."""
+        if name in self._accepted and np.array_equal(memory, self._accepted[name]):
+            return ""
+        array = self._sample.arrays[name]
+        wrong = self._expected[name].mismatch(decode(bits_in(memory, array), array.dtype))
+        self._accepted |= {} if wrong else {name: memory}
+        return wrong
+
+
+def _taken_by(
+    reference: Callable[..., object], arguments: Mapping[str, object]
+) -> dict[str, object]:
+    taken = {}
+    for name, found in inspect.signature(reference).parameters.items():
+        if name in arguments:
+            taken[name] = arguments[name]
+        elif found.default is found.empty and found.kind != found.VAR_KEYWORD:
+            raise ValueError(f"takes {name!r}, and the op's arguments are: {', '.join(arguments)}")
+    return taken
+
+
+def _returned_dtype(spelled: str, wanted: Values) -> str:
+    """Mojo's spelling tells, except for a `Scalar` of a parameter."""
+    if (name := spelled.lower()) in ("float64", "float32", "float16", "bfloat16"):
+        return name
+    return "float32" if spelled.startswith("Scalar[") and wanted.dtype.kind == "f" else "int64"

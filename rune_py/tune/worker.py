@@ -1,0 +1,100 @@
+"""The process that runs candidates: `python -m rune_py.tune.worker JOB`.
+
+A fault leaves CUDA unusable for the rest of a process, so the worker reports it and ends.
+"""
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rune_py._errors import GpuError, RuneError
+from rune_py._values import from_json
+from rune_py.calling import Entry, order_arguments
+from rune_py.tune import gpu
+from rune_py.tune.declarations import read_suite, users_code
+from rune_py.tune.plan import open_built
+from rune_py.tune.steps import Event, Job, Result, Step
+from rune_py.tune.trial import Trial
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._dropped: set[tuple[int, int]] = set()
+
+    def run(self) -> NoReturn:
+        job = self._job
+        try:
+            suite = read_suite(Path(job.declarations), job.ops)
+            command: Any = job.command
+            self._built = open_built(Path(job.folder), suite, command)
+            for _, group in itertools.groupby(job.steps, lambda step: (step.subject, step.size)):
+                if steps := [step for step in group if step.entrant not in self._dropped]:
+                    self._run_on_one_sample(steps)
+        except RuneError as error:
+            self._report(Event(error=str(error)))
+        self._end()
+
+    def _run_on_one_sample(self, steps: Sequence[Step]) -> None:
+        file, declared = self._built.suite.file, self._built.declared[steps[0].subject]
+        subject, size = self._built.plan.subjects[steps[0].subject], declared.sizes[steps[0].size]
+        op = self._built.catalog.declarations[subject.name]
+        with users_code(file, "the sample"):
+            made = declared.sample(subject.dtype, size)
+        with ExitStack() as held:
+            try:
+                if not isinstance(made, Mapping | tuple | list):
+                    raise TypeError(f"it must be a dict or a tuple, not {type(made).__name__}")
+                placed, named = ((), made) if isinstance(made, Mapping) else (made, {})
+                values = order_arguments(op.name, op.arguments, placed, named)
+                sample = held.enter_context(gpu.on_gpu(self._entry(steps[0]), values))
+            except (TypeError, ValueError, OverflowError) as error:
+                raise RuneError(f"{file}: the sample of {subject} for {size!r}: {error}") from None
+            arguments = dict(zip((slot.name for slot in op.arguments), values, strict=True))
+            trial = Trial(file, declared, op, arguments, sample)
+            for step in steps:
+                self._run_step(step, trial, sample)
+
+    def _run_step(self, step: Step, trial: Trial, sample: gpu.Sample) -> None:
+        self._report(Event(started=step))
+        rounds: list[list[int]] = []
+        has_faulted = False
+        try:
+            entry = self._entry(step)
+            if not (wrong := trial.check(entry)):
+                rounds = trial.time(entry, lambda: os.utime(self._job.events))
+                # A race may show only now and then, and this look costs little.
+                wrong = trial.check_arrays()
+            reason = wrong and f"wrong result: {wrong}"
+        except GpuError as error:
+            has_faulted = sample.has_faulted()
+            reason = f"{'faults' if has_faulted else 'fails'}: {' '.join(error.message.split())}"
+        self._dropped |= {step.entrant} if reason else set()
+        kept = () if reason else tuple(map(tuple, rounds))
+        self._report(Event(result=Result(step, trial.sizes(), kept, reason)))
+        if has_faulted:
+            self._end()
+
+    def _entry(self, step: Step) -> Entry:
+        subject, catalog = self._built.plan.subjects[step.subject], self._built.catalog
+        build = catalog.builds[subject.candidates[step.candidate].expression]
+        return Entry(catalog.declarations[subject.name], build)
+
+    def _report(self, event: Event) -> None:
+        with Path(self._job.events).open("a") as events:
+            events.write(json.dumps(asdict(event)) + "\n")
+
+    def _end(self) -> NoReturn:
+        """After a fault, the libraries' destructors would only fail or hang."""
+        sys.stdout.flush()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    Worker(from_json(Job, json.loads(Path(sys.argv[1]).read_bytes()))).run()
