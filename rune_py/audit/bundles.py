@@ -22,9 +22,9 @@ from rune_py.bundle_format import (
     unpacked,
 )
 
-_RESTORE = "Copy the bundle again from its source, or make it again."
+_RESTORE_REMEDY = "Copy the bundle again from its source, or make it again."
 # Launchers and Rune's own libraries obey every rule but these.
-_NOT_FOR_HELPERS = ("no-kernels", "launcher-only")
+_RULES_NOT_FOR_HELPERS = ("no-kernels", "launcher-only")
 
 
 def audit_bundle(bundle: Path, policy: Policy | None = None) -> Report:
@@ -41,11 +41,11 @@ def audit_bundle(bundle: Path, policy: Policy | None = None) -> Report:
                 report += _audit_binaries(folder, manifest, policy)
             return report.renamed({str(folder): str(bundle)})
     except DamagedError as error:
-        return damaged(bundle, error)
+        return damaged_bundle_report(bundle, error)
 
 
-def damaged(bundle: Path, error: DamagedError) -> Report:
-    finding = Finding("damaged-bundle", "error", str(bundle), error.message, _RESTORE)
+def damaged_bundle_report(bundle: Path, error: DamagedError) -> Report:
+    finding = Finding("damaged-bundle", "error", str(bundle), error.message, _RESTORE_REMEDY)
     return Report(findings=(finding,))
 
 
@@ -53,13 +53,13 @@ def _integrity_findings(bundle: Path, manifest: Manifest) -> Iterator[Finding]:
     for name, digest in manifest.files.items():
         path = bundle / name
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a very long name)
-            yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE)
+            yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE_REMEDY)
         elif not path.resolve().is_relative_to(bundle.resolve()):
             message = f"it is a link to {path.resolve()}"
-            yield Finding("outside-bundle", "error", str(path), message, _RESTORE)
+            yield Finding("outside-bundle", "error", str(path), message, _RESTORE_REMEDY)
         elif _files.sha256(path) != digest:
             message = "its hash is not the one in the manifest"
-            yield Finding("changed-file", "error", str(path), message, _RESTORE)
+            yield Finding("changed-file", "error", str(path), message, _RESTORE_REMEDY)
         elif name.startswith(("bin/", "libexec/")) and not os.access(path, os.X_OK):
             remedy = "Run `chmod +x` on it. A .tar.gz keeps permissions, where a .zip may not."
             yield Finding("not-executable", "error", str(path), "it is not executable", remedy)
@@ -87,7 +87,9 @@ def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy) -> Report:
     others = audit_found(rest, policy, portable=True)
 
     findings = [*users.findings, *others.findings]
-    findings += [finding for finding in helpers.findings if finding.rule not in _NOT_FOR_HELPERS]
+    findings += [
+        finding for finding in helpers.findings if finding.rule not in _RULES_NOT_FOR_HELPERS
+    ]
     # An op asks whether its caller has loaded TVM FFI, and never loads that itself.
     known = {*manifest.files, *(["lib/libtvm_ffi.so"] if HEADER_NAME in manifest.files else [])}
     findings = [
@@ -95,11 +97,11 @@ def _audit_binaries(bundle: Path, manifest: Manifest, policy: Policy) -> Report:
         for finding in findings
         if finding.rule != "opens-library" or f"lib/{finding.chain[-1]}" not in known
     ]
-    findings += _escapes(bundle, (*users.files, *helpers.files, *others.files))
+    findings += _outside_findings(bundle, (*users.files, *helpers.files, *others.files))
     for build, facts in zip(builds, users.files, strict=True):
         if build.target != (str(target) if (target := narrowest(facts.kernels)) else None):
             message = f"the manifest says {build.target}, and its kernels are for {target}"
-            findings.append(Finding("wrong-target", "error", facts.path, message, _RESTORE))
+            findings.append(Finding("wrong-target", "error", facts.path, message, _RESTORE_REMEDY))
     files = (_with_floors_of(helpers.files, facts) for facts in (*users.files, *others.files))
     return Report(files=tuple(files), findings=tuple(findings))
 
@@ -114,13 +116,15 @@ def _with_floors_of(helpers: Sequence[FileFacts], facts: FileFacts) -> FileFacts
     )
 
 
-def _escapes(bundle: Path, files: Sequence[FileFacts]) -> Iterator[Finding]:
-    for facts, library in from_outside(files, [bundle]):
+def _outside_findings(bundle: Path, files: Sequence[FileFacts]) -> Iterator[Finding]:
+    for facts, library in outside_libraries(files, [bundle]):
         message = f"{library.name} comes from outside the bundle: {library.path}"
-        yield Finding("outside-bundle", "error", facts.path, message, _RESTORE, library.chain)
+        yield Finding(
+            "outside-bundle", "error", facts.path, message, _RESTORE_REMEDY, library.chain
+        )
 
 
-def from_outside(
+def outside_libraries(
     files: Sequence[FileFacts], folders: Sequence[Path]
 ) -> Iterator[tuple[FileFacts, Library]]:
     """Yield each library that is not the system's, and was found in none of `folders`."""

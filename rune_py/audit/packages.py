@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from rune_py._errors import RuneError
-from rune_py.audit.bundles import audit_bundle, from_outside, judged_files
+from rune_py.audit.bundles import audit_bundle, judged_files, outside_libraries
+from rune_py.audit.inventory import Inventory
 from rune_py.audit.policy import Policy
 from rune_py.audit.report import Finding, PackageFacts, Report
 from rune_py.audit.static import audit_found
-from rune_py.audit.subjects import Subjects
 from rune_py.audit.tags import Needs, tag_findings
 from rune_py.binary import glibc_floor, is_elf, libstdcxx_floor, processor_of, read_elf
 from rune_py.bundle_format import TERMS_NAME, TERMS_URL, Package, has_manifest
 from rune_py.target import HOST
 
-_RESTORE = "Copy the package again from its source, or build it again."
+_RESTORE_REMEDY = "Copy the package again from its source, or build it again."
 # Beyond the policy's, a manylinux tag lets a wheel count on these.
 _MANYLINUX_LIBRARIES = tuple(
     f"lib{name}.so"
@@ -48,15 +48,15 @@ def audit_contents(
 ) -> tuple[Report, Needs]:
     """Judge the binaries of a package, which need not have been written yet."""
     with ExitStack() as unused:
-        subjects = Subjects(unused, hidden=True)
-        subjects.add_unpacked(package.folder)
+        inventory = Inventory(unused, hidden=True)
+        inventory.add_unpacked(package.folder)
     if package.kind == "wheel":
         policy = replace(policy, system=(*policy.system, *_MANYLINUX_LIBRARIES))
-    report = subjects.report
-    for bundle in subjects.bundles:
+    report = inventory.report
+    for bundle in inventory.bundles:
         report += (one := audit_bundle(bundle, policy))
         report += Report(findings=tuple(_terms_findings(bundle, one)))
-    report += _audit_loose(package, list(subjects.files), policy, library_path)
+    report += _audit_unbundled(package, list(inventory.files), policy, library_path)
 
     # Most binaries in a package have no reason to hold a kernel.
     findings = [finding for finding in report.findings if finding.rule != "no-kernels"]
@@ -76,7 +76,7 @@ def audit_contents(
     return replace(report, findings=tuple(findings)), needs
 
 
-def _audit_loose(
+def _audit_unbundled(
     package: Package, files: Sequence[Path], policy: Policy, library_path: Sequence[Path]
 ) -> Report:
     """Judge the binaries outside any bundle. A library that the package carries counts as `own`.
@@ -95,22 +95,22 @@ def _audit_loose(
             judged |= {path.resolve(), *judged_files(one.files)}
     carried = {path.name for path in files}
     findings = [
-        _given_requirements(finding, package)
+        _softened_by_requirements(finding, package)
         for finding in report.findings
         if not (finding.rule == "opens-library" and finding.chain[-1] in carried)
         and not (
             finding.rule == "runpath" and any(p in finding.message for p in package.placeholders)
         )
     ]
-    for facts, library in from_outside(report.files, [package.folder, *library_path]):
+    for facts, library in outside_libraries(report.files, [package.folder, *library_path]):
         message = f"{library.name} comes from outside the package: {library.path}"
         remedy = "Put it in the package, on a search path that starts with $ORIGIN."
         finding = Finding("outside-package", "error", facts.path, message, remedy, library.chain)
-        findings.append(_given_requirements(finding, package))
+        findings.append(_softened_by_requirements(finding, package))
     return replace(report, findings=tuple(findings))
 
 
-def _given_requirements(finding: Finding, package: Package) -> Finding:
+def _softened_by_requirements(finding: Finding, package: Package) -> Finding:
     """A library that is not in the package may come with one that it requires."""
     others = [text for text in package.requirements if not text.startswith("__")]
     if finding.rule not in ("missing-library", "outside-package") or not others:
@@ -134,16 +134,20 @@ def _integrity_findings(package: Package) -> Iterator[Finding]:
     for name, wanted in package.hashes.items():
         path = package.folder / name
         if not os.path.lexists(path):
-            yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE)
+            yield Finding("missing-file", "error", str(path), "it is missing", _RESTORE_REMEDY)
         elif wanted and not (path.is_file() and _digest(path, wanted[0]) == wanted[1]):
             message = "its hash is not the one that the package lists"
-            yield Finding("changed-file", "error", str(path), message, _RESTORE)
+            yield Finding("changed-file", "error", str(path), message, _RESTORE_REMEDY)
     for path in sorted(package.folder.rglob("*")):
         name = str(path.relative_to(package.folder))
         if path.is_file() and name not in package.hashes and not _UNLISTED.fullmatch(name):
             message = "the package does not list it"
             yield Finding(
-                "extra-file", "error" if is_elf(path) else "warning", str(path), message, _RESTORE
+                "extra-file",
+                "error" if is_elf(path) else "warning",
+                str(path),
+                message,
+                _RESTORE_REMEDY,
             )
 
 

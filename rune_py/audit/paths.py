@@ -9,11 +9,11 @@ from rune_py._errors import RuneError
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths
 from rune_py.audit.bundles import audit_bundle
+from rune_py.audit.inventory import Inventory
 from rune_py.audit.packages import audit_package
 from rune_py.audit.policy import Policy, policy_for
 from rune_py.audit.report import Report
 from rune_py.audit.static import audit_files, audit_found
-from rune_py.audit.subjects import Subjects
 from rune_py.audit.trace import STRACE_LOG, trace_program
 from rune_py.build import BuildOptions, carry_out, plan_builds
 from rune_py.bundle_format import MANIFEST_NAME, read_manifest
@@ -46,33 +46,33 @@ def audit_paths(
     if trace and save_trace:
         _outputs.require_replaceable(Path(save_trace), STRACE_LOG)
     with ExitStack() as temporary:
-        subjects = Subjects(temporary, hidden=bool(named))
+        inventory = Inventory(temporary, hidden=bool(named))
         for path in given:
-            subjects.add(path)
+            inventory.add(path)
 
         def policy_of(path: Path) -> Policy:
-            archive = (name for top, name in subjects.names.items() if path.is_relative_to(top))
+            archive = (name for top, name in inventory.names.items() if path.is_relative_to(top))
             place = Path(next(archive, path))
             # A bundle counts as a file beside itself, so that it cannot bring its own policy.
             beside = place.resolve().parent / MANIFEST_NAME if place.is_dir() else place
             return policy_for(beside, policy, options)
 
-        report, programs = _audit_bundles(subjects.bundles, policy_of)
-        for package in subjects.packages:
+        report, programs = _audit_bundles(inventory.bundles, policy_of)
+        for package in inventory.packages:
             rules = policy_of(package.folder)
             report += (one := audit_package(package, rules, as_paths(library_path)))
             programs |= {Path(facts.path): rules for facts in one.files if facts.kind == "program"}
 
         scratch = temporary.enter_context(_files.scratch_folder())
-        built = _build([f for f in subjects.files if f.suffix == ".mojo"], scratch, options, jobs)
-        for file, is_named in subjects.files.items():
+        built = _build([f for f in inventory.files if f.suffix == ".mojo"], scratch, options, jobs)
+        for file, is_named in inventory.files.items():
             audit, rules = audit_files if is_named else audit_found, policy_of(file)
             one = audit(
                 [built.get(file, file)], rules, portable=portable, library_path=library_path
             )
             programs |= {Path(facts.path): rules for facts in one.files if facts.kind == "program"}
             report += one
-        report += subjects.report
+        report += inventory.report
 
         if trace and not programs and report.verdict == "pass":
             raise RuneError(
@@ -83,7 +83,7 @@ def audit_paths(
             raise RuneError("--save-trace keeps one log", "Name one program.")
         for program, rules in programs.items() if trace else ():
             report += trace_program(program, arguments, rules, timeout=timeout, save=save_trace)
-    return report.renamed(subjects.names | {str(made): str(file) for file, made in built.items()})
+    return report.renamed(inventory.names | {str(made): str(file) for file, made in built.items()})
 
 
 def _audit_bundles(

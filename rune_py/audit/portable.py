@@ -19,7 +19,7 @@ from rune_py.binary import (
 )
 from rune_py.target import HOST
 
-_REBUNDLE = "Ship the output of `rune-py bundle`, which has only $ORIGIN paths."
+_REBUNDLE_REMEDY = "Ship the output of `rune-py bundle`, which has only $ORIGIN paths."
 
 
 def path_problems(elf: Elf) -> Iterator[Problem]:
@@ -32,12 +32,12 @@ def path_problems(elf: Elf) -> Iterator[Problem]:
         else:
             described = f"the relative entry {entry!r}" if entry else "an empty entry"
             message = f"{name} has {described} in its RUNPATH, which follows the current folder"
-        yield "runpath", "error", message, _REBUNDLE
+        yield "runpath", "error", message, _REBUNDLE_REMEDY
     for needed in elf.needed:
         if "/" in needed and not ORIGIN.match(needed):
-            yield "fixed-path", "error", f"{name} links {needed} by its path", _REBUNDLE
+            yield "fixed-path", "error", f"{name} links {needed} by its path", _REBUNDLE_REMEDY
     if elf.interpreter not in (None, HOST.loader):
-        yield "fixed-path", "error", f"{name} needs the loader {elf.interpreter}", _REBUNDLE
+        yield "fixed-path", "error", f"{name} needs the loader {elf.interpreter}", _REBUNDLE_REMEDY
 
 
 def driver_problems(shipped: Dependency) -> Iterator[Problem]:

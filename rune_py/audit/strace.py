@@ -165,10 +165,10 @@ def _call_events(pid: int | None, text: str, folders: _Folders) -> Iterator[Even
     if name in NETWORK_CALLS:
         if address := _internet_address(arguments):
             yield Connection(pid, address)
-        elif _POINTER[name].match(_blanked(arguments)) and not _BAD_POINTER.search(arguments):
+        elif _POINTER[name].match(_blank_strings(arguments)) and not _BAD_POINTER.search(arguments):
             yield Unreadable(pid, text)
         return
-    result, real_path = _result(arguments)
+    result, real_path = _return_value(arguments)
     if name in UNSEEN_CALLS:
         if result is None or result >= 0:
             yield Unseen(pid, name)
@@ -193,7 +193,7 @@ def _call_events(pid: int | None, text: str, folders: _Folders) -> Iterator[Even
     yield Access(pid, name in EXEC_CALLS, path, real_path, succeeded)
 
 
-def _result(arguments: str) -> tuple[int | None, str | None]:
+def _return_value(arguments: str) -> tuple[int | None, str | None]:
     """Find the `) = N<path>` that lies outside every string."""
     for token in _RESULT_OR_TEXT.finditer(arguments):
         if token[3]:
@@ -201,13 +201,13 @@ def _result(arguments: str) -> tuple[int | None, str | None]:
     return None, None
 
 
-def _blanked(arguments: str) -> str:
+def _blank_strings(arguments: str) -> str:
     """Blank the strings, which keeps sent data from passing for an address."""
     return _PATH.sub(lambda string: " " * len(string[0]), arguments)
 
 
 def _internet_address(arguments: str) -> str | None:
-    blanked = _blanked(arguments)
+    blanked = _blank_strings(arguments)
     family = _INTERNET.search(blanked)
     if family is None:
         return None

@@ -73,9 +73,11 @@ def tag_findings(package: Package, needs: Needs) -> tuple[Finding, ...]:
 def _wheel_problems(package: Package, needs: Needs) -> Iterator[Problem]:
     """Installers go by the tags in the file's name, and other tools by those inside."""
     inner = {tag for text in package.tags if text.count("-") == 2 for tag in parse_tag(text)}
-    named = _named_tags(package.path)
+    named = _filename_tags(package.path)
     if named != inner:
-        message = f"its name has the tags {_listed(named)}, and its WHEEL file {_listed(inner)}"
+        message = (
+            f"its name has the tags {_format_tags(named)}, and its WHEEL file {_format_tags(inner)}"
+        )
         yield "unclear-tag", "warning", message, "Give it the name that it was built with."
     if not (tags := named | inner):
         yield "wrong-tag", "error", "it has no tag", "Build it again."
@@ -84,7 +86,7 @@ def _wheel_problems(package: Package, needs: Needs) -> Iterator[Problem]:
     for name in needs.machines:
         found = _FOR_ONE_PYTHON.fullmatch(name)
         if found and (others := {tag for tag in tags if tag.abi != f"cp{found[1]}"}):
-            message = f"it is tagged {_listed(others)}, and {name} loads in one CPython only"
+            message = f"it is tagged {_format_tags(others)}, and {name} loads in one CPython only"
             yield "wrong-tag", "error", message, f"Its ABI tag must be cp{found[1]}."
 
 
@@ -133,12 +135,12 @@ def _machine_problems(
         yield "not-read", "inconclusive", message, "Audit the package for Linux."
 
 
-def _named_tags(path: Path) -> set[Tag]:
+def _filename_tags(path: Path) -> set[Tag]:
     try:
         return set(parse_wheel_filename(path.name)[3])
     except ValueError:
         return set()
 
 
-def _listed(tags: set[Tag]) -> str:
+def _format_tags(tags: set[Tag]) -> str:
     return ", ".join(sorted(map(str, tags))) or "none"

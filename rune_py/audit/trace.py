@@ -26,7 +26,7 @@ _MOST_VIOLATIONS = 50
 _MOST_LIBRARIES = 1000
 _LONGEST_LINE = 1 << 20
 _LARGEST_LOG = 1_000_000_000
-_RECORD = "Record with `strace -f -y -o LOG PROGRAM`, on a machine with a GPU."
+_RECORD_REMEDY = "Record with `strace -f -y -o LOG PROGRAM`, on a machine with a GPU."
 
 _REMEDIES = {
     "forbidden-open": "Remove the code that loads it. Only the runtime and the driver are needed.",
@@ -179,12 +179,12 @@ def _judge(
     ]
     findings += [
         Finding(rule, severity, subject, message, remedy)
-        for rule, severity, message, remedy in _doubts(tally, run)
+        for rule, severity, message, remedy in _coverage_problems(tally, run)
     ]
     return Report(traces=(facts,), findings=tuple(findings))
 
 
-def _doubts(tally: _Tally, run: _process.Finished | None) -> Iterator[Problem]:
+def _coverage_problems(tally: _Tally, run: _process.Finished | None) -> Iterator[Problem]:
     """Yield the reasons why a log with no violation would still prove nothing."""
     rerun = "Trace a run that succeeds, on a machine with a GPU."
     if run and not run.ok:
@@ -192,23 +192,28 @@ def _doubts(tally: _Tally, run: _process.Finished | None) -> Iterator[Problem]:
         message = f"the program {run.ending}" + (f":\n{said}" if said else "")
         yield "run-failed", "inconclusive", message, "Raise --timeout." if run.timed_out else rerun
     elif tally.first is None:
-        yield "no-trace", "inconclusive", "it holds no system call that strace wrote", _RECORD
+        yield (
+            "no-trace",
+            "inconclusive",
+            "it holds no system call that strace wrote",
+            _RECORD_REMEDY,
+        )
     elif tally.end is None:
-        yield "run-failed", "inconclusive", "the log ends before the program does", _RECORD
+        yield "run-failed", "inconclusive", "the log ends before the program does", _RECORD_REMEDY
     elif tally.end.status != 0:
         ending = f"exited with status {tally.end.status}" if tally.end.status else "was killed"
         yield "run-failed", "inconclusive", f"the program {ending}", rerun
     elif not tally.opened_driver:
         yield "no-driver", "inconclusive", "the program never opened the CUDA driver", rerun
     if tally.unreadable:
-        yield "unreadable-line", "inconclusive", f"cannot read: {tally.unreadable}", _RECORD
+        yield "unreadable-line", "inconclusive", f"cannot read: {tally.unreadable}", _RECORD_REMEDY
     if tally.unseen:
         message = f"it called {tally.unseen}, after which strace cannot see what it opens"
         yield "unseen-calls", "inconclusive", message, "Trace a run that does without it."
     if tally.first and not tally.saw_exec:
         message = "the log lacks the program's start, so it was filtered or begun late"
-        yield "partial-log", "inconclusive", message, _RECORD
+        yield "partial-log", "inconclusive", message, _RECORD_REMEDY
     if tally.forked and not tally.follows_threads:
-        yield "no-threads", "inconclusive", "the log leaves out a thread or a child", _RECORD
+        yield "no-threads", "inconclusive", "the log leaves out a thread or a child", _RECORD_REMEDY
     elif tally.first and not tally.follows_threads:
-        yield "no-threads", "warning", "the log does not seem to follow threads", _RECORD
+        yield "no-threads", "warning", "the log does not seem to follow threads", _RECORD_REMEDY

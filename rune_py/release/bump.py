@@ -79,7 +79,11 @@ def compare(old: Survey, new: Survey) -> tuple[Check, ...]:
     return (
         Check("facade names", tuple(lost), tuple(regained)),
         Check("AsyncRT_DeviceContext exports", tuple(no_exports), _diff(old.exports, new.exports)),
-        Check("library closure", _errors(new.runtime), _diff(_closure(old), _closure(new))),
+        Check(
+            "library closure",
+            _errors(new.runtime),
+            _diff(_describe_closure(old), _describe_closure(new)),
+        ),
         Check("builds", tuple(broken), tuple(f"{name} builds again" for name in mended)),
         Check("PTX", tuple(ptx_failures), tuple(ptx_changes)),
         Check("audits", tuple(audit_failures), ()),
@@ -104,7 +108,7 @@ def _errors(report: Report) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f.message for f in report.findings if f.severity == "error"))
 
 
-def _closure(surveyed: Survey) -> Iterator[str]:
+def _describe_closure(surveyed: Survey) -> Iterator[str]:
     for facts in surveyed.runtime.files:
         yield from (library.name for library in facts.closure)
         floors = f"glibc {facts.glibc_floor} and libstdc++ {facts.libstdcxx_floor}"
@@ -121,10 +125,11 @@ def _compare_ptx(old: Survey, new: Survey) -> tuple[list[str], list[str]]:
             failures.append(f"{name}: it has lost all of its kernels")
         elif before.ptx != after.ptx:
             differing = sum(text not in before.ptx for text in after.ptx)
-            sizes = f"from {_statements(before.ptx)} statements in all to {_statements(after.ptx)}"
+            was, now = _count_statements(before.ptx), _count_statements(after.ptx)
+            sizes = f"from {was} statements in all to {now}"
             changes.append(f"{name}: {differing} of {len(after.ptx)} kernels differ, {sizes}")
     return failures, changes
 
 
-def _statements(ptx: tuple[str, ...]) -> int:
+def _count_statements(ptx: tuple[str, ...]) -> int:
     return sum(text.count(";") for text in ptx)

@@ -21,7 +21,7 @@ from rune_py.toolchain import (
 
 def fetch_candidate(current: Pins, mojo: str, max_core: str, downloads: Path) -> Pins:
     """Download the wheels of two versions, and return the pins that describe them."""
-    mojo, max_core = _normal(mojo), _normal(max_core)
+    mojo, max_core = _normalized_version(mojo), _normalized_version(max_core)
     log.info("Downloading Mojo %s and max-core %s", mojo, max_core)
     command = pip_download_command(downloads, ["-q", f"mojo=={mojo}", f"max-core=={max_core}"])
     _process.run(command, env=pip_environment()).require(
@@ -60,7 +60,7 @@ def write_pins(checkout: Path, pins: Pins) -> tuple[str, ...]:
     return tuple(str(path.relative_to(checkout)) for path in changed)
 
 
-def _normal(version: str) -> str:
+def _normalized_version(version: str) -> str:
     try:
         parsed = Version(version)
     except InvalidVersion:

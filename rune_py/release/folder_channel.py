@@ -40,7 +40,7 @@ class FolderChannel:
         if self.folder.exists() and not self.folder.is_dir():
             raise RuneError(f"{self.folder} is a file, and a channel is a folder")
         self._require_not_withdrawn(package.name)
-        stored = self._stored(contents)
+        stored = self._find_stored(contents)
         return stored is not None and self._is_indexed(stored.name)
 
     def add(self, package: Path, contents: Contents) -> bool:
@@ -48,7 +48,7 @@ class FolderChannel:
         with _files.locked(self.folder / ".rune-publish.lock", f"another publish to {self.folder}"):
             for abandoned in self._noarch.glob(f".*{_files.PARTIAL_SUFFIX}"):
                 abandoned.unlink()
-            stored = self._stored(contents)
+            stored = self._find_stored(contents)
             if stored and self._is_indexed(stored.name):
                 return False
             # The package comes first, so the index never names a file that is not there.
@@ -57,7 +57,7 @@ class FolderChannel:
             self._reindex()
         return True
 
-    def _stored(self, contents: Contents) -> Path | None:
+    def _find_stored(self, contents: Contents) -> Path | None:
         for path in self._noarch.glob("*.conda"):
             if path.name.rsplit("-", 2)[:2] == [contents.name, contents.version]:
                 require_same(contents, read_package(path), self)
@@ -74,7 +74,7 @@ class FolderChannel:
     def _is_indexed(self, name: str) -> bool:
         return name in self._index().get("packages.conda", ())
 
-    def _instructions(self) -> dict[str, Any]:
+    def _patch_instructions(self) -> dict[str, Any]:
         """The owner's patches and withdrawals, with those that show only in the present index."""
         path = self._noarch / _PATCHES
         try:
@@ -85,7 +85,7 @@ class FolderChannel:
             raise RuneError(f"{path} is not valid, so nothing was published: {error}") from error
 
     def _require_not_withdrawn(self, name: str) -> None:
-        instructions = self._instructions()
+        instructions = self._patch_instructions()
         if name in (*instructions["remove"], *instructions.get("revoke", ())):
             raise CheckError(
                 f"{name} was withdrawn from {self}",
@@ -102,7 +102,7 @@ class FolderChannel:
                 (staged / package.name).symlink_to(package.absolute())
             # Only from an archive does conda-index apply patches to a sharded index too.
             patches = scratch / "patches.tar.bz2"
-            (staged / _PATCHES).write_text(json.dumps(self._instructions()))
+            (staged / _PATCHES).write_text(json.dumps(self._patch_instructions()))
             with tarfile.open(patches, "w:bz2") as archive:
                 archive.add(staged / _PATCHES, f"noarch/{_PATCHES}")
             flags.append(f"--patch-generator={patches}")

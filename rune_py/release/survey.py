@@ -15,7 +15,7 @@ from rune_py.toolchain import Toolchain
 
 # The oldest target that Rune's kernels serve, and the one with a path of its own.
 _ARCHS = ("sm_80", "sm_90")
-_EXPORTS = "AsyncRT_DeviceContext_"
+_EXPORT_PREFIX = "AsyncRT_DeviceContext_"
 _REEXPORT = re.compile(r"^from (\w[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -50,12 +50,12 @@ def survey(checkout: Path, toolchain: Toolchain, jobs: int | None) -> Survey:
             options = BuildOptions(
                 arch=arch, include=(checkout,), verbose=True, toolchain=toolchain
             )
-            return name, _program(source, scratch / name, options)
+            return name, _survey_program(source, scratch / name, options)
 
         work = [(source, arch) for source in find_tests(checkout) for arch in _ARCHS]
         return Survey(
             _lost_names(checkout, toolchain, scratch),
-            {symbol for symbol in symbols if symbol.startswith(_EXPORTS)},
+            {symbol for symbol in symbols if symbol.startswith(_EXPORT_PREFIX)},
             audit_files(libraries),
             dict(in_parallel(examine, work, jobs)),
         )
@@ -86,16 +86,16 @@ def _lost_names(checkout: Path, toolchain: Toolchain, scratch: Path) -> dict[str
     return {}
 
 
-def _program(source: Path, output: Path, options: BuildOptions) -> Program:
+def _survey_program(source: Path, output: Path, options: BuildOptions) -> Program:
     try:
         binary = build(source, output, options).path
     except BuildError as error:
         return Program(error=_first_error(error))
-    ptx = sorted(_instructions(text) for _, text in ptx_kernels(binary))
+    ptx = sorted(_normalized_ptx(text) for _, text in ptx_kernels(binary))
     return Program(ptx=tuple(ptx), audit=audit_files([binary]))
 
 
-def _instructions(ptx: str) -> str:
+def _normalized_ptx(ptx: str) -> str:
     """Drop the comments and the mangled names, which differ between compilers anyway."""
     lines = (line.partition("//")[0].strip() for line in ptx.splitlines())
     return "\n".join(re.sub(r"[\w$]*_[0-9a-f]{16}", "NAME", line) for line in lines if line)

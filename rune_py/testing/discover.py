@@ -34,7 +34,7 @@ def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()
         project = find_project(top)
 
     def tests() -> list[Path]:
-        return list(filter(project.is_test, _runnable(top)))
+        return list(filter(project.is_test, _test_candidates(top)))
 
     if words := list(map(str, listed(wanted))):
         return list(
@@ -48,18 +48,18 @@ def find_tests(project: Path | Project | None = None, wanted: Sequence[str] = ()
     )
 
 
-def _runnable(folder: Path) -> list[Path]:
+def _test_candidates(folder: Path) -> list[Path]:
     """List the programs, and the other files that have a test function which no file imports."""
     texts = {path: source_text(path) for path in find_sources(folder)}
 
-    def is_forgotten(path: Path) -> bool:
+    def has_unrun_tests(path: Path) -> bool:
         if not (functions := set(_TEST_FUNCTION.findall(texts[path]))):
             return False
         imports_it = re.compile(rf"(?m)^[ \t]*(from|import)[ \t][^\n#]*\b{re.escape(path.stem)}\b")
         users = (text for other, text in texts.items() if other != path and imports_it.search(text))
         return not functions <= {word for text in users for word in re.findall(r"\w+", text)}
 
-    return [path for path in texts if is_program(path) or is_forgotten(path)]
+    return [path for path in texts if is_program(path) or has_unrun_tests(path)]
 
 
 def _select(path: Path, word: str, all_tests: Callable[[], list[Path]]) -> list[Path]:
@@ -68,7 +68,7 @@ def _select(path: Path, word: str, all_tests: Callable[[], list[Path]]) -> list[
         return [path]
     tests = all_tests()
     named = [test for test in tests if _short_name(test.stem) == _short_name(word)]
-    if found := named or (_runnable(path) if path.is_dir() else []):
+    if found := named or (_test_candidates(path) if path.is_dir() else []):
         return found
     names = ", ".join(test.stem for test in tests) or "none"
     raise RuneError(f"no test matches {word!r}", f"This project's tests: {names}.")

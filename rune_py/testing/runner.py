@@ -20,7 +20,7 @@ from rune_py.toolchain import program_environment
 _NO_GPU_MARK = re.compile(rb"^#[ \t]*rune:[ \t]*no-gpu\s*$", re.MULTILINE)
 _MOST_OUTPUT_BYTES = 100_000_000
 _KEPT_OUTPUT_BYTES = 1_000_000
-_NO_MAIN = """\
+_NO_MAIN_HELP = """\
 Add this, after `from std.testing import TestSuite`:
 
 def main() raises:
@@ -64,7 +64,9 @@ def run_tests(
         def try_build(index: int) -> Artifact | Outcome:
             source = paths[index]
             if not is_program(source):
-                return Outcome(source, "fail", "it has no `main`, so nothing in it ran", _NO_MAIN)
+                return Outcome(
+                    source, "fail", "it has no `main`, so nothing in it ran", _NO_MAIN_HELP
+                )
             try:
                 return carry_out(plans[index], Path(scratch, str(index), source.stem))
             except BuildError as error:
@@ -76,8 +78,8 @@ def run_tests(
                 yield built
             elif _NO_GPU_MARK.search(source.read_bytes()):
                 yield _run(source, built, [], timeout)
-            elif obstacle := _obstacle(built):
-                reason = f"built for {built.arch} but not run: {obstacle}"
+            elif problem := _why_it_cannot_run(built):
+                reason = f"built for {built.arch} but not run: {problem}"
                 if not embedded_kernels(built.path):
                     reason += (
                         ". It has no kernel; if it needs no GPU, add the line `# rune: no-gpu`"
@@ -87,7 +89,7 @@ def run_tests(
                 yield _run(source, built, wrapper, timeout)
 
 
-def _obstacle(built: Artifact) -> str:
+def _why_it_cannot_run(built: Artifact) -> str:
     """Say why this machine cannot run a test, or return nothing."""
     driver = query_driver()
     if not driver.gpus:
@@ -110,8 +112,8 @@ def _run(source: Path, built: Artifact, wrapper: list[str], timeout: float) -> O
         limit_bytes=_MOST_OUTPUT_BYTES,
     )
     verdicts.read(b"\n")
-    if wrapper and (complaint := sanitizer.complaint(result.output)):
-        reason = complaint
+    if wrapper and (found := sanitizer.failure_reason(result.output)):
+        reason = found
     elif not result.ok:
         reason = f"it {result.ending}"
     elif verdicts.failure:

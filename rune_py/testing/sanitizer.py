@@ -26,8 +26,8 @@ def command(tool: str) -> list[str]:
     return [str(program), f"--tool={tool}", *padding, "--print-limit=5", "--show-backtrace=device"]
 
 
-def complaint(output: str) -> str:
-    """Say what the sanitizer found. Only its own word that it found nothing gives no complaint."""
+def failure_reason(output: str) -> str:
+    """Say what the sanitizer found. This is empty only if it says that it found nothing."""
     summaries = _SUMMARY.findall(output)
     if not summaries:
         return "compute-sanitizer did not finish checking it"

@@ -15,11 +15,13 @@ from rune_py.toolchain.hints import HINTS
 _MOST_LINES = 15
 _MOST_NOTES = 3
 _MOST_FOLDERS = 8
-_WIDEST = 240
+_MOST_COLUMNS = 240
 
 # These say only that something else went wrong.
 _SUMMARY = re.compile(r"failed to (parse|run the pass|lower module|link)|could not generate doc")
-_TRAIL = re.compile(r"function instantiation failed|call expansion failed|called from|see current")
+_INSTANTIATION_TRAIL = re.compile(
+    r"function instantiation failed|call expansion failed|called from|see current"
+)
 # Of several overloads, those that take another number of arguments were not meant.
 _OTHER_OVERLOAD = re.compile(r"missing required|expected at (most|least)|unexpected (keyword|arg)")
 _LINKER = re.compile(r"undefined (reference|symbol)|cannot find |unable to find library")
@@ -31,8 +33,12 @@ def explain(diagnostics: Sequence[Diagnostic], searched: Sequence[Path]) -> str:
     errors = [d for d in diagnostics if d.kind == "error" and not _SUMMARY.match(d.message)]
     by_line: dict[tuple[str, int], Diagnostic] = {}
     for error in errors:
-        by_line.setdefault(((place := _place(error)).file or error.message, place.line), error)
-    blocks = [_describe(error, searched) for error in by_line.values()] or [_other(diagnostics)]
+        by_line.setdefault(
+            ((place := _user_location(error)).file or error.message, place.line), error
+        )
+    blocks = [_describe(error, searched) for error in by_line.values()] or [
+        _describe_unlocated(diagnostics)
+    ]
     lines, shown = blocks[0][:_MOST_LINES], 1
     while shown < len(blocks) and len(lines) + len(blocks[shown]) <= _MOST_LINES:
         lines, shown = lines + blocks[shown], shown + 1
@@ -41,17 +47,19 @@ def explain(diagnostics: Sequence[Diagnostic], searched: Sequence[Path]) -> str:
 
 
 def _describe(error: Diagnostic, searched: Sequence[Path]) -> list[str]:
-    place = _place(error)
-    head = replace(place, file=_short(place.file)).place
-    excerpt = place.excerpt if len(place.text) <= _WIDEST else []
+    place = _user_location(error)
+    head = replace(place, file=_short_path(place.file)).place
+    excerpt = place.excerpt if len(place.text) <= _MOST_COLUMNS else []
     for hint in HINTS:
         matches = (re.search(hint.sign, message.message) for message in (error, *error.notes))
         if (found := next(filter(None, matches), None)) and re.search(hint.line, place.text):
             cause = _one_line(found.expand(hint.cause))
-            return [head + cause, *excerpt, *_fix(found.expand(hint.fix))]
+            return [head + cause, *excerpt, *_format_fix(found.expand(hint.fix))]
 
-    reasons = [d for d in (error, *error.notes) if d.kind and not _TRAIL.match(d.message)]
-    if _TRAIL.match(error.message):
+    reasons = [
+        d for d in (error, *error.notes) if d.kind and not _INSTANTIATION_TRAIL.match(d.message)
+    ]
+    if _INSTANTIATION_TRAIL.match(error.message):
         reason, notes = (reasons or [error])[-1].message.removeprefix("constraint failed: "), []
     else:
         reason, notes = error.message, [note.message for note in reasons[1:]]
@@ -62,27 +70,27 @@ def _describe(error: Diagnostic, searched: Sequence[Path]) -> list[str]:
         lines += ["Rune looked among the toolchain's packages, and in:"]
         lines += [f"  {folder}" for folder in searched[:_MOST_FOLDERS]]
         lines += ["  and more"] if len(searched) > _MOST_FOLDERS else []
-        lines += _fix("Name its folder with -I, or under `include` in rune.toml.")
+        lines += _format_fix("Name its folder with -I, or under `include` in rune.toml.")
     return lines
 
 
-def _other(diagnostics: Sequence[Diagnostic]) -> list[str]:
+def _describe_unlocated(diagnostics: Sequence[Diagnostic]) -> list[str]:
     """Describe a failure that has no place in the source, such as the linker's."""
     said = [d for top in diagnostics for d in (top, *top.notes) if d.kind in ("", "error")]
     lines = list(dict.fromkeys(_one_line(d.message) for d in said))
     if missing := [line[found.start() :] for line in lines if (found := _LINKER.search(line))]:
-        return [*list(dict.fromkeys(missing))[: _MOST_LINES - 2], *_fix(_LINK_FIX)]
+        return [*list(dict.fromkeys(missing))[: _MOST_LINES - 2], *_format_fix(_LINK_FIX)]
     return lines
 
 
-def _place(error: Diagnostic) -> Diagnostic:
+def _user_location(error: Diagnostic) -> Diagnostic:
     """An instantiation fails at `main`, and its notes lead from there to the call at fault."""
     messages = [error, *error.notes]
-    trail = reversed(messages) if _TRAIL.match(error.message) else messages
-    return next(filter(_is_users, trail), error)
+    trail = reversed(messages) if _INSTANTIATION_TRAIL.match(error.message) else messages
+    return next(filter(_is_in_user_code, trail), error)
 
 
-def _is_users(diagnostic: Diagnostic) -> bool:
+def _is_in_user_code(diagnostic: Diagnostic) -> bool:
     return (
         bool(diagnostic.text)
         and not Path(diagnostic.file).is_relative_to(mojo_include_dir() / "rune")
@@ -91,14 +99,14 @@ def _is_users(diagnostic: Diagnostic) -> bool:
     )
 
 
-def _fix(text: str) -> list[str]:
+def _format_fix(text: str) -> list[str]:
     return textwrap.wrap(text, 96, initial_indent="fix: ", subsequent_indent="     ")
 
 
 def _one_line(text: str) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 84]} ... {text[-79:]}"
+    return text if len(text) <= _MOST_COLUMNS else f"{text[: _MOST_COLUMNS - 84]} ... {text[-79:]}"
 
 
-def _short(file: str) -> str:
+def _short_path(file: str) -> str:
     return os.path.relpath(file) if file and Path(file).is_relative_to(Path.cwd()) else file

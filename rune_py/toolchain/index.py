@@ -33,7 +33,7 @@ def pip_environment() -> dict[str, str]:
     env = dict(os.environ, PIP_REQUIRE_VIRTUALENV="false")
     for variable, names in _UV_VARIABLES.items():
         if indexes := next(filter(None, map(env.get, names)), None):
-            env.setdefault(variable, " ".join(map(_address, indexes.split())))
+            env.setdefault(variable, " ".join(map(_index_url, indexes.split())))
     listing = _process.run([sys.executable, "-m", "pip", "config", "list"], env=env, timeout=60)
     configured = dict(re.findall(r"""(?m)^([\w.-]+)=(['"].*['"])$""", listing.output))
     for name in _SOURCE_SETTINGS:
@@ -43,7 +43,7 @@ def pip_environment() -> dict[str, str]:
     return env
 
 
-def _address(index: str) -> str:
+def _index_url(index: str) -> str:
     """Read uv's `URL` or `NAME=URL`. A named index may have its credentials in variables."""
     if not (named := _NAMED_INDEX.fullmatch(index)):
         return index

@@ -28,14 +28,14 @@ def install_toolchain(*, full: bool = False) -> Toolchain:
 
 
 def installed_toolchain(pins: Pins) -> Toolchain | None:
-    toolchain = read_toolchain(_folder(pins), "cache")
+    toolchain = read_toolchain(_install_folder(pins), "cache")
     return toolchain if toolchain and toolchain.max_version else None
 
 
 def install_pinned(pins: Pins, wheels: Sequence[Wheel], downloads: Path | None = None) -> Toolchain:
     """Install those of `wheels` that are missing, from the index or from `downloads`."""
     host.require_platform(pins.glibc)
-    folder = _folder(pins)
+    folder = _install_folder(pins)
     with _files.locked(folder.with_name(f"{folder.name}.lock"), f"another install of {pins}"):
         if folder.exists() and not (folder / _MARKER).is_file() and any(folder.iterdir()):
             raise RuneError(f"{folder} is in the way, and Rune did not make it", "Move it away.")
@@ -47,7 +47,7 @@ def install_pinned(pins: Pins, wheels: Sequence[Wheel], downloads: Path | None =
             log.info("Installing %s in %s", pins, folder)
             with _files.replacing_folder(folder) as staged:
                 if intact:
-                    shutil.copytree(folder, staged, copy_function=_link, dirs_exist_ok=True)
+                    shutil.copytree(folder, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
                 _add_wheels(staged, missing, downloads)
                 _write_commands(staged)
                 hashes = [*present, *(wheel.sha256 for wheel in missing)]
@@ -58,11 +58,11 @@ def install_pinned(pins: Pins, wheels: Sequence[Wheel], downloads: Path | None =
     return toolchain
 
 
-def _folder(pins: Pins) -> Path:
+def _install_folder(pins: Pins) -> Path:
     return cache_dir() / "toolchains" / f"mojo-{pins.mojo.version}-max-{pins.max_core.version}"
 
 
-def _link(source: str, destination: str) -> None:
+def _link_or_copy(source: str, destination: str) -> None:
     try:
         os.link(source, destination)
     except OSError:

@@ -18,7 +18,7 @@ def find_toolchain(named: Path | None = None) -> Toolchain | None:
     `named` defaults to `RUNE_TOOLCHAIN`.
     """
     if place := named or os.environ.get("RUNE_TOOLCHAIN"):
-        return _named(Path(place))
+        return _read_named(Path(place))
     return _in_environment() or installed_toolchain(current_pins())
 
 
@@ -27,7 +27,7 @@ def ensure_toolchain(named: Path | None = None) -> Toolchain:
     return find_toolchain(named) or install_toolchain()
 
 
-def _named(place: Path) -> Toolchain:
+def _read_named(place: Path) -> Toolchain:
     toolchain = read_toolchain(place, "named")
     if toolchain is None:
         raise RuneError(
@@ -39,7 +39,7 @@ def _named(place: Path) -> Toolchain:
             f"{place} has {toolchain}, and GPU builds need max-core",
             f"Install max-core=={current_pins().max_core.version} beside it.",
         )
-    if not _supported(toolchain):
+    if not _is_supported(toolchain):
         log.warning("%s has %s, but Rune supports %s", place, toolchain, current_pins())
     return toolchain
 
@@ -51,13 +51,13 @@ def _in_environment() -> Toolchain | None:
         toolchain = read_toolchain(Path(prefix), "environment")
         if toolchain is None:
             continue
-        if _supported(toolchain):
+        if _is_supported(toolchain):
             return toolchain
         log.warning("not using %s: it has %s, but Rune needs %s", prefix, toolchain, current_pins())
     return None
 
 
-def _supported(toolchain: Toolchain) -> bool:
+def _is_supported(toolchain: Toolchain) -> bool:
     pins = current_pins()
     if toolchain.max_version is None or not pins.mojo.supports(toolchain.mojo_version):
         return False

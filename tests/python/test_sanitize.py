@@ -1,7 +1,7 @@
 import pytest
 from helpers import TOP, rune, rune_json, write
 
-from rune_py.testing.sanitizer import complaint
+from rune_py.testing.sanitizer import failure_reason
 
 REVERSE = """\
 from rune.gpu import *
@@ -42,12 +42,12 @@ def test_a_planted_fault_is_caught_and_its_correction_passes(tool, planted, evid
     assert "planted.mojo:" in caught["output"]
 
 
-def test_only_a_clean_summary_is_no_complaint():
-    assert complaint("PASS\n========= ERROR SUMMARY: 0 errors\n") == ""
-    assert "found 2 errors" in complaint("PASS\n========= ERROR SUMMARY: 2 errors\n")
+def test_only_a_clean_summary_passes():
+    assert failure_reason("PASS\n========= ERROR SUMMARY: 0 errors\n") == ""
+    assert "found 2 errors" in failure_reason("PASS\n========= ERROR SUMMARY: 2 errors\n")
     hazard = "========= RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)\n"
-    assert "found 1 hazard" in complaint(hazard)
-    assert "did not finish" in complaint("PASS\n")
+    assert "found 1 hazard" in failure_reason(hazard)
+    assert "did not finish" in failure_reason("PASS\n")
 
 
 def test_a_missing_sanitizer_is_not_a_pass(fake_driver):

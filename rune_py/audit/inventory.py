@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rune_py._errors import DamagedError, RuneError
-from rune_py.audit.bundles import damaged
+from rune_py.audit.bundles import damaged_bundle_report
 from rune_py.audit.report import Finding, Report, Severity
 from rune_py.binary import is_elf
 from rune_py.bundle_format import (
@@ -23,7 +23,7 @@ _OTHER_ARCHIVES = re.compile(r".*\.(whl|conda|zip|deb|rpm|7z|txz|tbz2?|tar|tar\.
 _LIBRARY_NAME = re.compile(r".*\.so(\.[0-9]+)*")
 
 
-class Subjects:
+class Inventory:
     """The bundles, packages, binaries and sources under some paths, and what could not be read.
 
     `bundles` maps each to the programs that were named in it, or to None for all. `files` maps
@@ -39,10 +39,10 @@ class Subjects:
         self.names: dict[str, str] = {}
         self.report = Report()
         self._temporary, self._hidden = temporary, hidden
-        self._met = 0
+        self._found_count = 0
 
     def add(self, path: Path) -> None:
-        met = self._met
+        found_before = self._found_count
         if path.is_dir():
             self._add_folder(path, in_archive=False)
         elif is_archive(path):
@@ -51,7 +51,7 @@ class Subjects:
             try:
                 self._add_package(path)
             except DamagedError as error:
-                self._met += 1
+                self._found_count += 1
                 finding = Finding(
                     "damaged-package",
                     "error",
@@ -62,7 +62,7 @@ class Subjects:
                 self.report += Report(findings=(finding,))
         else:
             self._add_file(path, named=True)
-        if self._met == met:
+        if self._found_count == found_before:
             raise RuneError(f"{path} is not a bundle, and holds no Mojo program or ELF file")
 
     def add_unpacked(self, folder: Path) -> None:
@@ -72,10 +72,10 @@ class Subjects:
     def _add_package(self, path: Path) -> None:
         self.packages.append(package := self._temporary.enter_context(unpacked_package(path)))
         self.names[str(package.folder)] = str(path)
-        self._met += 1
+        self._found_count += 1
 
     def _add_file(self, path: Path, *, named: bool) -> None:
-        self._met += 1
+        self._found_count += 1
         if path.suffix != ".mojo" and (program := bundled_program(path)):
             bundle = next(
                 (known for known in self.bundles if known.resolve() == program.parents[1]),
@@ -90,8 +90,8 @@ class Subjects:
         try:
             folder = self._temporary.enter_context(unpacked(path))
         except DamagedError as error:
-            self._met += 1
-            self.report += damaged(path, error)
+            self._found_count += 1
+            self.report += damaged_bundle_report(path, error)
             return
         self.names[str(folder)] = str(path)
         self.add_unpacked(folder)
@@ -109,7 +109,7 @@ class Subjects:
                     continue
                 visited.add(folder.resolve())
                 if is_bundle(folder):
-                    self._met += 1
+                    self._found_count += 1
                     self.bundles[folder] = None
                 elif programs and folder != top and is_environment(folder):
                     message = "it is an environment or a toolchain, and not part of the project"
@@ -146,5 +146,5 @@ class Subjects:
         return False
 
     def _skip(self, path: Path, severity: Severity, message: str, remedy: str) -> None:
-        self._met += severity != "warning"
+        self._found_count += severity != "warning"
         self.report += Report(findings=(Finding("not-read", severity, str(path), message, remedy),))
