@@ -130,7 +130,10 @@ def _scope_text(module: str, bindings: Sequence[Binding], choices: Mapping[Bindi
         for alias, expression in {f"_bound_{n}": binding.expression, **winners}.items():
             parameters = expression.removeprefix(binding.declaration.name)
             needs_scope |= bool(re.search(r"[A-Za-z_]", re.sub(r"\w+=|DType\.\w+", "", parameters)))
-            lines.append(f"comptime {alias} = _named_{n}{parameters}\n")
+            # Empty brackets bind the defaults of an alias, but not those of a function.
+            lines += [f"comptime {alias}_open = _named_{n}\n"] if parameters == "[]" else []
+            function = f"{alias}_open" if parameters == "[]" else f"_named_{n}"
+            lines.append(f"comptime {alias} = {function}{parameters}\n")
     return (_SCOPE.format(module=module) if needs_scope else "") + "".join(lines)
 
 

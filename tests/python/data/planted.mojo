@@ -8,15 +8,21 @@ from rune.gpu import Queue, TensorLayout, TileTensor, global_idx, launch
 comptime In = Span[Float32, ImmutAnyOrigin]
 comptime Out = Span[Float32, MutAnyOrigin]
 
-comptime WRONG, UNWRITTEN, FAULTS, HANGS, RAISES, NO_LAUNCH = 1, 2, 3, 4, 5, 6
+comptime WRONG = 1
+comptime UNWRITTEN = 2
+comptime FAULTS = 3
+comptime HANGS = 4
+comptime RAISES = 5
+comptime NO_LAUNCH = 6
 
 
 def _double(
     y: Pointer[Float32, MutAnyOrigin],
     x: Pointer[Float32, ImmutAnyOrigin],
     count: Int32,
-    plant: Int32,
+    planted: Int32,
 ):
+    var plant = Int(planted)
     var i = global_idx.x
     if i >= Int(count) - Int(plant == UNWRITTEN):
         return
