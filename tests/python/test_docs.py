@@ -1,29 +1,164 @@
 import re
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import TOP, call, rune, write
+from helpers import KERNEL_PROGRAM, TOP, call, rune, write
 
+import rune_py
 from rune_py.build import BuildOptions, build
 from rune_py.cli.entry import COMMANDS
+from rune_py.resources import inspect_kernels, inspect_source
+from rune_py.target import GENERATIONS
 
-PAGES = [TOP / "README.md", TOP / "examples/README.md", *sorted(TOP.glob("docs/*.md"))]
+README, DEBUGGING = TOP / "README.md", TOP / "docs/debugging.md"
+PAGES = [README, TOP / "examples/README.md", *sorted(TOP.glob("docs/*.md"))]
+# Each whole program, and what its page says that it prints. test_tutorial.py runs the tutorial.
+PROGRAMS = [
+    pytest.param(code, output, id=f"{page.stem}-{number}")
+    for page in PAGES
+    if page.name not in ("README.md", "tutorial.md")
+    for number, (code, output) in enumerate(
+        re.findall(r"(?ms)^```mojo\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", page.read_text())
+    )
+]
 
 
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
+def table(page, first_heading):
+    """The rows of the table that starts with that heading, as lists of plain cells."""
+    [rows] = re.findall(rf"\| {first_heading} \|.*\n.*\n((?:\|.*\n)+)", (TOP / page).read_text())
+    return [[cell.strip(" `") for cell in row.split("|")[1:-1]] for row in rows.splitlines()]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "code",
-    [code for page in PAGES for code in blocks(page, "mojo")],
-    ids=lambda code: str(len(code)),
-)
 @pytest.mark.lengthy
-def test_the_mojo_in_the_docs_compiles_with_no_warning(code):
+@pytest.mark.parametrize(("code", "output"), PROGRAMS)
+def test_the_mojo_in_the_docs_compiles_with_no_warning(code, output):
     assert build(write("doc.mojo", code), Path("doc"), BuildOptions(arch="sm_80")).warnings == ""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("code", "output"), [p for p in PROGRAMS if p.values[1]])
+def test_a_program_prints_what_its_page_says(code, output):
+    assert rune("run", write("doc.mojo", code)).stdout == output
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_the_readmes_op_compiles():
+    [code] = blocks(README, "mojo")
+    assert inspect_source(write("silu.mojo", code), BuildOptions(arch="sm_80"))
+
+
+@pytest.mark.gpu
+def test_pytorch_calls_the_readmes_op(torch):
+    write("silu.mojo", *blocks(README, "mojo"))
+    [script] = blocks(README, "python")
+    assert "assert_close" in script
+    call(sys.executable, "-c", script)
+
+
+def debugging_recipe(word, status=0):
+    """Run the commands of the block that has `word`, beside that page's program."""
+    write("halve.mojo", *blocks(DEBUGGING, "mojo"))
+    [commands] = [block for block in blocks(DEBUGGING, "sh") if word in block]
+    result = call("sh", "-ec", commands, status=status)
+    return result.stdout + result.stderr
+
+
+@pytest.mark.gpu
+def test_the_recipe_for_assertions_stops_the_kernel():
+    printed = debugging_recipe("ASSERT", status=1)
+    assert re.search(r"halve.mojo:7.*block.*thread.*a negative value at 1", printed)
+
+
+@pytest.mark.gpu
+def test_the_recipe_for_sanitizers_passes_a_sound_kernel():
+    assert debugging_recipe("--sanitize").count("1 passed") == 2
+
+
+@pytest.mark.gpu
+def test_the_recipe_for_python_finds_an_overrun_of_one_element(torch):
+    script = """
+import rune_py, torch
+rune_py.load("halve.mojo", debug=True).halve(torch.ones(100, device="cuda"), 101, count=101)
+torch.cuda.synchronize()
+"""
+    write("script.py", script)
+    printed = debugging_recipe("script.py", status=None)
+    assert "Invalid __global__ read" in printed and "halve.mojo:8" in printed
+
+
+@pytest.mark.gpu
+def test_ncu_reports_the_sections_that_the_page_names():
+    printed = debugging_recipe("ncu")
+    for section, _ in table(DEBUGGING, "section of the report"):
+        assert f"Section: {section}" in printed
+
+
+@pytest.fixture
+def maths():
+    """The table of approximate functions, and a file with a kernel for each of its rows."""
+    rows = table("docs/techniques.md", "function")
+    text = "from std.math import exp, log, recip, rsqrt, sin, sqrt, tanh\n"
+    text += "from rune.gpu import global_idx\n"
+    for i, (expression, dtype, *_) in enumerate(rows):
+        text += f"def row_{i}(values: Pointer[{dtype}, MutAnyOrigin]):\n"
+        text += "    ref x = values[unsafe_offset=global_idx.x]\n"
+        text += f"    x = {expression}\n"
+    return rows, write("maths.mojo", text)
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_the_maths_compiles_to_the_instructions_in_the_table(maths):
+    rows, source = maths
+    ptx = {k.name: k.ptx for k in inspect_source(source, BuildOptions(arch="sm_90"))}
+    for i, (_, dtype, instruction, *_) in enumerate(rows):
+        assert f"{instruction}.f{dtype.removeprefix('Float')}" in ptx[f"row_{i}"]
+
+
+@pytest.mark.gpu
+def test_the_maths_is_as_accurate_as_the_table_says(maths):
+    rows, source = maths
+    kernels = rune_py.load(source, bindings=[f"row_{i}" for i in range(len(rows))])
+    functions = vars(np) | {"recip": np.reciprocal, "rsqrt": lambda x: x**-0.5}
+    too_large = []
+    for i, (expression, dtype, _, low, high, bound) in enumerate(rows):
+        values = np.linspace(float(low), float(high), 2**20, dtype=dtype.lower())
+        exact = eval(expression, functions | {"x": values.astype(np.float64)})
+        getattr(kernels, f"row_{i}")(values, count=len(values))
+        limit, kind = bound.split(", ")
+        error = np.max(abs(values - exact) / (abs(exact) if kind == "relative" else 1))
+        print(f"{expression} of {dtype}, from {low} to {high}: {error:.2e}")  # noqa: T201
+        too_large += [] if error < float(limit) else [expression]
+    assert too_large == []
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+@pytest.mark.parametrize("card", GENERATIONS)
+def test_the_table_of_targets_is_the_compilers(card):
+    rows = {row[0]: row for row in table("docs/cards.md", "`--arch`")}
+    arch, _, target, runs_on, version, _ = rows[f"sm_{card}"]
+    built = build(write("fill.mojo", KERNEL_PROGRAM), Path("fill"), BuildOptions(arch=arch))
+    [kernel] = inspect_kernels(built.path)
+    assert kernel.target == target and f".version {version}\n" in kernel.ptx
+    assert (runs_on == "that chip only") == target.endswith("a")
+
+
+@pytest.mark.gpu
+def test_max_assembles_with_the_ptxas_that_the_variable_names(kernel_binary):
+    script = f'#!/bin/sh\ntouch {Path.cwd()}/used\nexec {shutil.which("ptxas")} "$@"\n'
+    write("ptxas", script).chmod(0o755)
+    call(kernel_binary, "launch", env={"MODULAR_NVPTX_COMPILER_PATH": Path("ptxas").absolute()})
+    assert Path("used").exists()
 
 
 @pytest.mark.slow
@@ -38,6 +173,10 @@ def test_the_python_in_the_docs_compiles_and_its_first_call_is_valid(no_gpu):
     )
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(
@@ -45,7 +184,12 @@ def test_links_lead_somewhere():
         ):
             target = page.parent / path if path else page
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
+            assert not anchor or anchor in [anchor_of(title) for title in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = {cells[0].rpartition("(")[2].rstrip(")") for cells in table(README, "page")}
+    assert {f"docs/{page.name}" for page in TOP.glob("docs/*.md")} <= listed
 
 
 @pytest.mark.parametrize("command", COMMANDS)
