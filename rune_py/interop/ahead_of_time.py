@@ -114,7 +114,7 @@ def create_c_bundle(
     built = _build(request, kernels, jobs, only_ops=True)
     names = built.library_names(name)
     ops = [
-        COp(code.declaration, expression, code.symbol, built.arguments[expression])
+        COp(code.declaration, expression, code.symbol, built.arguments[expression], code.alias)
         for expression, code in built.code.items()
     ]
     headers = {f"{name}.h": c_header(name, ops).encode()}

@@ -85,9 +85,10 @@ class COp:
     expression: str
     symbol: str
     arguments: Sequence[Argument]
+    alias: str | None = None
 
-    def name(self, library: str) -> str:
-        plain = _identifier(self.symbol)
+    def name(self, library: str, *, is_alias: bool = False) -> str:
+        plain = _identifier(self.alias if is_alias and self.alias else self.symbol)
         return plain if plain.startswith(f"{library}_") else f"{library}_{plain}"
 
 
@@ -107,6 +108,9 @@ def c_header(library: str, ops: Sequence[COp]) -> str:
         comment = re.sub(r"(?<=[*/])(?=[*/])", " ", about)
         listed = ",\n    ".join(f"{kind}{name}" for kind, name in function.parameters)
         blocks += [*function.structs, f"/* {comment} */\nint {function.name}(\n    {listed});"]
+        if (alias := op.name(library, is_alias=True)) not in names:
+            names.append(alias)
+            blocks[-1] += f"\n#define {alias} {function.name}"
     return _HEADER.format(name=library, declarations="".join(f"\n{text}\n" for text in blocks))
 
 

@@ -32,12 +32,16 @@ class Listing:
 
 @dataclass(frozen=True)
 class Code:
-    """A bound function's library for each target, and if it is a kernel, its name in each."""
+    """A bound function's library for each target, and if it is a kernel, its name in each.
+
+    `alias` is a plainer name than `symbol`, if it has one.
+    """
 
     declaration: Declaration
     libraries: Mapping[str, bytes]
     symbol: str
     kernels: Mapping[str, str]
+    alias: str | None = None
 
 
 def bundle_catalog(path: Path) -> Catalog:

@@ -96,6 +96,16 @@ class Binding:
             return "__".join([name, *(value[1] for value in values if value)])
         return f"{name}__{hashlib.sha256(self.expression.encode()).hexdigest()[:8]}"
 
+    @property
+    def alias(self) -> str | None:
+        """A plain second name, `scale__float32`, if it leaves out only its last parameters."""
+        name, _, listed = self.expression.removesuffix("]").partition("[")
+        values = [_PLAIN_VALUE.fullmatch(value) for value in listed.split(", ")]
+        first = [slot.name for slot in self.declaration.parameters[:-1]][: len(values)]
+        if [value and value[0].partition("=")[0] for value in values] != first:
+            return None
+        return "__".join([name, *(value[1] for value in values if value)])
+
 
 def glue_modules(bindings: Sequence[Binding], choices: Mapping[Binding, Choice]) -> dict[str, str]:
     """Return the module to build, and for each of the user's, one that binds its functions.
@@ -224,6 +234,7 @@ def _op_exports(bindings: Sequence[Binding]) -> Iterator[str]:
     """An op's plain name is exported too, if its arguments alone can choose among its bindings."""
     ops = {n: binding for n, binding in enumerate(bindings) if binding.declaration.is_op}
     exported = {binding.symbol: [n] for n, binding in ops.items()}
+    exported = {binding.alias: [n] for n, binding in ops.items() if binding.alias} | exported
     for name in dict.fromkeys(binding.declaration.name for binding in ops.values()):
         family = [n for n, binding in ops.items() if binding.declaration.name == name]
         if len(family) == 1 or all(_is_inferred(ops[n]) for n in family):

@@ -98,7 +98,7 @@ class Request:
             found = self.exports.declarations[binding.declaration.name]
             held = {} if found.is_op else libraries
             kernels = {target: kernel_name(code, binding.symbol) for target, code in held.items()}
-            return Code(found, libraries, binding.symbol, kernels)
+            return Code(found, libraries, binding.symbol, kernels, binding.alias)
 
         return {binding.expression: code_of(binding) for binding in batch}
 

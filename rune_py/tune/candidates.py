@@ -36,7 +36,11 @@ def build_candidates(
     work = [(subject, candidate) for subject in subjects for candidate in subject.candidates]
     log.info("Building %d candidates for %s", len(work), request.archs[0])
     made = in_parallel(lambda pair: _build_one(request, *pair, limits), work, jobs)
-    results = {pair[1].expression: result for pair, result in zip(work, made, strict=True)}
+    results: dict[str, Code | str] = {}
+    for (subject, candidate), result in zip(work, made, strict=True):
+        results[candidate.expression] = result
+        named = f"{subject} {format_parameters(candidate.parameters)}"
+        log.info("Candidate %d of %d: %s", len(results), len(work), named)
     built = {text: result for text, result in results.items() if isinstance(result, Code)}
     reasons = {text: result for text, result in results.items() if isinstance(result, str)}
 
@@ -169,8 +173,8 @@ def _build_one(
         # With no tuned parameter, the fault is in the source and not in a candidate.
         if not candidate.parameters:
             raise
-        lines = error.message.splitlines()
-        return f"does not compile: {next((s for s in lines if 'error' in s), lines[0]).strip()}"
+        # The first line names the file, and the second has the place and the reason.
+        return f"does not compile: {error.message.splitlines()[:2][-1].strip()}"
     except AssemblyError as error:
         return f"cannot launch: {' '.join(error.message.split())}"
     excesses = (f"{k.name} {text}" for k in kernels for text in limits.exceeded_by(k))

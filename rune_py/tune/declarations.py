@@ -50,9 +50,10 @@ class Declared:
 
 @dataclass(frozen=True)
 class Suite:
-    """The ops that `file` declares."""
+    """The ops that `file` declared, when its hash was `digest`."""
 
     file: Path
+    digest: str
     project: Project
     declared: tuple[Declared, ...]
 
@@ -116,15 +117,17 @@ def read_suite(file: Path | None = None, ops: Sequence[str] = ()) -> Suite:
             f"{path} is in no project, so its results would have no place",
             "Add a rune.toml beside it. That file may be empty.",
         )
-    if not (declared := run_declarations(path)):
+    text = path.read_bytes()
+    if not (declared := _run(path, text)):
         raise RuneError(f"{path} declares no op", "Call `rune_py.tune.declare` at its top level.")
     known = list(dict.fromkeys(each.op for each in declared))
     if unknown := [name for name in ops if name not in known]:
         raise RuneError(f"{path} does not declare {unknown[0]!r}; it has: {', '.join(known)}")
-    return Suite(path, project, tuple(each for each in declared if not ops or each.op in ops))
+    chosen = tuple(each for each in declared if not ops or each.op in ops)
+    return Suite(path, hashlib.sha256(text).hexdigest(), project, chosen)
 
 
-def run_declarations(path: Path) -> list[Declared]:
+def _run(path: Path, text: bytes) -> list[Declared]:
     """The file can import its neighbours, as a script can. What it prints goes to stderr."""
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
@@ -134,7 +137,7 @@ def run_declarations(path: Path) -> list[Declared]:
     token = _collected.set(declared)
     try:
         with users_code(path, "running it"), contextlib.redirect_stdout(sys.stderr):
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            exec(compile(text, path, "exec"), vars(module))
     finally:
         _collected.reset(token)
     return declared

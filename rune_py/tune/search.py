@@ -63,7 +63,6 @@ def tune_built(built: Built, timeout: float, *, resume: bool = True) -> list[Out
         _require_distinct_keys(built, results)
         remember(journal, json.dumps(list(map(asdict, results.values()))).encode())
 
-    log.info("Timing on %s", card)
     results = run_steps(built, all_steps(built), timeout, earlier, on_result)
     outcomes = [_outcome(built, number, results) for number in range(len(built.plan.subjects))]
     tuned = []
@@ -129,9 +128,8 @@ def _require_distinct_keys(built: Built, results: Mapping[Step, Result]) -> None
 
 def _journal_name(built: Built, card: Gpu, timeout: float) -> str:
     """Name a run by all that decides its results. tuning.py may import any of the project."""
-    files = [built.suite.file, *find_files(built.suite.project.root, ".py")]
-    digest = hashlib.sha256()
-    for file in files:
+    digest = hashlib.sha256(built.suite.digest.encode())
+    for file in find_files(built.suite.project.root, ".py"):
         digest.update(hashlib.sha256(file.read_bytes()).digest())
     machine = (card, query_driver().cuda_version, __version__)
     subjects = [subject.candidates[0].expression for subject in built.plan.subjects]

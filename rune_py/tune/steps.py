@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rune_py.tune.plan import Command
+
 
 @dataclass(frozen=True, order=True)
 class Step:
@@ -29,11 +31,15 @@ class Result:
 
 @dataclass(frozen=True)
 class Job:
-    """The worker adds an `Event` a line to the file `events`, and touches it after every call."""
+    """The worker adds an `Event` a line to the file `events`, and touches it after every call.
+
+    `digest` is the hash of `declarations`, whose lists the steps point into.
+    """
 
     declarations: str
+    digest: str
     folder: str
-    command: str
+    command: Command
     ops: tuple[str, ...]
     steps: tuple[Step, ...]
     events: str
@@ -41,8 +47,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Event:
-    """A step has `started`, or has its `result`, or else an `error` in the project ends the run."""
+    """A step is `running`, or has its `result`, or else an `error` in the project ends the run.
 
-    started: Step | None = None
+    The limit on one call applies only while a step `is_calling`, and not while it compares.
+    """
+
+    running: Step | None = None
+    is_calling: bool = False
     result: Result | None = None
     error: str = ""

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from rune_py import _files, _process
 from rune_py._errors import NoGpuError, RuneError
-from rune_py._log import advance
+from rune_py._log import advance, log
 from rune_py._values import from_json
 from rune_py.device import Gpu, query_driver
 from rune_py.target import Architecture
 from rune_py.tune.plan import Built
 from rune_py.tune.steps import Event, Job, Result, Step
 
-# For importing a framework, making a sample and running the reference, which are no candidate's.
+# For what is no candidate's: importing a framework, making a sample, the reference, comparing.
 _PREPARATION_SECONDS = 900
 
 
@@ -80,7 +80,7 @@ class _Supervisor:
     ) -> None:
         self.results = {result.step: result for result in earlier}
         self._built, self._steps, self._timeout, self._on_result = built, steps, timeout, on_result
-        self._running: Step | None = None
+        self._latest = Event()
         self._events, self._bytes_read = Path(), 0
         self._touched, self._last_sign = 0, 0.0
 
@@ -92,10 +92,10 @@ class _Supervisor:
         built, steps = self._built, tuple(self.remaining())
         ops = tuple(each.op for each in built.suite.declared)
         with _files.scratch_folder() as scratch:
-            self._events, self._bytes_read, self._running = scratch / "events", 0, None
+            self._events, self._bytes_read, self._latest = scratch / "events", 0, Event()
             self._events.touch()
             self._last_sign = time.monotonic()
-            places = (str(built.suite.file), str(built.folder))
+            places = (str(built.suite.file), built.suite.digest, str(built.folder))
             job = Job(*places, built.plan.command, ops, steps, str(self._events))
             (scratch / "job.json").write_text(json.dumps(asdict(job)))
             self._show_progress()
@@ -105,11 +105,11 @@ class _Supervisor:
                 is_overdue=self._is_overdue,
             )
             self._read_events()
-        if self._running:
+        if step := self._latest.running:
             last_words = _process.last_lines(finished.output, 1)
             hung = f"hangs: one call took over {self._timeout:g} s"
             crashed = f"crashes: its process {finished.ending}. {last_words}".strip()
-            self._add(Result(self._running, {}, dropped=hung if finished.timed_out else crashed))
+            self._add(Result(step, {}, dropped=hung if finished.timed_out else crashed))
         elif len(self.remaining()) == len(steps):
             raise RuneError(
                 f"the process that runs {built.suite.file} {finished.ending} before it "
@@ -121,7 +121,7 @@ class _Supervisor:
         if stat.st_mtime_ns != self._touched or stat.st_size > self._bytes_read:
             self._read_events()
             self._touched, self._last_sign = stat.st_mtime_ns, time.monotonic()
-        limit = self._timeout if self._running else _PREPARATION_SECONDS
+        limit = self._timeout if self._latest.is_calling else _PREPARATION_SECONDS
         return time.monotonic() - self._last_sign > limit
 
     def _read_events(self) -> None:
@@ -131,12 +131,16 @@ class _Supervisor:
             event = from_json(Event, json.loads(line))
             if event.error:
                 raise RuneError(event.error)
-            self._running = event.started
+            self._latest = event
             if event.result:
                 self._add(event.result)
 
     def _add(self, result: Result) -> None:
-        self.results[result.step] = result
+        step = result.step
+        if all((other.subject, other.size) != (step.subject, step.size) for other in self.results):
+            size = self._built.declared[step.subject].sizes[step.size]
+            log.info("Timing %s at size %r", self._built.plan.subjects[step.subject], size)
+        self.results[step] = result
         self._on_result(self.results)
         self._show_progress()
 

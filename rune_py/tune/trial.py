@@ -3,7 +3,9 @@
 import inspect
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from rune_py.tune.declarations import Declared, users_code
 from rune_py.tune.elements import Values, bits_in, decode
 from rune_py.tune.expected import RETURNED, Expected, name_results
 from rune_py.tune.gpu import Sample, extent
+
+# Candidates run inside its block, where one may hang. It gives a function to call after each run.
+Watch = Callable[[], AbstractContextManager[Callable[[], None]]]
 
 _ROUNDS = 5
 # Each round starts with untimed calls, for long enough that an idle card raises its clocks.
@@ -33,10 +38,11 @@ class Trial:
         file: Path,
         declared: Declared,
         op: Declaration,
-        arguments: Mapping[str, object],
+        arguments: Mapping[str, Any],
         sample: Sample,
+        watched: Watch,
     ) -> None:
-        self._op, self._arguments, self._sample = op, arguments, sample
+        self._op, self._arguments, self._sample, self._watched = op, arguments, sample, watched
         self._written = [s.name for s in op.arguments if s.is_written and s.name in sample.arrays]
         self._accepted: dict[str, Values] = {}
         sample.wait()
@@ -66,7 +72,7 @@ class Trial:
         sizes = {}
         for slot in (slot for slot in self._op.arguments if slot.has_size):
             if not slot.is_array:
-                sizes[slot.name] = int(np.clip(self._arguments[slot.name], 0, 2**63 - 1))  # type: ignore[call-overload]
+                sizes[slot.name] = min(max(int(self._arguments[slot.name]), 0), 2**63 - 1)
             elif slot.is_flat:
                 sizes[slot.name] = int(np.prod(self._sample.arrays[slot.name].shape))
             else:
@@ -79,7 +85,8 @@ class Trial:
         # The inputs too, in case an earlier candidate wrote outside its results.
         for name, memory in self._start.items():
             self._sample.write(name, memory)
-        result = self._sample.run(entry)
+        with self._watched():
+            result = self._sample.run(entry)
         if RETURNED in self._expected and (
             wrong := self._expected[RETURNED].mismatch(np.array(result))
         ):
@@ -91,7 +98,7 @@ class Trial:
         names = (name for name in self._expected if name != RETURNED)
         return next(filter(None, (self._mismatch(n, self._sample.read(n)) for n in names)), "")
 
-    def time(self, entry: Entry, on_call: Callable[[], None]) -> list[list[int]]:
+    def time(self, entry: Entry) -> list[list[int]]:
         """Return the nanoseconds of each call, in several rounds."""
         rounds: list[list[int]] = []
 
@@ -101,14 +108,15 @@ class Trial:
                 end = time.monotonic() + seconds
                 while len(times) < fewest or (len(times) < most and time.monotonic() < end):
                     times.append(once())
-                    on_call()
+                    note_call()
                 return times
 
             for _ in range(_ROUNDS):
                 calls(_WARM_UP_SECONDS, 1, np.inf)
                 rounds.append(calls(_ROUND_SECONDS, _FEWEST_CALLS, _MOST_CALLS))
 
-        self._sample.time(entry, {name: self._start[name] for name in self._written}, repeat)
+        with self._watched() as note_call:
+            self._sample.time(entry, {name: self._start[name] for name in self._written}, repeat)
         return rounds
 
     def _expect(self, returned: object, tolerance: float | None) -> dict[str, Expected]:

@@ -7,11 +7,11 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from rune_py._errors import GpuError, RuneError
 from rune_py._values import from_json
@@ -26,14 +26,16 @@ from rune_py.tune.trial import Trial
 class Worker:
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._step: Step | None = None
         self._dropped: set[tuple[int, int]] = set()
 
     def run(self) -> NoReturn:
         job = self._job
         try:
             suite = read_suite(Path(job.declarations), job.ops)
-            command: Any = job.command
-            self._built = open_built(Path(job.folder), suite, command)
+            if suite.digest != job.digest:
+                raise RuneError(f"{suite.file} changed during the run", "Run the command again.")
+            self._built = open_built(Path(job.folder), suite, job.command)
             for _, group in itertools.groupby(job.steps, lambda step: (step.subject, step.size)):
                 if steps := [step for step in group if step.entrant not in self._dropped]:
                     self._run_on_one_sample(steps)
@@ -57,18 +59,19 @@ class Worker:
             except (TypeError, ValueError, OverflowError) as error:
                 raise RuneError(f"{file}: the sample of {subject} for {size!r}: {error}") from None
             arguments = dict(zip((slot.name for slot in op.arguments), values, strict=True))
-            trial = Trial(file, declared, op, arguments, sample)
+            trial = Trial(file, declared, op, arguments, sample, self._calling)
             for step in steps:
                 self._run_step(step, trial, sample)
 
     def _run_step(self, step: Step, trial: Trial, sample: gpu.Sample) -> None:
-        self._report(Event(started=step))
+        self._step = step
+        self._report(Event(running=step))
         rounds: list[list[int]] = []
         has_faulted = False
         try:
             entry = self._entry(step)
             if not (wrong := trial.check(entry)):
-                rounds = trial.time(entry, lambda: os.utime(self._job.events))
+                rounds = trial.time(entry)
                 # A race may show only now and then, and this look costs little.
                 wrong = trial.check_arrays()
             reason = wrong and f"wrong result: {wrong}"
@@ -80,6 +83,12 @@ class Worker:
         self._report(Event(result=Result(step, trial.sizes(), kept, reason)))
         if has_faulted:
             self._end()
+
+    @contextmanager
+    def _calling(self) -> Iterator[Callable[[], None]]:
+        self._report(Event(running=self._step, is_calling=True))
+        yield lambda: os.utime(self._job.events)
+        self._report(Event(running=self._step))
 
     def _entry(self, step: Step) -> Entry:
         subject, catalog = self._built.plan.subjects[step.subject], self._built.catalog

@@ -17,6 +17,14 @@ from rune_py.build import BuildOptions
 from rune_py.resources import Limits
 from rune_py.tune import build_candidates, read_suite
 
+SOURCE = """\
+from rune.gpu import Queue
+
+def double[
+    threads: Int = 32
+](queue: Queue, y: Span[Float32, MutAnyOrigin], x: Span[Float32, ImmutAnyOrigin]):
+    pass
+"""
 # SCRIPT maps a candidate to its fate at the larger size, where otherwise the last is fastest.
 # At the smaller size the first is.
 DECLARATIONS = """\
@@ -51,14 +59,15 @@ def act(entry, y, x):
 
 def clock(entry, y, x):
     rank = ["double", "64", "128"].index(name_of(entry))
-    return int(SCRIPT.get("slowdown", 1) * (9000 - 2000 * rank if len(x) > 8 else 2000 + 500 * rank))
+    ns = 9000 - 2000 * rank if len(x) > 8 else 2000 + 500 * rank
+    return int(SCRIPT.get("slowdown", 1) * ns)
 
 
 host_gpu.install(act, clock)
 declare(
     "double",
-    source="planted.mojo",
-    candidates={"plant": [0], "threads": [64, 128]},
+    source="ops.mojo",
+    candidates={"threads": [64, 128]},
     sizes=[8, 64],
     sample=lambda dtype, size: {"y": np.zeros(size, "f4"), "x": np.ones(size, "f4")},
     reference=lambda x: 2 * x,
@@ -68,12 +77,13 @@ declare(
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory, no_gpu):
-    folder = planted_project(tmp_path_factory.mktemp("tuned"), ())
+    folder = tmp_path_factory.mktemp("tuned")
+    write(folder / "rune.toml", "")
+    write(folder / "ops.mojo", SOURCE)
     shutil.copy(DATA / "host_gpu.py", folder)
     write(folder / "tuning.py", DECLARATIONS)
     report = rune_json("tune", "--build-only", "candidates", cwd=folder, env=no_gpu)
     assert (report["built"], report["arch"]) == (3, "sm_80")
-    rune("bench", "--build-only", "shipped", cwd=folder, env=no_gpu)
     assert not (folder / "runs").exists()
     return folder
 
@@ -100,7 +110,7 @@ def winners():
 
 def test_each_size_gets_its_winner_and_each_card_keeps_its_own(machine):
     shown = rune("tune", "--from", "candidates", env=machine()).stdout
-    assert "plant=0, threads=128  5.00 us  1.80 times as fast" in shown
+    assert "threads=128  5.00 us  1.80 times as fast" in shown
     op = tune(machine(80, **{"128": "wrong"}))
     assert "at size 64, wrong result: y[0] is 3.0" in op["dropped"][0]["reason"]
     assert winners() == {"sm_80": [None, 64], "sm_90": [None, 128]}
@@ -146,16 +156,18 @@ def test_an_interrupted_run_resumes_unless_the_card_or_the_declarations_differ(m
     assert sizes_run(machine()) == {"8", "64"}
 
 
+@pytest.mark.slow
+@pytest.mark.lengthy
 def test_what_was_built_must_fit_the_card_the_source_and_the_declarations(machine, no_gpu):
     def refusal(env, folder="candidates"):
         return rune("tune", "--from", folder, env=env, status=2).stderr
 
     assert "--build-only" in refusal(no_gpu)
     assert "cannot run" in refusal(machine(75))
-    assert "not a folder that `tune` built" in refusal(machine(), "shipped")
-    write("planted.mojo", "")
-    assert "planted.mojo or an import has changed" in refusal(machine())
-    Path("planted.mojo").unlink()
+    assert "not a folder that `tune` built" in refusal(machine(), ".")
+    write("ops.mojo", "")
+    assert "ops.mojo or an import has changed" in refusal(machine())
+    Path("ops.mojo").unlink()
     write("tuning.py", DECLARATIONS.replace('"x": np.ones(size, "f4")', '"z": 1'))
     assert "the sample of double for 8" in refusal(machine())
     write("tuning.py", DECLARATIONS.replace("(size, ", "(8, "))
@@ -164,7 +176,12 @@ def test_what_was_built_must_fit_the_card_the_source_and_the_declarations(machin
     assert "does not hold double as" in refusal(machine())
 
 
-def test_bench_compares_with_a_baseline_from_the_same_card(machine):
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_bench_compares_with_a_baseline_from_the_same_card(machine, no_gpu):
+    rune("bench", "--build-only", "shipped", env=no_gpu)
+    assert not Path("runs").exists()
+
     def bench(env, *more, status):
         return rune("bench", "--from", "shipped", *more, env=env, status=status)
 
@@ -221,11 +238,12 @@ def test_a_candidate_that_spills_or_does_not_compile_is_dropped_with_no_gpu(no_g
     assert snapshot("out") == before
 
 
-def test_inspect_fails_beyond_a_limit_of_the_project_or_of_a_flag(machine):
-    (kernel,) = rune_json("inspect", "shipped", "--max-spill", 0)["kernels"]
+def test_inspect_fails_beyond_a_limit_of_the_project_or_of_a_flag(kernel_binary):
+    shutil.copy(kernel_binary, "app")
+    (kernel,) = rune_json("inspect", "app", "--max-spill", 0)["kernels"]
     assert kernel["exceeded"] == []
     write("rune.toml", f"max_registers = {kernel['registers'] - 1}")
-    assert "FAIL _double (sm_80) uses" in rune("inspect", "shipped", status=1).stdout
-    rune("inspect", "shipped", "--max-registers", kernel["registers"])
+    assert "FAIL fill_fill (sm_80) uses" in rune("inspect", "app", status=1).stdout
+    rune("inspect", "app", "--max-registers", kernel["registers"])
     write("rune.toml", "max_spill = -1")
-    assert "`max_spill` must be" in rune("inspect", "shipped", status=2).stderr
+    assert "`max_spill` must be" in rune("inspect", "app", status=2).stderr

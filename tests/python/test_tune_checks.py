@@ -1,6 +1,7 @@
 """How `tune` and `bench` judge results and timings. Nothing here compiles, or needs a GPU."""
 
 import runpy
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,7 +26,7 @@ def trial(reference, returns="", **arguments):
     op = Declaration("op", (), slots, "", "", "Queue", returns)
     sample = HostSample(arguments, lambda candidate, **given: candidate(**given))
     declared = SimpleNamespace(reference=reference, tolerance=None)
-    return Trial(Path("tuning.py"), declared, op, arguments, sample)
+    return Trial(Path("tuning.py"), declared, op, arguments, sample, lambda: nullcontext(int))
 
 
 def double(y, x):
@@ -58,7 +59,7 @@ def test_every_run_starts_from_the_sample_whatever_came_before():
     updating = trial(lambda state, x: state.__iadd__(x), state=np.ones(3), x=np.ones(3))
     assert updating.check(lambda state, x: x.fill(9))
     assert updating.check(add) == ""
-    rounds = updating.time(add, lambda: None)
+    rounds = updating.time(add)
     assert len(seen) > sum(map(len, rounds)) >= 15
     assert set(seen) == {1}
     assert updating.check_arrays() == ""
@@ -135,10 +136,11 @@ def test_a_tenth_is_told_from_noise(ns, verdict):
 
 
 def test_too_much_noise_is_no_pass_and_hides_no_large_slowdown():
-    steady, unsteady = [[100]] * 5, [[70], [85], [105], [120], [140]]
+    steady, unsteady = [[10_000]] * 5, [[7000], [8500], [10_500], [12_000], [14_000]]
     assert compare(steady, unsteady, 0.03).verdict == "noisy"
-    assert compare(unsteady, [[300]] * 5, 0.03).verdict == "slower"
-    assert compare(steady, [[110]] * 5, 0.2).verdict == "same"
+    assert compare(unsteady, [[30_000]] * 5, 0.03).verdict == "slower"
+    assert compare(steady, [[11_000]] * 5, 0.2).verdict == "same"
+    assert compare([[3000]] * 5, [[3150]] * 5, 0.03).verdict == "same"
     assert typical_ns([[1, 1, 99], [1, 1, 1], [50, 50, 50]]) == 1
 
 

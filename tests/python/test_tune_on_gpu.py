@@ -46,6 +46,11 @@ def test_the_badly_set_example_gets_faster(project):
     assert tuned["winners"][-1]["parameters"] == longest["winner"]["parameters"]
 
 
+def test_pytorch_is_the_reference_in_bfloat16(project, torch):
+    (op,) = rune_json("tune", "--from", "candidates", cwd=project("bfloat16"))["ops"]
+    assert (op["dropped"], op["samples"][0]["winner"]["parameters"]) == ([], {"threads": 256})
+
+
 def test_each_planted_fault_costs_only_its_candidate(project):
     (op,) = rune_json("tune", "--from", "candidates", "--timeout", 2, cwd=project("faults"))["ops"]
     reasons = {each["parameters"]["plant"]: each["reason"] for each in op["dropped"]}
@@ -80,10 +85,8 @@ def test_bench_passes_ten_times_and_catches_a_tenth_more_work(project):
     folder = project("benchmarks")
     rune("bench", "--from", "unchanged", "--save", cwd=folder)
     for _ in range(10):
-        result = rune("bench", "--from", "unchanged", cwd=folder)
-        print(result.stdout, result.stderr)
+        assert rune_json("bench", "--from", "unchanged", cwd=folder)["verdict"] == "pass"
     report = rune_json("bench", "--from", "slower", cwd=folder, status=1)
-    print(report)
     assert [case["op"] for case in report["cases"] if case["verdict"] == "slower"] == ["add_two"]
 
 
@@ -108,6 +111,7 @@ def test_a_wheel_and_its_bundle_run_the_nearest_winner(wheel, torch):
 def test_a_c_library_runs_the_nearest_winner(project, torch):
     folder = project("shipped") / "for_c"
     header = (folder / "include/planted.h").read_text()
+    assert "#define planted_rms_norm_float32 " in header
     name = re.search(r"/\* tell\[(?:(?!answer).)*\*/\nint (\w+)", header)[1]
     tell = ctypes.CDLL(folder / "lib/libplanted.so")[name]
     for shape, n, answer in NEAREST:
@@ -115,6 +119,20 @@ def test_a_c_library_runs_the_nearest_winner(project, torch):
         given = (ctypes.c_void_p(array.data_ptr()), (ctypes.c_int64 * 2)(*shape), None)
         assert tell(None, *given, ctypes.c_int64(n), ctypes.byref(got)) == 0
         assert got.value == answer
+
+
+def test_tvm_ffi_and_jax_run_a_tuned_op(wheel, torch, tvm_ffi, jax):
+    folder = Path(wheel.__file__).with_name("_rune") / "bundle/lib"
+    module = tvm_ffi.load_module(str(folder / f"libops_{default_arch()}.so"))
+    x, weight = torch.randn(8, 5000, device="cuda"), torch.randn(5000, device="cuda")
+    wanted = torch.nn.functional.rms_norm(x, [5000], weight, 1e-6)
+    for function in (module.rms_norm, module.rms_norm__float32):
+        function(y := torch.empty_like(x), x, weight, 1e-6)
+        torch.testing.assert_close(y, wanted)
+    tell = wheel.ops.tell[(None, None),].to_tvm_ffi()
+    assert [tell(torch.zeros(shape, device="cuda"), n) for shape, n, _ in NEAREST] == [1, 1, 2, 3]
+    norm = jax.jit(rune_py.jax.operator(wheel.ops.rms_norm, outputs=lambda x: x))
+    np.testing.assert_allclose(norm(x.cpu().numpy(), weight.cpu().numpy()), wanted.cpu(), 1e-4)
 
 
 def test_a_profiler_names_the_kernel_of_a_pytorch_operator_and_shows_its_winners(wheel, torch):

@@ -135,6 +135,16 @@ def test_another_cards_winner_that_does_not_build_gives_way_to_the_defaults(capl
     assert "use their defaults there: double[]" in caplog.text
 
 
+def test_a_binding_that_leaves_its_last_parameters_out_has_a_plain_name_too():
+    aliases = {
+        "scale[dtype=DType.float32]": "scale__float32",
+        "scale[dtype=DType.float32, width=4]": None,
+        "scale[width=4]": None,
+        "scale[]": None,
+    }
+    assert {text: Binding(SCALE, text, "", "", "").alias for text in aliases} == aliases
+
+
 def test_a_limit_may_be_met_but_not_passed():
     kernel = KernelResources("k", "k", "sm_80", 64, 0, 0, 0, 8, (), "")
     limits = Limits(max_registers=64, max_spill=8)

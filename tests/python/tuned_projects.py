@@ -53,6 +53,32 @@ declare(
     reference=lambda x: x.__iadd__(2),
 )
 """
+BFLOAT16 = """\
+from rune_py.tune import declare
+
+
+def sample(dtype, size):
+    import torch
+
+    x = torch.randn(size, dtype=getattr(torch, dtype), device="cuda")
+    return torch.empty_like(x), x, torch.randn_like(x[0])
+
+
+def reference(x, weight, eps):
+    import torch
+
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+
+
+declare(
+    "rms_norm",
+    candidates={"threads": [256]},
+    dtypes=["bfloat16"],
+    sizes=[(512, 4096)],
+    sample=sample,
+    reference=reference,
+)
+"""
 LIBRARY = """\
 [build-system]
 requires = ["hatchling"]
@@ -111,6 +137,12 @@ def build_benchmarks(folder, arch):
         rune("bench", "--build-only", name, "--arch", arch, f"-DSTEPS={steps}", cwd=folder)
 
 
+def build_bfloat16(folder, arch):
+    shutil.copytree(EXAMPLE, folder)
+    write(folder / "tuning.py", BFLOAT16)
+    rune("tune", "--build-only", "candidates", "--arch", arch, cwd=folder)
+
+
 def build_shipped(folder, arch):
     write(folder / "pyproject.toml", LIBRARY.format(arch=arch))
     write(folder / "src/tuned/__init__.py", "from ._rune import ops\n")
@@ -121,12 +153,14 @@ def build_shipped(folder, arch):
     )
     norm = TunedOp("rms_norm", "norm.mojo", {"dtype": "float32"}, arch, "a card", "", by_columns)
     update_tuned(folder, [told("sm_80", 81), told(arch, 1), norm])
-    install(folder / "site", build_wheel(folder))
+    install(folder / "site", wheel := build_wheel(folder))
+    shutil.rmtree(wheel.parent)
     rune("bundle", "--shared", "-o", "for_c", cwd=folder)
 
 
 BUILDERS = {
     "example": build_example,
+    "bfloat16": build_bfloat16,
     "faults": build_faults,
     "benchmarks": build_benchmarks,
     "shipped": build_shipped,

@@ -1,4 +1,4 @@
-"""Stands in for a GPU's memory, results and clock, where `tune` and `bench` are tested with none."""
+"""Stands in for a GPU's memory, results and clock, in tests of `tune` and `bench` with none."""
 
 import ctypes
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from rune_py.tune import gpu
 
 
 class HostSample:
-    """`act(entry, **arguments)` takes the place of an op, and `clock(entry, ...)` gives its time."""
+    """`act(entry, **arguments)` takes an op's place, and `clock(entry, ...)` gives its time."""
 
     def __init__(self, arguments, act, clock=lambda entry, **arguments: 1000):
         self._arguments, self._act, self._clock = arguments, act, clock

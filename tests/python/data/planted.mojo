@@ -73,9 +73,7 @@ def add_two(queue: Queue, x: Out) raises:
 
 def tell[
     L: TensorLayout, answer: Int = 0
-](
-    queue: Queue, a: TileTensor[DType.float32, L, ImmutAnyOrigin], n: Int
-) -> Int:
+](queue: Queue, a: TileTensor[DType.float32, L, ImmutAnyOrigin], n: Int) -> Int:
     """Returns its tuned parameter, to show which winner ran."""
     return answer
 
