@@ -42,7 +42,6 @@ def build_libraries(
     """Map each target to a library with all of `bindings`."""
     files = list(dict.fromkeys(Path(binding.file) for binding in bindings))
     has_op = any(binding.declaration.is_op for binding in bindings)
-
     choices = {arch: _choices(snapshot, bindings, arch) for arch in archs}
 
     def build_for(arch: str) -> tuple[str, bytes]:

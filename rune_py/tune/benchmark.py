@@ -12,7 +12,7 @@ from rune_py.tune.baseline import KIND, Baseline, Case, read_baseline, write_bas
 from rune_py.tune.plan import Built
 from rune_py.tune.statistics import compare, typical_ns
 from rune_py.tune.steps import Step
-from rune_py.tune.supervisor import all_steps, run_steps, timing_card
+from rune_py.tune.supervisor import all_steps, require_fitting_card, run_steps, timing_card
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ def require_savable(path: Path) -> Sequence[Case]:
 def save_baseline(built: Built, path: Path, timeout: float, *, keep_others: bool) -> list[Compared]:
     """With `keep_others`, the cases of ops that were not timed stay in the file."""
     earlier = require_savable(path)
+    require_fitting_card(built)
     cases = _measure(built, all_steps(built), timeout).values()
     kept = [old for old in earlier if keep_others and all(old.op != new.op for new in cases)]
     write_baseline(path, str(timing_card("bench")), query_driver().cuda_version, [*kept, *cases])
@@ -63,6 +64,7 @@ def compare_with_baseline(
     built: Built, baseline: Baseline, threshold: float, timeout: float
 ) -> list[Compared]:
     """A case that seems slower or noisy is timed again in a new process, and that time stands."""
+    require_fitting_card(built)
     if baseline.cuda_version != query_driver().cuda_version:
         log.warning("the baseline was measured with another driver, which can change the times")
 

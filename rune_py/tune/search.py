@@ -15,7 +15,7 @@ from rune_py.project import TunedOp, Winner, find_files, read_tuned, update_tune
 from rune_py.tune.plan import Built
 from rune_py.tune.statistics import first_fastest, typical_ns
 from rune_py.tune.steps import Result, Step
-from rune_py.tune.supervisor import all_steps, run_steps, timing_card
+from rune_py.tune.supervisor import all_steps, require_fitting_card, run_steps, timing_card
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def tune_built(built: Built, timeout: float, *, resume: bool = True) -> list[Out
     card, root = timing_card("tune"), built.suite.project.root
     # A damaged file should stop the run now, and not after it.
     read_tuned(root)
+    require_fitting_card(built)
     journal = _journal_name(built, card, timeout)
     earlier = _recalled(journal) if resume else []
     if earlier:

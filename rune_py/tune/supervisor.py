@@ -14,7 +14,7 @@ from rune_py._errors import NoGpuError, RuneError
 from rune_py._log import advance, log
 from rune_py._values import from_json
 from rune_py.device import Gpu, query_driver
-from rune_py.target import Architecture
+from rune_py.target import Architecture, best_arch
 from rune_py.tune.plan import Built
 from rune_py.tune.steps import Event, Job, Result, Step
 
@@ -38,6 +38,23 @@ def timing_card(command: str) -> Gpu:
     return driver.gpus[0]
 
 
+def require_fitting_card(built: Built) -> None:
+    """The card must run what was built, and should be timed on the build that it would get."""
+    card, shipped = timing_card(built.plan.command), built.suite.project.arch
+    for target in {target for build in built.catalog.builds.values() for target in build.libraries}:
+        if not Architecture.parse(target).runs_on(card.capability):
+            raise RuneError(
+                f"the ops were built for {target}, which {card} cannot run",
+                f"Build them with --arch sm_{card.capability}.",
+            )
+    if shipped and (best := best_arch(shipped)) != built.plan.arch:
+        log.warning(
+            "this times a build for %s, but the project ships %s to this card. To time that, "
+            "build with --arch %s.",
+            *(built.plan.arch, best, best),
+        )
+
+
 def all_steps(built: Built) -> list[Step]:
     return [
         Step(number, size, place)
@@ -56,13 +73,6 @@ def run_steps(
     on_result: Listener = lambda _: None,
 ) -> dict[Step, Result]:
     """Run the steps that have no `earlier` result. A dropped candidate runs no further step."""
-    card = timing_card(built.plan.command)
-    for target in {target for build in built.catalog.builds.values() for target in build.libraries}:
-        if not Architecture.parse(target).runs_on(card.capability):
-            raise RuneError(
-                f"the ops were built for {target}, which {card} cannot run",
-                f"Build them with --arch sm_{card.capability}.",
-            )
     supervisor = _Supervisor(built, steps, timeout, earlier, on_result)
     while supervisor.remaining():
         supervisor.run_worker()

@@ -1,10 +1,12 @@
 """`tune` and `bench` with the real compiler and real workers. host_gpu.py answers for the GPU."""
 
+import ctypes
 import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pytest
 from helpers import DATA, RUNE, rune, rune_json, snapshot, write
 from tuned_projects import planted_project
 
+import rune_py
 from rune_py import RuneError
 from rune_py.build import BuildOptions
 from rune_py.resources import Limits
@@ -109,8 +112,10 @@ def winners():
 
 
 def test_each_size_gets_its_winner_and_each_card_keeps_its_own(machine):
-    shown = rune("tune", "--from", "candidates", env=machine()).stdout
-    assert "threads=128  5.00 us  1.80 times as fast" in shown
+    write("rune.toml", 'arch = ["sm_80", "sm_90"]')
+    shown = rune("tune", "--from", "candidates", env=machine())
+    assert "threads=128  5.00 us  1.80 times as fast" in shown.stdout
+    assert "a build for sm_80, but the project ships sm_90" in shown.stderr
     op = tune(machine(80, **{"128": "wrong"}))
     assert "at size 64, wrong result: y[0] is 3.0" in op["dropped"][0]["reason"]
     assert winners() == {"sm_80": [None, 64], "sm_90": [None, 128]}
@@ -132,6 +137,8 @@ def test_with_no_candidate_left_it_fails_and_writes_nothing(machine):
     assert not Path("rune-tuned.json").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.lengthy
 def test_an_interrupted_run_resumes_unless_the_card_or_the_declarations_differ(machine):
     def sizes_run(env):
         write("runs", "")
@@ -214,7 +221,8 @@ def test_bench_compares_with_a_baseline_from_the_same_card(machine, no_gpu):
         ("tell", "fixed={'L': [None], 'answer': 2}", "in both"),
     ],
 )
-def test_a_declaration_that_does_not_fit_its_op_is_refused(op, more, message):
+def test_a_declaration_that_does_not_fit_its_op_is_refused(op, more, message, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
     planted_project(Path(), ())
     given = "source='planted.mojo', candidates={'answer': [1]}, sizes=[1], sample=id, reference=id"
     write("tuning.py", f"import rune_py.tune\nrune_py.tune.declare({op!r}, {given}, {more})")
@@ -247,3 +255,15 @@ def test_inspect_fails_beyond_a_limit_of_the_project_or_of_a_flag(kernel_binary)
     rune("inspect", "app", "--max-registers", kernel["registers"])
     write("rune.toml", "max_spill = -1")
     assert "`max_spill` must be" in rune("inspect", "app", status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_one_command_builds_and_times_and_its_winners_are_then_loaded(built, fake_driver, caplog):
+    shutil.copytree(built, ".", dirs_exist_ok=True)
+    assert rune_json("tune", env=fake_driver(80))["path"] == "rune-tuned.json"
+    assert winners() == {"sm_80": [None, 128]}
+    entry = rune_py.load("ops.mojo", arch="sm_80").double.bind()._entry
+    choose = entry.library(None)["rune_choose_double"]
+    assert [choose(ctypes.c_int64(length)) for length in (1, 22, 23, 10**6)] == [0, 0, 1, 1]
+    assert "rune-py tune" not in caplog.text

@@ -1,16 +1,20 @@
 """How `tune` and `bench` judge results and timings. Nothing here compiles, or needs a GPU."""
 
 import runpy
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import DATA, rune, write
+from helpers import DATA, write
 
 from rune_py import RuneError
+from rune_py.build import BuildOptions
 from rune_py.calling import Declaration, Slot
+from rune_py.resources import Limits
+from rune_py.tune import build_candidates, read_suite
 from rune_py.tune.elements import decode
 from rune_py.tune.expected import Expected
 from rune_py.tune.statistics import compare, first_fastest, typical_ns
@@ -162,7 +166,9 @@ def test_the_first_of_tied_candidates_wins():
         ("declare('f', sizes=[1], sample=id, reference=id)", "declares no candidates"),
     ],
 )
-def test_a_mistake_in_the_declarations_gets_a_plain_message(text, message):
+def test_a_mistake_in_the_declarations_gets_a_plain_message(text, message, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
     write("rune.toml", "")
     write("tuning.py", f"from rune_py.tune import declare\n{text}\n")
-    assert message in rune("tune", "--build-only", "out", status=2).stderr
+    with pytest.raises(RuneError, match=message):
+        build_candidates(read_suite(), Path("out"), BuildOptions(), Limits())
