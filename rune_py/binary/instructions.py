@@ -96,7 +96,7 @@ def beyond_v3(code: Iterable[Code]) -> Iterator[Instruction]:
 def _decoder() -> Any:
     # conda-forge's capstone finds its library through CONDA_PREFIX, and fails to import without.
     activated = os.environ.get("CONDA_PREFIX")
-    os.environ["CONDA_PREFIX"] = sys.prefix
+    os.environ["CONDA_PREFIX"] = sys.base_prefix
     try:
         import capstone
     finally:

@@ -114,11 +114,13 @@ def _subjects_of(declared: Declared, request: Request) -> Iterator[Subject]:
     if bool(typed) != any(declared.dtypes):
         problem = f"needs `dtypes` for {typed[0]!r}" if typed else "has no parameter for `dtypes`"
         raise TypeError(f"{found.name} {problem}")
+    defaults = {slot.name: slot.default_value() for slot in found.parameters}
+    others = [c for c in declared.candidates if any([c[name]] != defaults[name] for name in c)]
     for dtype in declared.dtypes:
         bound = dict.fromkeys(typed, dtype) | declared.fixed
         candidates = {
             spell(found, bind(found, (), (), bound | parameters)): parameters
-            for parameters in ({}, *declared.candidates)
+            for parameters in ({}, *others)
         }
         each = tuple(Candidate(parameters, text) for text, parameters in candidates.items())
         yield Subject(found.name, origin.name, file, source, declared.digest, dtype, bound, each)

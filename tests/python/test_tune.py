@@ -70,7 +70,7 @@ host_gpu.install(act, clock)
 declare(
     "double",
     source="ops.mojo",
-    candidates={"threads": [64, 128]},
+    candidates={"threads": [32, 64, 128]},
     sizes=[8, 64],
     sample=lambda dtype, size: {"y": np.zeros(size, "f4"), "x": np.ones(size, "f4")},
     reference=lambda x: 2 * x,
@@ -179,7 +179,7 @@ def test_what_was_built_must_fit_the_card_the_source_and_the_declarations(machin
     assert "the sample of double for 8" in refusal(machine())
     write("tuning.py", DECLARATIONS.replace("(size, ", "(8, "))
     assert "could not tell the sizes 8 and 64 apart" in refusal(machine())
-    write("tuning.py", DECLARATIONS.replace("[64, 128]", "[64]"))
+    write("tuning.py", DECLARATIONS.replace("[32, 64, 128]", "[64]"))
     assert "does not hold double as" in refusal(machine())
 
 
