@@ -1,11 +1,11 @@
 import re
-import shutil
+import signal
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import KERNEL_PROGRAM, TOP, call, rune, write
+from helpers import KERNEL_PROGRAM, TOP, announcing, call, rune, write
 
 import rune_py
 from rune_py.build import BuildOptions, build
@@ -74,7 +74,7 @@ def debugging_recipe(word, status=0):
 
 @pytest.mark.gpu
 def test_the_recipe_for_assertions_stops_the_kernel():
-    printed = debugging_recipe("ASSERT", status=1)
+    printed = debugging_recipe("ASSERT", status=128 + signal.SIGABRT)
     assert re.search(r"halve.mojo:7.*block.*thread.*a negative value at 1", printed)
 
 
@@ -153,12 +153,19 @@ def test_the_table_of_targets_is_the_compilers(card):
     assert (runs_on == "that chip only") == target.endswith("a")
 
 
+def test_naming_a_ptxas_lets_a_bundle_start_on_an_old_driver(fake_driver):
+    rune("bundle", announcing("sm_80"), "-o", "out")
+    old = fake_driver(80, FAKE_CUDA_VERSION=12080)
+    assert "needs NVIDIA driver 580" in call("out/bin/app", env=old, status=126).stderr
+    assert "sm_80" in call("out/bin/app", env=old | {"MODULAR_NVPTX_COMPILER_PATH": "ptxas"}).stdout
+
+
 @pytest.mark.gpu
-def test_max_assembles_with_the_ptxas_that_the_variable_names(kernel_binary):
-    script = f'#!/bin/sh\ntouch {Path.cwd()}/used\nexec {shutil.which("ptxas")} "$@"\n'
-    write("ptxas", script).chmod(0o755)
-    call(kernel_binary, "launch", env={"MODULAR_NVPTX_COMPILER_PATH": Path("ptxas").absolute()})
-    assert Path("used").exists()
+def test_the_driver_compiles_a_kernel_even_if_a_ptxas_is_named(kernel_binary):
+    ptxas = write(Path("ptxas").absolute(), f"#!/bin/sh\ntouch {Path.cwd()}/used\n")
+    ptxas.chmod(0o755)
+    call(kernel_binary, "launch", env={"MODULAR_NVPTX_COMPILER_PATH": ptxas})
+    assert not Path("used").exists()
 
 
 @pytest.mark.slow

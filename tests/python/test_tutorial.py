@@ -24,12 +24,7 @@ def venv(torch, toolchain):
     write(packages / "outer.pth", "\n".join([str(TOP), *filter(None, sys.path)]))
     for command, module in {"pip": "pip", "pytest": "pytest", "rune-py": "rune_py"}.items():
         write(prefix / "bin" / command, f'#!/bin/sh\nexec python -P -m {module} "$@"').chmod(0o755)
-    return {
-        "PATH": f"{prefix}/bin:{os.environ['PATH']}",
-        "RUNE_TOOLCHAIN": toolchain.root,
-        # conda-forge's capstone would look for its library in the new environment.
-        "LIBCAPSTONE_PATH": Path(sys.prefix, "lib"),
-    }
+    return {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "RUNE_TOOLCHAIN": toolchain.root}
 
 
 def follow(env, *, has_gpu):
