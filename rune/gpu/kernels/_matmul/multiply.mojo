@@ -55,9 +55,9 @@ def multiply[
     """Enqueues a product whose C is not empty."""
     comptime tiled = tiled_kernel(operands.dtype)
     var computed = product.swapped(plan.is_swapped)
-    var problem = computed.problem(operands)
+    var problem = computed.problem(operands.swapped(plan.is_swapped))
     var schedule = Schedule(problem, plan)
-    var a, b = computed.stored(operands)
+    var a, b = computed.stored(operands.swapped(plan.is_swapped))
     var results = Results(computed.c, schedule, is_swapped=plan.is_swapped)
     var work = Work(a, b, results, schedule)
     var scratch = _prepare[unsigned[size_of[operands.dtype]()]](

@@ -34,20 +34,18 @@ struct Problem(TrivialRegisterPassable, Writable):
         )
 
     def may_swap(self) -> Bool:
-        """Says whether Hopper's kernel for this layout can compute the transpose of C instead.
+        """Says whether Hopper's kernel can compute the transpose of C instead.
 
-        The swapped product must have the same layout, and C's rows must be whole, aligned quads.
+        C's rows must be whole, aligned vectors.
         """
-        return (
-            self.transpose_a != self.transpose_b
-            and self.c_alignment >= 16
-            and self.n % 4 == 0
-        )
+        return self.c_alignment >= 16 and self.n * self.result_bytes % 16 == 0
 
     def swapped(self) -> Self:
         var result = self
         swap(result.m, result.n)
         swap(result.a_alignment, result.b_alignment)
+        result.transpose_a = not self.transpose_b
+        result.transpose_b = not self.transpose_a
         return result
 
     def bytes(self) -> Int:

@@ -130,47 +130,6 @@ struct Slab[rows: Int, columns: Int](TrivialRegisterPassable):
         # And all must have been read before any lane puts more.
         _synchronize()
 
-    @always_inline
-    def drain_transposed[
-        F: Epilogue, //, dtype: DType
-    ](
-        self,
-        results: Results,
-        epilogue: F,
-        task: Task,
-        top: Int32,
-        left: Int32,
-        lane: UInt32,
-        filled: Int32,
-    ):
-        """Stores its first `filled` columns as rows of C, which has whole, aligned quads.
-        """
-        comptime quads = Self.rows // QUAD
-        comptime step = WARP_SIZE // quads
-        var row = Int32(lane // UInt32(quads))
-        var column = Int32(lane % UInt32(quads)) * QUAD
-        var address, row_bytes = results.locate(task, top + row, left + column)
-        var is_inside = left + column < Int32(results.c.columns)
-        # Every lane must have put its sums before any are read.
-        _synchronize()
-        while is_inside and row < min(filled, Int32(Self.columns)):
-            var sums = Quad()
-            comptime for i in range(QUAD):
-                sums[i] = self._get[1](column + Int32(i), row)
-            if task.part >= 0:
-                put(address, sums)
-            else:
-                put(
-                    address,
-                    results.finish[dtype](
-                        epilogue, task, top + row, left + column, sums
-                    ),
-                )
-            address += step * row_bytes
-            row = opaque(row + Int32(step))
-        # And all must have been read before any lane puts more.
-        _synchronize()
-
 
 @always_inline
 def _synchronize():

@@ -9,13 +9,20 @@ from .schedule import Schedule
 
 
 @fieldwise_init
-struct Operands(TrivialRegisterPassable):
+struct Operands(Equatable, TrivialRegisterPassable):
     """What the compiler knows of them. A transposed operand has dense columns.
     """
 
     var dtype: DType
     var transpose_a: Bool
     var transpose_b: Bool
+
+    def swapped(self, condition: Bool) -> Self:
+        """Returns those of `b.T @ a.T` if `condition` holds, so NN and TT trade places.
+        """
+        if not condition:
+            return self
+        return Self(self.dtype, not self.transpose_b, not self.transpose_a)
 
     def layout(self) -> StaticString:
         if self.transpose_a:

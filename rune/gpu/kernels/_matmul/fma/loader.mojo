@@ -2,6 +2,7 @@
 
 from rune.gpu import inlined_assembly, thread_idx
 
+from ..._arrays import opaque
 from ..._vectors import VECTOR_BYTES
 from ..matrix import Matrix
 from ..results import QUAD
@@ -66,22 +67,24 @@ struct Loader[threads: Int, slice: Slice]:
             if Self._is_transposed or self._is_aligned:
                 self._copy_lines[Self._width](dst, 0)
             else:
-                comptime for step in range(QUAD):
+                var step = Int32(0)
+                while step < QUAD:
                     self._copy_lines[1](dst, step)
+                    step = opaque(step + 1)
             self._source += 4 * Self.slice.depth
         self._steps_left -= Int32(Self.slice.depth)
 
     @always_inline
-    def _copy_lines[width: Int](self, dst: UInt32, step: Int):
-        var steps_left = self._steps_left - Int32(step)
+    def _copy_lines[width: Int](self, dst: UInt32, step: Int32):
+        var steps_left = self._steps_left - step
         var bytes = _bytes_of(steps_left) if width > 1 else 4
         var lines_left = self._lines_left if steps_left > 0 else 0
         # With a stride that never changes, ptxas would hold its multiples in registers.
         var stride = self._row_stride if self._steps_left > 0 else 0
         comptime for line in range(0, Self.slice.lines, Self._rows_apart):
             copy_or_zero[4 * width](
-                dst + UInt32(Self.slice.place(line, 0) + 4 * step),
-                _below[line](self._source, stride) + 4 * step,
+                dst + UInt32(4 * step) + UInt32(Self.slice.place(line, 0)),
+                _below[line](self._source + Int(4 * step), stride),
                 bytes if Int32(line) < lines_left else 0,
             )
 

@@ -28,13 +28,11 @@ struct Shape(TrivialRegisterPassable):
     def lane_columns(self) -> Int:
         return WARP_SIZE // self.lane_rows
 
-    def is_thin(self) -> Bool:
-        return min(self.height, self.width) <= 16
-
 
 comptime SHAPES = [
     Shape(128, 256, 8, 16, lane_rows=8, depth=8, stages=4, resident=1),
     Shape(64, 64, 8, 8, lane_rows=8, depth=16, stages=3, resident=6),
     Shape(16, 128, 8, 4, lane_rows=2, depth=16, stages=4, resident=5),
     Shape(128, 16, 8, 4, lane_rows=8, depth=16, stages=4, resident=5),
+    Shape(64, 32, 8, 4, lane_rows=8, depth=16, stages=4, resident=8),
 ]

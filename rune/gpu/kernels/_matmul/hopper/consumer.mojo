@@ -7,8 +7,9 @@ from ..results import Epilogue
 from ..work import Operands, Work
 from . import sums, tma
 from .outbox import Outbox, Piece
-from .ring import WARP_ROWS, Layout, Place, Ring
+from .ring import GROUP_WARPS, WARP_ROWS, Layout, Place, Ring
 from .sums import DEPTH, MOST_WIDTH, SQUARE_BOX_BYTES, WIDTH_UNIT
+from .swapped import store_swapped
 from .tma import BOX_ROW_BYTES, Barrier
 
 
@@ -23,16 +24,19 @@ def consume[
     epilogue: F,
     warp: UInt32,
 ):
-    comptime may_swap = operands.transpose_a != operands.transpose_b
+    comptime swapped = operands.swapped(True)
     var lane = UInt32(thread_idx.x) % 32
     var place = Place()
     var outbox = Outbox(ring.start + layout.outbox(warp), 0)
     await_earlier_work()
     while place.task < work.schedule.tasks:
         sums.forget()
-        var last = _multiply[operands, WIDTH_UNIT, MOST_WIDTH](
-            ring, layout, work.schedule.depth(place.task), warp, lane
-        )
+        var depth = work.schedule.depth(place.task)
+        var last: Barrier
+        if comptime (swapped != operands) and work.results.is_swapped:
+            last = _multiply[swapped](ring, layout, depth, warp, lane)
+        else:
+            last = _multiply[operands](ring, layout, depth, warp, lane)
         var task = work.schedule.task(place.task)
         var top, left = place.corner(task, layout)
         var row = Int32(warp * WARP_ROWS)
@@ -44,9 +48,13 @@ def consume[
             inlined_assembly[
                 "bar.sync 1, $0;", NoneType, constraints="r,~{memory}"
             ](32 * layout.consumer_warps())
-        if row < min(Int32(layout.height), Int32(work.results.c.rows) - top):
-            var piece = Piece(work.results, task, top + row, left, layout.width)
-            outbox.store[result, may_swap](c, piece, epilogue, layout)
+        var rows = min(Int32(layout.height), Int32(work.results.c.rows) - top)
+        var piece = Piece(work.results, task, top + row, left, layout.width)
+        if work.results.is_swapped:
+            if row & -(GROUP_WARPS * WARP_ROWS) < rows:
+                store_swapped[result](outbox, c, piece, epilogue, layout, warp)
+        elif row < rows:
+            outbox.store[result](c, piece, epilogue, layout)
         place.advance()
     tma.await_stores(still_reading=0)
 
@@ -64,7 +72,7 @@ def _work_out_now(positive: Int32):
 
 @always_inline
 def _multiply[
-    operands: Operands, least: Int, most: Int
+    operands: Operands, least: Int = WIDTH_UNIT, most: Int = MOST_WIDTH
 ](
     mut ring: Ring, layout: Layout, depth: Int32, warp: UInt32, lane: UInt32
 ) -> Barrier:

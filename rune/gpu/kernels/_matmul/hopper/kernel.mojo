@@ -24,7 +24,6 @@ from rune.gpu import (
     FuncAttribute,
     Queue,
     StaticTuple,
-    TMADescriptor,
     barrier,
     block_dim,
     cluster_sync_relaxed,
@@ -37,32 +36,20 @@ from rune.gpu import (
 
 from ..._functions import Captured, restore
 from ..._overlap import overlapped
-from ..matrix import Matrix
 from ..plan import Plan
 from ..results import Epilogue
 from ..shared import note_dynamic_shared
 from ..work import Operands, Work, kernel_name
 from . import sums, tma
 from .consumer import consume
-from .producer import produce
+from .descriptors import OF_A, OF_B, OF_C, Descriptors
+from .producer import prefetch, produce
 from .ring import MOST_SHARED_BYTES, WARP_ROWS, Layout, Ring
-from .sums import DEPTH
 
 comptime _PRODUCERS = 2
 comptime _MOST_THREADS = WARP_SIZE * (128 // WARP_ROWS + _PRODUCERS)
 comptime _Job[F: AnyType] = Tuple[Work, Layout, Captured[F]]
 comptime _Words[Job: AnyType] = StaticTuple[UInt32, size_of[Job]() // 4]
-
-
-@fieldwise_init
-struct _Descriptors(TrivialRegisterPassable):
-    """Their addresses, among the kernel's arguments."""
-
-    var a: Int64
-    var a_edge: Int64
-    var b: Int64
-    var b_edge: Int64
-    var c: Int64
 
 
 def wgmma_matmul[
@@ -77,22 +64,12 @@ def wgmma_matmul[
             t"rune_matmul_wgmma_{operands.dtype}_{operands.layout()}_{result}"
         )
     ]
-    var layout = Layout(work, operands, plan)
+    var computed = operands.swapped(plan.is_swapped)
+    var layout = Layout(work, computed, plan)
     var job: _Job[F] = (work, layout, captured)
-    var a, a_edge = _describe(
-        queue, work.a, plan.height, not operands.transpose_a
-    )
-    var b, b_edge = _describe(queue, work.b, plan.width, operands.transpose_b)
-    var c_boxes = TMADescriptor()
-    if layout.stores_in_bulk:
-        c_boxes = tma.describe(queue, work.results.c, WARP_ROWS)
     var cluster = OptionalReg(Dim(plan.down, plan.across))
     queue.enqueue_function[_kernel[type_of(body), body, _Job[F], name]](
-        a,
-        a_edge,
-        b,
-        b_edge,
-        c_boxes,
+        Descriptors(queue, work, computed, plan, layout),
         Pointer(to=job).unsafe_bitcast[_Words[_Job[F]]]()[],
         grid_dim=Dim(
             plan.down,
@@ -109,49 +86,19 @@ def wgmma_matmul[
     )
 
 
-@no_inline
-def _describe(
-    queue: Queue, operand: Matrix, lines: Int, along_k: Bool
-) raises -> Tuple[TMADescriptor, TMADescriptor]:
-    """Returns descriptors for an operand's whole tiles, and for its ragged last one.
-    """
-    var rows = min(lines, operand.rows) if along_k else DEPTH
-    var whole = tma.describe(queue, operand, rows)
-    if not along_k or operand.rows % rows == 0:
-        return whole, whole
-    return whole, tma.describe(queue, operand, operand.rows % rows)
-
-
 # The body's type is opaque for the same reason as in `launch_body`.
 @__name(t"{name}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(_MOST_THREADS))
 )
-@__llvm_arg_metadata(a, `nvvm.grid_constant`)
-@__llvm_arg_metadata(a_edge, `nvvm.grid_constant`)
-@__llvm_arg_metadata(b, `nvvm.grid_constant`)
-@__llvm_arg_metadata(b_edge, `nvvm.grid_constant`)
-@__llvm_arg_metadata(c, `nvvm.grid_constant`)
+@__llvm_arg_metadata(descriptors, `nvvm.grid_constant`)
 def _kernel[
     Body: TrivialRegisterPassable, body: Body, Job: AnyType, name: String
-](
-    a: TMADescriptor,
-    a_edge: TMADescriptor,
-    b: TMADescriptor,
-    b_edge: TMADescriptor,
-    c: TMADescriptor,
-    words: _Words[Job],
-):
-    comptime run = rebind[def(_Descriptors, Job) thin capturing -> None](body)
+](descriptors: Descriptors, words: _Words[Job]):
+    comptime run = rebind[def(Int64, Job) thin capturing -> None](body)
     var copy = words
     run(
-        _Descriptors(
-            Int64(Int(Pointer(to=a))),
-            Int64(Int(Pointer(to=a_edge))),
-            Int64(Int(Pointer(to=b))),
-            Int64(Int(Pointer(to=b_edge))),
-            Int64(Int(Pointer(to=c))),
-        ),
+        Int64(Int(Pointer(to=descriptors))),
         Pointer(to=copy).unsafe_bitcast[Job]()[],
     )
 
@@ -159,32 +106,34 @@ def _kernel[
 @always_inline
 def _multiply[
     F: Epilogue, result: DType, operands: Operands
-](of: _Descriptors, job: _Job[F]):
+](descriptors: Int64, job: _Job[F]):
     sums.declare()
     note_dynamic_shared[MOST_SHARED_BYTES]()
     var work, layout = job[0], job[1]
+    # Each producer has a way of loading. In NN and TT the two differ, so a swap trades their operands.
+    comptime first_along_k = not operands.transpose_a
+    comptime second_along_k = operands.transpose_b
+    var trade = first_along_k != second_along_k and work.results.is_swapped
+    var first = descriptors + (OF_B if trade else OF_A)
+    var second = descriptors + (OF_A if trade else OF_B)
     # The shuffle tells the compiler that the whole warp takes one branch.
     var role = warp.broadcast(UInt32(thread_idx.x) // 32)
     if thread_idx.x == 0:
-        tma.prefetch(of.a)
-        tma.prefetch(of.b)
-        comptime if not operands.transpose_a:
-            tma.prefetch(of.a_edge)
-        comptime if operands.transpose_b:
-            tma.prefetch(of.b_edge)
+        prefetch[first_along_k](first)
+        prefetch[second_along_k](second)
         if layout.stores_in_bulk:
-            tma.prefetch(of.c)
+            tma.prefetch(descriptors + OF_C)
     var ring = Ring()
     _set_up_barriers(ring, layout)
     if role < layout.consumer_warps():
         consume[result, operands](
-            of.c, work, layout, ring, restore[F](job[2]), role
+            descriptors + OF_C, work, layout, ring, restore[F](job[2]), role
         )
     elif elect_one_sync():
         if role == layout.consumer_warps():
-            produce[operands, is_b=False](of.a, of.a_edge, work, layout, ring)
+            produce[first_along_k](first, work, layout, ring, is_b=trade)
         else:
-            produce[operands, is_b=True](of.b, of.b_edge, work, layout, ring)
+            produce[second_along_k](second, work, layout, ring, is_b=not trade)
 
 
 @always_inline

@@ -81,15 +81,14 @@ struct Outbox(TrivialRegisterPassable):
 
     @always_inline
     def store[
-        F: Epilogue, //, result: DType, may_swap: Bool
+        F: Epilogue, //, result: DType
     ](mut self, c: Int64, piece: Piece, epilogue: F, layout: Layout):
         if piece.width <= 0:
             return
-        var is_swapped = may_swap and piece.results.is_swapped
-        if piece.task.part >= 0 and not is_swapped:
+        if piece.task.part >= 0:
             _store_floats[is_part=True](piece, epilogue)
         elif not (layout.has_aligned_results and piece.width % 8 == 0):
-            self._store_through_slab[result](piece, epilogue, is_swapped)
+            self._store_through_slab[result](piece, epilogue)
         else:
             comptime if result == .float32:
                 _store_floats[is_part=False](piece, epilogue)
@@ -112,7 +111,7 @@ struct Outbox(TrivialRegisterPassable):
             if layout.out_boxes == 2:
                 _await_boxes(still_reading=1)
             comptime for j in range(BOX_COLUMNS // 16):
-                var place = _in_box(lane % 16, UInt32(2 * j) + lane // 16)
+                var place = in_box(lane % 16, UInt32(2 * j) + lane // 16)
                 st_matrix[4](
                     shared[result](box + place), bitcast[.float32, 4](values[j])
                 )
@@ -132,7 +131,7 @@ struct Outbox(TrivialRegisterPassable):
     @always_inline
     def _store_through_slab[
         F: Epilogue, //, result: DType
-    ](self, var piece: Piece, epilogue: F, is_swapped: Bool):
+    ](self, var piece: Piece, epilogue: F):
         var slab = Slab[WARP_ROWS, BOX_COLUMNS](self.address)
         var done = Int32(0)
         _await_boxes(still_reading=0)
@@ -148,26 +147,15 @@ struct Outbox(TrivialRegisterPassable):
                             down=i % 2 * 8,
                             further=i // 2 * 8,
                         )
-            if is_swapped:
-                slab.drain_transposed[result](
-                    piece.results.unswapped(),
-                    epilogue,
-                    piece.task.transposed(),
-                    piece.left,
-                    piece.top,
-                    lane,
-                    piece.width - done,
-                )
-            else:
-                slab.drain[result, may_use_quads=False](
-                    piece.results,
-                    epilogue,
-                    piece.task,
-                    piece.top,
-                    piece.left,
-                    lane,
-                    piece.width - done,
-                )
+            slab.drain[result, may_use_quads=False](
+                piece.results,
+                epilogue,
+                piece.task,
+                piece.top,
+                piece.left,
+                lane,
+                piece.width - done,
+            )
             done += BOX_COLUMNS
             piece.left += BOX_COLUMNS
 
@@ -206,7 +194,7 @@ def _store_last_box(piece: Piece, box: UInt32, lane: UInt32):
     syncwarp()
     var vectors = Array[Words, WARP_ROWS // 4](uninitialized=True)
     comptime for i in range(WARP_ROWS // 4):
-        var place = box + _in_box(row + UInt32(4 * i), vector)
+        var place = box + in_box(row + UInt32(4 * i), vector)
         vectors[i] = shared[.uint32](place).unsafe_load[width=4, alignment=16]()
     comptime for i in range(WARP_ROWS // 4):
         if column < piece.width and piece.has_row(top + Int32(4 * i)):
@@ -214,7 +202,7 @@ def _store_last_box(piece: Piece, box: UInt32, lane: UInt32):
 
 
 @always_inline
-def _in_box(row: UInt32, vector: UInt32) -> UInt32:
+def in_box(row: UInt32, vector: UInt32) -> UInt32:
     return row * BOX_ROW_BYTES + 16 * (vector ^ row % 8)
 
 

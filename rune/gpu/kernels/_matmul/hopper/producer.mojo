@@ -5,22 +5,30 @@ start the copies of both. An operand's lines are the rows of A, or the columns o
 """
 
 from ..._overlap import await_earlier_work
-from ..work import Operands, Work
+from ..work import Work
+from . import tma
+from .descriptors import DESCRIPTOR_BYTES
 from .ring import Layout, Place, Ring
 from .sums import DEPTH, MOST_WIDTH
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 
 
 @always_inline
+def prefetch[along_k: Bool](descriptors: Int64):
+    tma.prefetch(descriptors)
+    comptime if along_k:
+        tma.prefetch(descriptors + DESCRIPTOR_BYTES)
+
+
+@always_inline
 def produce[
-    operands: Operands, *, is_b: Bool
-](whole: Int64, edge: Int64, work: Work, layout: Layout, ring: Ring):
+    along_k: Bool
+](descriptors: Int64, work: Work, layout: Layout, ring: Ring, *, is_b: Bool):
     """Fills a stage for each slice of each of the block's tasks.
 
     A line past the operand's edge takes longer to fill with zeros than to load, so those are
-    left out. The descriptor `edge` has a box for the lines of a ragged tile.
+    left out. The operand's second descriptor has a box for the lines of a ragged tile.
     """
-    comptime along_k = operands.transpose_b if is_b else not operands.transpose_a
     var place = Place()
     var producer = _Producer[along_k](layout, ring, place, is_b=is_b)
     var is_batched = (work.b if is_b else work.a).batch_stride != 0
@@ -32,7 +40,9 @@ def produce[
         var top, left = place.corner(task, layout)
         var batch, line = task.batch if is_batched else 0, left if is_b else top
         var lines = max(min(extent - line, size), 0)
-        producer.descriptor = edge if along_k and lines < size else whole
+        producer.descriptor = descriptors
+        if along_k and lines < size:
+            producer.descriptor += DESCRIPTOR_BYTES
         producer.lines = UInt32(
             lines if along_k else (lines + BOX_COLUMNS - 1) & -BOX_COLUMNS
         )

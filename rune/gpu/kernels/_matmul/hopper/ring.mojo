@@ -12,6 +12,7 @@ from .sums import DEPTH, SWIZZLE_BYTES
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Barrier
 
 comptime WARP_ROWS = 16
+comptime GROUP_WARPS = 4
 comptime OUT_BOX_BYTES = WARP_ROWS * BOX_ROW_BYTES
 comptime MOST_SHARED_BYTES = 227 * 1024
 comptime LIGHT_SHARED_BYTES = 113 * 1024
@@ -56,14 +57,16 @@ struct Layout(TrivialRegisterPassable):
         self.b_lines = UInt32(
             box_lines(plan.width, plan.width, along_k=operands.transpose_b)
         )
-        self.has_aligned_results = (
-            c.has_aligned_rows() and not work.results.is_swapped
-        )
-        self.stores_in_bulk = (
+        self.has_aligned_results = c.has_aligned_rows()
+        var has_boxes = (
             self.has_aligned_results
-            and c.element_bytes == 2
             and min(plan.width, c.columns) >= BOX_COLUMNS
-            and work.schedule.whole > 0
+        )
+        if plan.is_swapped:
+            # A box may reach past C's edge, but not into the next tile.
+            has_boxes = plan.height % BOX_COLUMNS == 0 or c.rows <= plan.height
+        self.stores_in_bulk = (
+            has_boxes and c.element_bytes == 2 and work.schedule.whole > 0
         )
         var turns = ceildiv(Int(work.schedule.tasks), plan.clusters)
         var slices = turns * ceildiv(Int(work.schedule.depth(0)), DEPTH)

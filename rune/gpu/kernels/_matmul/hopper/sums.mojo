@@ -14,28 +14,33 @@ from .tma import BOX_COLUMNS, BOX_ROW_BYTES
 
 comptime WIDTH_UNIT = 16
 comptime MOST_WIDTH = 256
+comptime Unit = SIMD[.float32, WIDTH_UNIT // 2]
 # The swizzle repeats every eight rows, and each box must start where it does.
 comptime SWIZZLE_BYTES = 8 * BOX_ROW_BYTES
 # A slice of K is one box deep.
 comptime DEPTH = BOX_COLUMNS
 comptime SQUARE_BOX_BYTES = DEPTH * BOX_ROW_BYTES
 
-# The names are s100 to s227, so each takes five bytes with its comma.
-comptime _NAME_BYTES = 5
+# The names are A0 to M7, so each takes three bytes with its comma. They are much of a program's PTX.
+comptime _NAME_BYTES = 3
 comptime _NAMES = _joined("", ",", MOST_WIDTH // 2)
+
+
+def _name(index: Int) -> String:
+    return String(chr(ord("A") + index // 10), index % 10)
 
 
 def _joined(before: StaticString, after: StaticString, count: Int) -> String:
     var text = String()
     for i in range(count):
-        text.write(before, "s", 100 + i, after)
+        text.write(before, _name(i), after)
     return text
 
 
 @always_inline
 def declare():
     """A kernel calls it once, before any branch."""
-    _do[".reg .f32 s<228>;"]()
+    _do[".reg .f32 " + _NAMES[byte = : _NAMES.byte_length() - 1] + ";"]()
 
 
 @always_inline
@@ -50,18 +55,42 @@ def read[first: Int, count: Int]() -> SIMD[.float32, count]:
     """Sums 4i to 4i + 3 lie in columns 8i to 8i + 7: a pair in one row, and a pair 8 rows below.
     """
     var sums = SIMD[.float32, count]()
-    comptime for i in range(count):
-        sums[i] = _read[first + i]()
+    comptime for i in range(0, count, 2):
+        sums = sums.insert[offset=i](_read_pair[first + i]())
     return sums
 
 
 @always_inline
-def _read[index: Int]() -> Float32:
-    return inlined_assembly[
-        get_static_string["mov.f32 $0, s", String(100 + index), ";"](),
-        Float32,
-        constraints="=f",
+def read_unit[
+    least: Int = 0, most: Int = MOST_WIDTH - WIDTH_UNIT
+](column: Int32) -> Unit:
+    """Returns the sums in the 16 columns from `column`, which it finds by bisection.
+    """
+    comptime if least == most:
+        return read[least // 2, Unit.length]()
+    else:
+        comptime middle = (least + most - WIDTH_UNIT) // 2
+        if column <= Int32(middle):
+            return read_unit[least, middle](column)
+        return read_unit[middle + WIDTH_UNIT, most](column)
+
+
+@fieldwise_init
+struct _Pair(TrivialRegisterPassable):
+    var first: Float32
+    var second: Float32
+
+
+@always_inline
+def _read_pair[index: Int]() -> SIMD[.float32, 2]:
+    var pair = inlined_assembly[
+        get_static_string[
+            "mov.f32 $0,", _name(index), ";mov.f32 $1,", _name(index + 1), ";"
+        ](),
+        _Pair,
+        constraints="=f,=f",
     ]()
+    return {pair.first, pair.second}
 
 
 @always_inline

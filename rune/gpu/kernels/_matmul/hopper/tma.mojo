@@ -20,7 +20,7 @@ comptime BOX_ROW_BYTES = 128
 comptime BOX_COLUMNS = BOX_ROW_BYTES // 2
 
 
-@no_inline
+@always_inline
 def describe(
     queue: Queue, matrix: Matrix, box_rows: Int
 ) raises -> TMADescriptor:
@@ -129,6 +129,14 @@ struct Box(TrivialRegisterPassable):
             ),
             "l,r,r,r,r",
         ](self.descriptor, self.column, self.row, self.batch, src)
+
+
+@always_inline
+def count_a_store():
+    """Counts as a store for `await_stores`, and moves nothing."""
+    inlined_assembly[
+        "cp.async.bulk.commit_group;", NoneType, constraints="~{memory}"
+    ]()
 
 
 @always_inline
