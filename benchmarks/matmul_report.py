@@ -1,4 +1,4 @@
-"""The summary and the chart of docs/matmul.md, from matmul.json."""
+"""The tables and the chart of docs/matmul.md, from matmul.json and spread.json."""
 
 import math
 import statistics
@@ -31,6 +31,20 @@ def summary(document: dict[str, Any]) -> str:
         lines.append(
             f"| {name} | {1e3 / r['ours']:.1f} | {r['peer_name']} | {1e3 / r['peer']:.1f} |"
         )
+    return "\n".join(lines)
+
+
+def spread_table(document: dict[str, Any]) -> str:
+    lines = [
+        "| random products | cases | geometric mean | under 0.9 | under 0.8 | worst | its shape |",
+        "|---|--:|--:|--:|--:|--:|---|",
+    ]
+    for result in document["results"]:
+        ratios = [float(ratio) for ratio in result["ratios"].split()]
+        under = (sum(ratio < limit for ratio in ratios) for limit in (0.9, 0.8))
+        mean, worst = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
+        cells = (result["name"], len(ratios), mean, *under, worst, result["worst_shape"])
+        lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines)
 
 

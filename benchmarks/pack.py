@@ -12,7 +12,7 @@ from rune_py.bundle import create_bundle
 from rune_py.interop import create_python_bundle
 
 HERE = Path(__file__).resolve().parent
-CARRIED = ("run", "blocks", "case", "cases", "native", "products", "shapes", "timing")
+CARRIED = ("run", "blocks", "case", "cases", "native", "products", "shapes", "spread", "timing")
 PEERS = ("peers", "cub")
 EXAMPLES = ("swiglu", "softmax", "rms_norm")
 

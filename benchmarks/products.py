@@ -66,27 +66,33 @@ def with_torch(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
     torch.matmul(a, b[0] if b.ndim == 3 and b.stride(0) == 0 else b, out=c)
 
 
+def peers(shape: Shape) -> dict[str, Callable[..., None]]:
+    return {"torch.matmul": with_torch, "cublasGemmEx": partial(native.cublas, shape.layout)}
+
+
+def tolerance(shape: Shape, dtype: torch.dtype) -> float:
+    """Results reach about 6 sqrt(k). TF32 would be off by 1e-3 sqrt(k), and so would not pass."""
+    return (8 * 2**-8 if dtype == BF16 else 1e-4) * math.sqrt(shape.k)
+
+
+def op_for(shape: Shape, dtype: torch.dtype) -> Any:
+    return ops().matmul_batch[dtype, dtype, *(letter == "T" for letter in shape.layout)]
+
+
 def product(dtype: torch.dtype, kind: str, shape: Shape) -> Case:
     it = Operands(shape, dtype)
-    op = ops().matmul_batch[dtype, dtype, *(letter == "T" for letter in shape.layout)]
-    peers: dict[str, Callable[..., None]] = {
-        "torch.matmul": with_torch,
-        "cublasGemmEx": partial(native.cublas, shape.layout),
-    }
-    peer, theirs = fastest({name: it.work(call, it.theirs) for name, call in peers.items()})
-    # Results reach about 6 sqrt(k). TF32 would be off by 1e-3 sqrt(k), and so would not pass.
-    tolerance = (8 * 2**-8 if dtype == BF16 else 1e-4) * shape.k**0.5
+    peer, theirs = fastest({name: it.work(call, it.theirs) for name, call in peers(shape).items()})
 
     def check() -> None:
         for i in (0, -1):
             wanted = it.a[i].double() @ it.b[i].double()
-            require_close(wanted, tolerance, it.mine[i], it.theirs[i])
+            require_close(wanted, tolerance(shape, dtype), it.mine[i], it.theirs[i])
 
     m, n, k = shape[:3]
     rows = (m if shape.layout[0] == "T" else k, k if shape.layout[1] == "T" else n, n)
     is_aligned = all(length * dtype.itemsize % 16 == 0 or length == 1 for length in rows)
     group = "bf16" if dtype == BF16 else "fp32"
-    ours = it.work(op, it.mine)
+    ours = it.work(op_for(shape, dtype), it.mine)
     return it.case(peer, ours, theirs, check, group=group, kind=kind, is_aligned=is_aligned)
 
 

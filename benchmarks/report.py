@@ -1,4 +1,4 @@
-"""Make the tables and the charts of the docs, from results.json and matmul.json."""
+"""Make the tables and the charts of the docs, from the results in this folder."""
 
 import argparse
 import json
@@ -80,27 +80,31 @@ def read(results: Path) -> dict[str, Any]:
     return document
 
 
-def filled(page: Path, text: str) -> str:
-    between_marks = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
-    return re.sub(between_marks, lambda _: f"{text}\n", page.read_text())
+def filled(page: str, text: str, mark: str = "results") -> str:
+    between_marks = rf"(?s)(?<=<!-- {mark} -->\n).*(?=<!-- end of {mark} -->)"
+    return re.sub(between_marks, lambda _: f"{text}\n", page)
 
 
 def rendered(results: Path) -> dict[Path, str]:
     document = read(results)
-    return {PAGE: filled(PAGE, table(document)), CHART: chart(document)}
+    return {PAGE: filled(PAGE.read_text(), table(document)), CHART: chart(document)}
 
 
-def rendered_products(results: Path) -> dict[Path, str]:
+def rendered_products(results: Path, spread: Path) -> dict[Path, str]:
     document, page = read(results), PAGE.with_name("matmul.md")
     text = f"{machine(document)}\n\n{matmul_report.summary(document)}"
-    return {page: filled(page, text), page.with_suffix(".svg"): matmul_report.chart(document)}
+    drawn = read(spread)
+    drawn_text = f"{machine(drawn)}\n\n{matmul_report.spread_table(drawn)}"
+    text = filled(filled(page.read_text(), text), drawn_text, "spread")
+    return {page: text, page.with_suffix(".svg"): matmul_report.chart(document)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if they are out of date")
     check = parser.parse_args().check
-    files = rendered(HERE / "results.json") | rendered_products(HERE / "matmul.json")
+    files = rendered(HERE / "results.json")
+    files |= rendered_products(HERE / "matmul.json", HERE / "spread.json")
     for path, text in files.items():
         if not check:
             path.write_text(text)

@@ -15,6 +15,7 @@ from typing import Any
 import blocks
 import cases
 import products
+import spread
 import torch
 from case import Case
 from native import HERE
@@ -70,10 +71,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
     parser.add_argument("--matmul", action="store_true", help="run the matrix products instead")
-    parser.add_argument("-o", "--output", type=Path, help="default: results.json, or matmul.json")
+    parser.add_argument(
+        "--spread", type=int, metavar="N", help="run N random matrix products of each kind instead"
+    )
+    parser.add_argument("-o", "--output", type=Path, help="default: results, matmul or spread.json")
     args = parser.parse_args()
     suite = products.CASES if args.matmul else CASES
-    args.output = args.output or HERE / ("matmul.json" if args.matmul else "results.json")
+    if args.spread is not None and (args.spread < 1 or args.words or args.matmul):
+        parser.error("--spread takes a positive number, and no other choice of cases")
+    stem = "spread" if args.spread else "matmul" if args.matmul else "results"
+    args.output = args.output or HERE / f"{stem}.json"
     try:
         _outputs.require_replaceable(args.output, RESULTS)
     except RuneError as error:
@@ -83,7 +90,10 @@ def main() -> None:
     names = [name for name in suite if any(word in name for word in args.words or [""])]
     if not names:
         parser.error(f"no case matches; they are: {'; '.join(suite)}")
-    results = [measure(name, suite[name]) for name in names]
+    if args.spread:
+        results = spread.measure(args.spread)
+    else:
+        results = [measure(name, suite[name]) for name in names]
     document = {"schema": SCHEMA, **describe_machine(), "results": results}
     with _outputs.writing(args.output, RESULTS) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")

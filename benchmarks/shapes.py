@@ -3,6 +3,7 @@
 A layout has a letter for each operand: N as it is, T transposed. So `x @ W.T` is NT.
 """
 
+import random
 from typing import NamedTuple
 
 
@@ -37,6 +38,8 @@ BF16 = {
         Shape(128, 4096, 4096, "NT"),
         Shape(128, 14336, 4096, "NT"),
         Shape(256, 6144, 4096, "NT"),
+        Shape(272, 14336, 4096),
+        Shape(320, 6144, 4096, "NT"),
         Shape(512, 4096, 14336, "NT"),
         Shape(512, 11008, 4096, "NT"),
     ],
@@ -85,7 +88,7 @@ FP32 = {
     "gradient": [Shape(768, 768, 8192, "TN")],
     "long K": [Shape(128, 128, 65536)],
     "short K": [Shape(4096, 4096, 64)],
-    "narrow N": [Shape(65536, 64, 1024), Shape(16384, 16, 4096, "NT")],
+    "narrow N": [Shape(65536, 64, 1024), Shape(32768, 32, 2048), Shape(16384, 16, 4096, "NT")],
     "odd": [Shape(1000, 1000, 1000), Shape(4097, 4097, 4097)],
     "layout": [Shape(2048, 2048, 2048, layout) for layout in ("NT", "TN", "TT")],
     "batch": [Shape(256, 256, 256, "NN", 64)],
@@ -97,3 +100,56 @@ FUSED = [
     Shape(4096, 8192, 2048, "NT"),
     Shape(4096, 16384, 4096, "NT"),
 ]
+
+KINDS = (
+    "square",
+    "decoding",
+    "prefill",
+    "gradient",
+    "long K",
+    "short K",
+    "narrow N",
+    "odd",
+    "batch",
+)
+# The sides of language models' weights.
+_WEIGHTS = (
+    *(768, 1024, 1280, 1536, 2048, 2304, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192),
+    *(11008, 12288, 13824, 14336, 16384, 18944, 28672, 32000, 50304),
+)
+
+
+def draw(draws: random.Random, kind: str) -> Shape:
+    """Return a random product of that kind, whose rows are aligned."""
+    layout, step = draws.choice(("NN", "NT", "TN", "TT")), draws.choice((8, 16, 32, 64, 128))
+    weight = draws.choice(_WEIGHTS), draws.choice(_WEIGHTS)
+
+    def length(least: int, most: int, unit: int = step) -> int:
+        return unit * max(1, round(least * (most / least) ** draws.random() / unit))
+
+    match kind:
+        case "square":
+            side = length(256, 8192)
+            return Shape(side, side, side, layout)
+        case "decoding":
+            rows = draws.choice((length(1, 512, 1), length(16, 512, 16), draws.randint(65, 512)))
+            return Shape(rows, *weight, draws.choice(("NT", "NT", "NN")))
+        case "prefill":
+            rows = length(512, 16384, draws.choice((1, 16, 128, 512)))
+            return Shape(rows, *weight, draws.choice(("NT", "NN")))
+        case "gradient":
+            return Shape(*weight, length(512, 32768), "TN")
+        case "long K":
+            return Shape(length(32, 1024), length(32, 1024), length(8192, 131072), layout)
+        case "short K":
+            depth = length(16, 256, min(step, 32))
+            return Shape(length(1024, 16384), length(1024, 16384), depth, layout)
+        case "narrow N":
+            width = length(8, 128, min(step, 32))
+            return Shape(length(4096, 131072), width, length(256, 8192), layout)
+        case "odd":
+            return Shape(length(200, 6000, 8), length(200, 6000, 8), length(200, 6000, 8), layout)
+        case "batch":
+            m, n, k = (length(32, 2048, max(step, 16)) for _ in range(3))
+            return Shape(m, n, k, layout, length(2, 512, 1))
+    raise ValueError(f"{kind!r} is not one of {KINDS}")

@@ -1,5 +1,7 @@
 """Each of `matmul`'s kernels and tiles, in each layout, with plans that it would never choose."""
 
+from std.math import align_up
+
 from rune.gpu import DeviceContext
 from rune.gpu.kernels._matmul.arguments import in_buffer
 from rune.gpu.kernels._matmul.fma import SHAPES
@@ -103,8 +105,11 @@ def check_paths[
         plan.is_swapped = (
             plan.kernel == Kernel.WGMMA
             and product.problem(operands).may_swap()
-            and random.below(3) > 0
+            and random.below(2) == 0
         )
+        if plan.is_swapped and random.below(3) > 0:
+            # Only whole boxes leave in bulk.
+            plan.height = align_up(plan.height, 64)
         var c = trial.c.buffer.unsafe_ptr().as_unsafe_any_origin()
 
         def mix(

@@ -3,7 +3,7 @@
 
 from std.testing import TestSuite, assert_equal, assert_false, assert_true
 
-from rune.gpu.kernels._matmul.choice import choose_plan
+from rune.gpu.kernels._matmul.choice import choose_plan, recall_or_choose
 from rune.gpu.kernels._matmul.hopper.ring import (
     LIGHT_SHARED_BYTES,
     MOST_SHARED_BYTES,
@@ -105,9 +105,50 @@ def test_rows_that_fit_no_height_become_the_width() raises:
     assert_false(chosen(256, 16384, 8192, Kernel.WGMMA).is_swapped)
     it.c_alignment = 8
     assert_false(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
-    # Swapped, this product would need the kernel of another layout.
     it.c_alignment, it.transpose_b = 128, False
-    assert_false(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
+    assert_true(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
+
+
+def test_float32_has_a_tile_for_a_narrow_result() raises:
+    assert_equal(chosen(60_000, 32, 1024, Kernel.FMA).width, 32)
+    assert_equal(chosen(60_000, 16, 1024, Kernel.FMA).width, 16)
+
+
+def test_a_recalled_plan_is_the_one_that_would_be_chosen() raises:
+    """The problems differ in one field at a time, and outnumber the table's places.
+    """
+    var random = Random(4)
+    var it = problem(272, 4096, 4096, Kernel.WGMMA)
+    for _ in range(4000):
+        var field, coin = random.below(12), random.below(2) == 0
+        if field == 0:
+            it.batch = 1 if coin else 3
+        elif field == 1:
+            it.m = [1, 272, 700][random.below(3)]
+        elif field == 2:
+            it.n = [1, 40, 4096][random.below(3)]
+        elif field == 3:
+            it.k = 64 if coin else 4096
+        elif field == 4:
+            it.result_bytes = 2 if coin else 4
+        elif field == 5:
+            it.transpose_a = coin
+        elif field == 6:
+            it.transpose_b = coin
+        elif field == 7:
+            it.a_alignment = 16 if coin else 128
+        elif field == 8:
+            it.b_alignment = 16 if coin else 128
+        elif field == 9:
+            it.c_alignment = 2 if coin else 128
+        elif field == 10:
+            it.has_dense_vector = coin
+        for multiprocessors in [78, 132]:
+            comptime for kernel in [Kernel.MMA, Kernel.WGMMA]:
+                assert_equal(
+                    String(recall_or_choose[kernel](it, multiprocessors)),
+                    String(choose_plan(it, kernel, multiprocessors)),
+                )
 
 
 def test_every_plan_can_be_launched() raises:

@@ -5,7 +5,7 @@ from rune.gpu import DeviceBuffer, Queue, size_of
 from .._card import GENERATION, multiprocessors
 from .._functions import capture
 from .._vectors import unsigned
-from .choice import choose_plan
+from .choice import recall_or_choose
 from .fma import fma_matmul
 from .hopper import wgmma_matmul
 from .matvec import Reading, matvec
@@ -43,8 +43,8 @@ def choose_and_multiply[
         return
     comptime tiled = tiled_kernel(dtype)
     var stacked = product.stacked(operands)
-    var plan = choose_plan(
-        stacked.problem(operands), tiled, multiprocessors(queue)
+    var plan = recall_or_choose[tiled](
+        stacked.problem(operands), multiprocessors(queue)
     )
     multiply[result, operands](queue, stacked, plan, epilogue)
 

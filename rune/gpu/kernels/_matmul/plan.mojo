@@ -112,6 +112,11 @@ struct Plan(TrivialRegisterPassable, Writable):
     def cluster(self) -> Int:
         return self.down * self.across
 
+    def swaps_whole_boxes(self, rows: Int) -> Bool:
+        """A swapped tile leaves in boxes of 64 of its rows, which may not reach into the next tile.
+        """
+        return self.height % 64 == 0 or rows <= self.height
+
     def tiles(self, problem: Problem) -> Int:
         return (
             problem.batch

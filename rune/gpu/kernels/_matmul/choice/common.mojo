@@ -8,10 +8,10 @@ from std.math import sqrt
 
 from ..plan import Problem
 
-# It lies between an H100's and an H200's, so that both take the same plans and give the same bits.
-comptime _BYTES_A_NANOSECOND_A_MULTIPROCESSOR = 26
+# One figure serves an H100 and an H200, so that both take the same plans and give the same bits.
+comptime _BYTES_A_NANOSECOND_A_MULTIPROCESSOR = 22
 # To write one byte of a split tile's part, and to read it back.
-comptime PART_BYTE = 0.00036
+comptime PART_BYTE = 0.0004
 
 
 def memory_time(problem: Problem, multiprocessors: Int) -> Float32:

@@ -16,19 +16,14 @@ comptime _MOST_HEIGHT = 128
 
 @no_inline
 def plan_for_hopper(problem: Problem, multiprocessors: Int) -> Plan:
-    """A tile's width comes in finer steps than its height, so some M fit better as a width.
+    """A tile's width comes in finer steps than its height, so M may fit better as a width.
     """
     var plain = _search(problem, multiprocessors, is_swapped=False)
-    var idle_rows = align_up(problem.m, _MOST_HEIGHT) - problem.m
-    # Memory bounds a product of a few rows along K, so swapping it gains nothing.
-    if (
-        problem.may_swap()
-        and 32 * idle_rows > problem.m
-        and (problem.m > 64 or problem.transpose_a)
-        and plain.least > 1.08 * least_time(problem.swapped(), multiprocessors)
+    if problem.may_swap() and plain.least > 1.08 * least_time(
+        problem.swapped(), multiprocessors
     ):
         var other = _search(problem.swapped(), multiprocessors, is_swapped=True)
-        if other.least < 0.99 * plain.least:
+        if other.least < 0.98 * plain.least:
             return other.best
     return plain.best
 

@@ -13,38 +13,44 @@ from ..hopper.ring import (
 )
 from ..hopper.sums import DEPTH, MOST_WIDTH, WIDTH_UNIT
 from ..hopper.tma import BOX_COLUMNS, BOX_ROW_BYTES
+from ..matrix import LINE_BYTES
 from ..plan import Plan, Problem
 from ..schedule import BAND_ROWS
 from .common import PART_BYTE, eighth_power, eighth_root, memory_time, slowest
-from .rows import STRADDLING, Rows
+from .rows import Rows
 
 comptime Each = SIMD[.float32, MOST_WIDTH // WIDTH_UNIT]
 comptime _WIDTHS = iota[.float32, MOST_WIDTH // WIDTH_UNIT](1) * WIDTH_UNIT
 
 # A slice takes as long as the slowest of these. Each is a time for one line of the operands.
-comptime _TENSOR = 1.24  # A warpgroup multiplies by a column of B.
-comptime _LAND = 1.0  # It enters shared memory.
-comptime _REQUEST = 0.42  # This block asks for it.
-# With every multiprocessor at work, these two add up, since both cost power.
-comptime _READ = 0.2  # A warpgroup reads it from shared memory.
-comptime _CACHE = 1.9  # It comes from the L2 cache.
+comptime _TENSOR = 1.25  # A warpgroup multiplies by a column of B.
+comptime _LAND = 0.66  # It enters shared memory.
+comptime _REQUEST = 0.81  # This block asks for it.
+comptime _CACHE = 2.79  # It comes from the L2 cache, with every multiprocessor at work.
 
-comptime _MERGING = 0.12  # The hardware merges some requests of blocks that are not a cluster.
-comptime _RAGGED_BOX = 64  # A box that reaches past the end of its rows.
-comptime _LEAST_SLICE = 101  # The loop's own instructions.
-comptime _LATENCY = 900  # Of a load. The other stages must last so long.
+# The hardware merges some requests of different blocks, and fewer of different clusters.
+comptime _MERGING = 0.28
+comptime _MULTICAST_MERGING = 0.12
+comptime _SHORT_WAVE = 0.86  # So much of a last wave's idleness relieves the cache.
+comptime _OFFSET_TILE = 0.43  # A request that straddles because of its tile's first column.
+comptime _RAGGED_BOX = 72  # A box that reaches past the end of its rows.
+comptime _SLICE = 31  # Every slice pays it.
+comptime _LEAST_SLICE = 100  # The loop's own instructions.
+comptime _LATENCY = 890  # Of a load. The other stages must last so long.
+# Blocks with no cluster are packed into a few groups of multiprocessors, and each gets only this.
+comptime _PACKED_BYTES_A_NANOSECOND = 33
 
 # These are paid once for each task, or once in all.
-comptime _TASK = 155
-comptime _BOX_STORE = 68
-comptime _LAST_BOX_STORE = 52
-comptime _UNALIGNED_BOX_STORE = 690
-comptime _SWAPPED_BOX_STORE = 425
-comptime _LAST_STORES = 0.025  # For each result of the last tile, which nothing hides.
-comptime _LAST_SWAPPED_STORES = 0.06
-comptime _CLUSTER_START = 160
-comptime _LATE_START = 170  # A block that is not light cannot wait beside the kernel before it.
-comptime SECOND_KERNEL = 1900
+comptime _TASK = 305
+comptime _RAGGED_DEPTH = 1.27  # For each line that this block asks for.
+comptime _BOX_STORE = 82
+comptime _LAST_BOX_STORE = 22
+comptime _ELEMENTWISE_BOX_STORE = 680
+comptime _FIRST_AND_LAST = 7.3  # For each line: nothing hides the first loads or the last stores.
+comptime _LAST_SWAPPED_STORES = 0.016  # For each result of the last tile.
+comptime _CLUSTER_START = 380
+comptime _LATE_START = 190  # A block that is not light cannot wait beside the kernel before it.
+comptime SECOND_KERNEL = 3260
 
 # A block is light if half of the shared memory holds so many stages, or all of K.
 comptime _LIGHT_STAGES = 8
@@ -114,37 +120,39 @@ struct Tiling:
         )
         var sharing = (is_light & turns.gt(1)).select(Each(2), 1)
         var busy = min(whole + parts, places) * Float32(plan.cluster())
-        var slice = self._slice_time(
+        var idleness = turns.gt(1).select(
+            1 - (whole + parts) / (turns * places), 0
+        )
+        var slice = _SLICE + self._slice_time(
             problem,
             plan,
             busy,
-            busy / Float32(multiprocessors),
+            busy / Float32(multiprocessors) * (1 - _SHORT_WAVE * idleness),
             whole.gt(0).select(Each(1), splits),
             wait=max(_LATENCY / max(stages - 1, 1), _LEAST_SLICE) / sharing,
         )
 
-        var box = Float32(
-            _BOX_STORE if problem.c_alignment >= 16 else _UNALIGNED_BOX_STORE
-        )
-        var last_box = (
-            (BOX_COLUMNS * _boxes())
-            .gt(_WIDTHS)
-            .select(Each(_LAST_BOX_STORE), 0)
-        )
-        var stores = groups * box * _boxes() + last_box
-        var part_stores, last_stores = Each(0), Float32(_LAST_STORES)
-        if plan.is_swapped:
-            stores = groups * _SWAPPED_BOX_STORE * _WIDTHS / BOX_COLUMNS
-            part_stores, last_stores = stores, _LAST_SWAPPED_STORES
+        var stores, part_stores = _store_times(problem, plan)
+        var task = Each(_TASK)
+        if problem.k % DEPTH:
+            task += _RAGGED_DEPTH * (
+                self.a_lines / Float32(plan.across)
+                + self.b_lines / Float32(plan.down)
+            )
         var work = (
             whole_turns * (slices * slice + stores)
             + part_turns * (ceil(slices / splits) * slice + part_stores)
-            + turns * _TASK
+            + turns * task
         )
+        var memory = Each(memory_time(problem, multiprocessors))
+        if plan.cluster() == 1:
+            var rate = _PACKED_BYTES_A_NANOSECOND * busy
+            memory = max(memory, Float32(problem.bytes()) / rate)
         var area = Float32(min(plan.height, problem.m)) * _WIDTHS
         var time = (
-            slowest(work, Each(memory_time(problem, multiprocessors)))
-            + last_stores * area
+            slowest(work, memory)
+            + _FIRST_AND_LAST * (self.a_lines + self.b_lines)
+            + (_LAST_SWAPPED_STORES * area if plan.is_swapped else 0)
             + is_split.select(
                 SECOND_KERNEL
                 + PART_BYTE * 4 * parts * Float32(plan.cluster()) * area,
@@ -176,18 +184,18 @@ struct Tiling:
         var groups = Float32(ceildiv(plan.height, 64))
         var down, across = Float32(plan.down), Float32(plan.across)
         var a, b = Rows.of_a(problem), Rows.of_b(problem)
-        var a_requests = self.a_lines / across * a.request_cost()
-        var b_requests = self.b_lines / down * b.request_cost()
+        var offsets = Each(0)
+        if not problem.transpose_b:
+            comptime straddling = _straddling_tiles()
+            offsets = _WIDTHS.lt(Float32(problem.n)).select(straddling, 0)
+        var a_requests = self.a_lines / across * a.request_cost(Float32(0))
+        var b_requests = (
+            self.b_lines / down * b.request_cost(_OFFSET_TILE * offsets)
+        )
         var ragged = Float32(0)
         if problem.transpose_a and problem.m % BOX_COLUMNS:
             ragged += _RAGGED_BOX / across
         if not problem.transpose_b:
-            b_requests = max(
-                b_requests,
-                (self.b_lines.gt(_WIDTHS)).select(
-                    self.b_lines / down * STRADDLING, 0
-                ),
-            )
             ragged += _RAGGED_BOX / down if problem.n % BOX_COLUMNS else 0
 
         # The tiles in flight form a patch. Its rows share A, and its columns B.
@@ -202,18 +210,43 @@ struct Tiling:
             patch_rows * b.heat(self.b_lines),
             patch_columns * a.heat(Each(self.a_lines)),
         )
-        var power = load * (
-            _READ * groups * (64 + _WIDTHS) + _CACHE * from_cache
-        )
         # This is `slowest`, of six.
         return eighth_root(
             eighth_power(_TENSOR * groups * _WIDTHS)
             + eighth_power(_LAND * (self.a_lines + self.b_lines))
             + eighth_power(_REQUEST * (a_requests + b_requests) + ragged)
             + eighth_power(hot)
-            + eighth_power(power)
+            + eighth_power(_CACHE * load * from_cache)
             + eighth_power(wait)
         )
+
+
+@always_inline
+def _store_times(problem: Problem, plan: Plan) -> Tuple[Each, Each]:
+    """Returns how long the tensor cores wait for the stores of a whole tile, and of a part.
+    """
+    var groups = Float32(ceildiv(plan.height, 64))
+    var elementwise = groups * _ELEMENTWISE_BOX_STORE * _WIDTHS / BOX_COLUMNS
+    var bulk = groups * _BOX_STORE * _boxes()
+    if plan.is_swapped:
+        var in_bulk = problem.result_bytes == 2 and plan.swaps_whole_boxes(
+            problem.m
+        )
+        return bulk if in_bulk else elementwise, elementwise
+    if problem.c_alignment < 16:
+        return elementwise, Each(0)
+    var has_last_box = (BOX_COLUMNS * _boxes()).gt(_WIDTHS)
+    return bulk + has_last_box.select(Each(_LAST_BOX_STORE), 0), Each(0)
+
+
+def _straddling_tiles() -> Each:
+    """Returns the share of tiles that start within a line of the cache, if B's rows run across them.
+    """
+    var shares = Each()
+    for i in range(Each.length):
+        var bits = 2 * WIDTH_UNIT * (i + 1) | LINE_BYTES
+        shares[i] = 1 - Float32(bits & -bits) / LINE_BYTES
+    return shares
 
 
 @always_inline
@@ -224,4 +257,5 @@ def _boxes() -> Each:
 
 @always_inline
 def _merging(sharers: Each, multicast: Float32) -> Each:
-    return 1 if multicast > 1 else 1 + _MERGING * sqrt(sharers - 1)
+    var merging = Float32(_MULTICAST_MERGING if multicast > 1 else _MERGING)
+    return 1 + merging * sqrt(sharers - 1)

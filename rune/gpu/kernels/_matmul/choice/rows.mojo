@@ -5,30 +5,31 @@ from ..matrix import LINE_BYTES
 from ..padding import padded_row_bytes
 from ..plan import Problem
 
-comptime STRADDLING = 1.34  # A line that lies across two of the cache's costs this much more.
+# A request costs so much more if it lies across two lines of the cache.
+comptime _STRADDLING = 0.3
+# And so much more again if it starts in the middle of a sector, which has 32 bytes.
+comptime _HALF_SECTOR = 0.25
 
 # Clusters that ask for the very same slice queue for it, each for so long.
-comptime _HOT = 0.69
+comptime _HOT = 0.93
 # Rows that straddle add these.
-comptime _HOT_ALONG_K = 1.75  # For each 64 lines.
-comptime _HOT_ACROSS_K = 0.6  # For each 64 lines.
-comptime _HOT_SLICE = 1.55  # Across K, once.
-comptime _HOT_CROWDING = 0.18  # Across K, for each row that fits in a line of the cache.
-comptime _HALF_SECTORS = 1.9  # What they add grows by this if rows start in the middle of 32 bytes.
+comptime _HOT_ALONG_K = 2.2  # For each 64 lines.
+comptime _HOT_ACROSS_K = 1.45  # For each 64 lines.
+comptime _HOT_SLICE = 1.38  # Across K, once.
+comptime _HOT_HALF_SECTORS = 2.42  # What they add grows by this if rows start in half sectors.
 
 
 struct Rows(TrivialRegisterPassable):
     """An operand's rows in memory as the kernel reads them, which may be from a copy.
     """
 
-    var length: Int
     var alignment: Int
     var along_k: Bool
 
     @always_inline
     def __init__(out self, lines: Int, k: Int, alignment: Int, along_k: Bool):
-        self.length, self.along_k = k if along_k else lines, along_k
-        var bits = padded_row_bytes(2 * self.length) | LINE_BYTES
+        self.along_k = along_k
+        var bits = padded_row_bytes(2 * (k if along_k else lines)) | LINE_BYTES
         self.alignment = alignment if alignment >= 16 else bits & -bits
 
     @staticmethod
@@ -50,8 +51,14 @@ struct Rows(TrivialRegisterPassable):
         return self.alignment < LINE_BYTES
 
     @always_inline
-    def request_cost(self) -> Float32:
-        return Float32(STRADDLING) if self.straddle() else 1
+    def request_cost(self, least: SIMD[.float32, _]) -> type_of(least):
+        """Straddling adds at `least` so much, for tiles that start within a line.
+        """
+        var straddling = _STRADDLING * (
+            1 - Float32(self.alignment) / LINE_BYTES
+        )
+        var half_sector = Float32(_HALF_SECTOR if self.alignment == 16 else 0.0)
+        return 1 + max(least, straddling) + half_sector
 
     @always_inline
     def heat(self, lines: SIMD[.float32, _]) -> type_of(lines):
@@ -63,7 +70,6 @@ struct Rows(TrivialRegisterPassable):
         var more = _HOT_ALONG_K * boxes
         if not self.along_k:
             more = _HOT_SLICE + _HOT_ACROSS_K * boxes
-            more += _HOT_CROWDING * BOX_COLUMNS / Float32(self.length)
         return _HOT + more * Float32(
-            _HALF_SECTORS if self.alignment == 16 else 1.0
+            _HOT_HALF_SECTORS if self.alignment == 16 else 1.0
         )

@@ -9,10 +9,11 @@ from ..schedule import part_depth
 from .common import PART_BYTE, memory_time, slowest
 
 comptime _SCHEDULERS = 4
-# Blocks that start early crowd onto the first multiprocessors to fall idle. That costs more
-# than it saves in work that takes longer than this.
-comptime _SHORT_TIME = 9_000
-comptime _SECOND_KERNEL = 1100
+# Blocks that start early crowd onto the first multiprocessors to fall idle. A plan takes that
+# risk if twice the blocks on one would cost less than this.
+comptime _MOST_CROWDING = 2000
+comptime _STEP = 2.6  # Every step of K pays it.
+comptime _SECOND_KERNEL = 1500
 
 
 @fieldwise_init
@@ -33,7 +34,7 @@ struct _Tile(TrivialRegisterPassable):
         """
         var most = Float32(ceildiv(blocks * self.warps, _SCHEDULERS))
         var alone = self.step_time * _SCHEDULERS / Float32(self.warps)
-        return (most + self.stall) * alone if blocks else 0
+        return (most + self.stall) * alone + _STEP if blocks else 0
 
 
 @no_inline
@@ -44,22 +45,22 @@ def plan_for_tiles(
     if kernel == Kernel.FMA:
         comptime for shape in SHAPES:
             comptime area = shape.height * shape.width
-            # Loads from shared memory add to the multiply-adds, and so do transposing copies.
+            # Loads from shared memory add to the multiply-adds, and so do copies along K.
             comptime loads = Float32(
                 shape.patch_height + shape.patch_width
             ) / Float32(shape.patch_height * shape.patch_width)
-            var transposed = shape.height * Int(
+            var along_k = shape.height * Int(
                 not problem.transpose_a
             ) + shape.width * Int(problem.transpose_b)
-            var step = Float32(area) * (0.0037 + 0.0026 * loads)
+            var step = Float32(area) * (0.0032 + 0.0038 * loads)
             var tile = _Tile(
                 shape.height,
                 shape.width,
                 shape.threads() // WARP_SIZE,
                 shape.resident,
-                step_time=step + 0.03 * Float32(transposed),
-                extra_steps=20,
-                stall=0.25,
+                step_time=step + 0.021 * Float32(along_k),
+                extra_steps=15,
+                stall=0.18,
             )
             _improve(best, least, problem, tile, multiprocessors)
     else:
@@ -74,7 +75,6 @@ def plan_for_tiles(
                 stall=1.5,
             )
             _improve(best, least, problem, tile, multiprocessors)
-    best.starts_early = least < _SHORT_TIME
     return best
 
 
@@ -103,23 +103,29 @@ def _improve(
         if plan.splits == tried:
             continue
         tried = plan.splits
-        var time = _time(problem, tile, plan, rest, depth, multiprocessors)
+        var blocks = ceildiv(rest * plan.splits, multiprocessors)
+        var time = _time(problem, tile, plan, blocks, multiprocessors)
         if time < least:
+            if plan.whole == 0:
+                blocks = max(blocks, min(2 * blocks, tile.resident))
+            var crowded = _time(problem, tile, plan, blocks, multiprocessors)
+            plan.starts_early = crowded < time + _MOST_CROWDING
             best, least = plan, time
 
 
+@no_inline
 def _time(
     problem: Problem,
     tile: _Tile,
     plan: Plan,
-    rest: Int,
-    depth: Int,
+    blocks: Int,
     multiprocessors: Int,
 ) -> Float32:
-    """The busiest multiprocessor decides. It takes its blocks in waves of as many as fit.
+    """The busiest multiprocessor decides. After its whole waves it has so many `blocks`.
     """
     var whole_waves = plan.whole // (multiprocessors * tile.resident)
-    var blocks = ceildiv(rest * plan.splits, multiprocessors)
+    var rest = plan.tiles(problem) - plan.whole
+    var depth = part_depth(problem.k, plan.splits, problem.element_bytes)
     var full_wave = tile.wave_time(tile.resident)
     var last_waves = Float32(
         blocks // tile.resident

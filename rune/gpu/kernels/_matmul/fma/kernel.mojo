@@ -6,7 +6,7 @@ of the result in registers. With 8 by 16, each step along K is 128 multiply-adds
 for 6 loads from shared memory.
 
 Copies run a few slices of K ahead of the arithmetic, and register loads one step ahead.
-Memory bounds the two thin tiles, which serve skinny products.
+Memory bounds the tiles with a side of 16, which serve skinny products.
 """
 
 from rune.gpu import (

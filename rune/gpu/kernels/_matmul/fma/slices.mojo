@@ -23,7 +23,9 @@ struct Slice(TrivialRegisterPassable):
 
     def __init__(out self, shape: Shape, lines: Int, *, along_k: Bool):
         self.lines, self.depth, self.along_k = lines, shape.depth, along_k
-        self.keeps_lines = along_k and lines >= 4 * min(shape.height, shape.width)
+        self.keeps_lines = along_k and lines >= 4 * min(
+            shape.height, shape.width
+        )
 
     @always_inline
     def pitch(self) -> Int:

@@ -2,6 +2,7 @@
 
 from rune.gpu import inlined_assembly, thread_idx, wgmma_wait_group_sync
 
+from ..._arrays import opaque
 from ..._overlap import await_earlier_work
 from ..results import Epilogue
 from ..work import Operands, Work
@@ -11,6 +12,21 @@ from .ring import GROUP_WARPS, WARP_ROWS, Layout, Place, Ring
 from .sums import DEPTH, MOST_WIDTH, SQUARE_BOX_BYTES, WIDTH_UNIT
 from .swapped import store_swapped
 from .tma import BOX_ROW_BYTES, Barrier
+
+
+struct _Slices(TrivialRegisterPassable):
+    """With a sixteenth of a stage's address added, these describe a warpgroup's operands in it.
+    """
+
+    var a: UInt32
+    var b: UInt32
+
+    @always_inline
+    def __init__(out self, ring: Ring, layout: Layout, warp: UInt32):
+        var start = opaque(ring.start)
+        var first = sums.describe(start) - start // 16
+        self.a = first + warp // GROUP_WARPS * (SQUARE_BOX_BYTES // 16)
+        self.b = first + layout.a_lines * (BOX_ROW_BYTES // 16)
 
 
 @always_inline
@@ -28,15 +44,16 @@ def consume[
     var lane = UInt32(thread_idx.x) % 32
     var place = Place()
     var outbox = Outbox(ring.start + layout.outbox(warp), 0)
+    var slices = _Slices(ring, layout, warp)
     await_earlier_work()
     while place.task < work.schedule.tasks:
         sums.forget()
         var depth = work.schedule.depth(place.task)
         var last: Barrier
         if comptime (swapped != operands) and work.results.is_swapped:
-            last = _multiply[swapped](ring, layout, depth, warp, lane)
+            last = _multiply[swapped](ring, layout, depth, slices, lane)
         else:
-            last = _multiply[operands](ring, layout, depth, warp, lane)
+            last = _multiply[operands](ring, layout, depth, slices, lane)
         var task = work.schedule.task(place.task)
         var top, left = place.corner(task, layout)
         var row = Int32(warp * WARP_ROWS)
@@ -74,7 +91,7 @@ def _work_out_now(positive: Int32):
 def _multiply[
     operands: Operands, least: Int = WIDTH_UNIT, most: Int = MOST_WIDTH
 ](
-    mut ring: Ring, layout: Layout, depth: Int32, warp: UInt32, lane: UInt32
+    mut ring: Ring, layout: Layout, depth: Int32, slices: _Slices, lane: UInt32
 ) -> Barrier:
     """Finds the loop for the tile's width by bisection, and runs it.
 
@@ -84,10 +101,10 @@ def _multiply[
         comptime middle = (least + most - WIDTH_UNIT) // 2
         if layout.width <= UInt32(middle):
             return _multiply[operands, least, middle](
-                ring, layout, depth, warp, lane
+                ring, layout, depth, slices, lane
             )
         return _multiply[operands, middle + WIDTH_UNIT, most](
-            ring, layout, depth, warp, lane
+            ring, layout, depth, slices, lane
         )
     else:
         var previous, left, blocks = ring.empty(), depth, UInt32(0)
@@ -96,8 +113,8 @@ def _multiply[
             ring.advance(layout)
             now.full().wait(now.lap)
             sums.multiply_slice[operands, most](
-                now.address + warp // 4 * SQUARE_BOX_BYTES,
-                now.address + layout.a_lines * BOX_ROW_BYTES,
+                now.address // 16 + slices.a,
+                now.address // 16 + slices.b,
                 adds=blocks,
             )
             previous.arrive_in_blocks(blocks, lane)

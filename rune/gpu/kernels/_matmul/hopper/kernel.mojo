@@ -29,7 +29,6 @@ from rune.gpu import (
     cluster_sync_relaxed,
     elect_one_sync,
     fence_mbarrier_init,
-    size_of,
     thread_idx,
     warp,
 )
@@ -41,15 +40,14 @@ from ..results import Epilogue
 from ..shared import note_dynamic_shared
 from ..work import Operands, Work, kernel_name
 from . import sums, tma
+from .arguments import OF_A, OF_B, OF_C, AsWords, Descriptors, JobWords
 from .consumer import consume
-from .descriptors import OF_A, OF_B, OF_C, Descriptors
 from .producer import prefetch, produce
 from .ring import MOST_SHARED_BYTES, WARP_ROWS, Layout, Ring
 
 comptime _PRODUCERS = 2
 comptime _MOST_THREADS = WARP_SIZE * (128 // WARP_ROWS + _PRODUCERS)
 comptime _Job[F: AnyType] = Tuple[Work, Layout, Captured[F]]
-comptime _Words[Job: AnyType] = StaticTuple[UInt32, size_of[Job]() // 4]
 
 
 def wgmma_matmul[
@@ -70,7 +68,7 @@ def wgmma_matmul[
     var cluster = OptionalReg(Dim(plan.down, plan.across))
     queue.enqueue_function[_kernel[type_of(body), body, _Job[F], name]](
         Descriptors(queue, work, computed, plan, layout),
-        Pointer(to=job).unsafe_bitcast[_Words[_Job[F]]]()[],
+        AsWords(Pointer(to=job).as_imm()),
         grid_dim=Dim(
             plan.down,
             plan.across,
@@ -94,7 +92,7 @@ def wgmma_matmul[
 @__llvm_arg_metadata(descriptors, `nvvm.grid_constant`)
 def _kernel[
     Body: TrivialRegisterPassable, body: Body, Job: AnyType, name: String
-](descriptors: Descriptors, words: _Words[Job]):
+](descriptors: Descriptors, words: JobWords[Job]):
     comptime run = rebind[def(Int64, Job) thin capturing -> None](body)
     var copy = words
     run(

@@ -43,12 +43,16 @@ struct Piece(TrivialRegisterPassable):
         self.width = min(Int32(width), Int32(results.c.columns) - left)
 
     @always_inline
-    def lane(self) -> UInt32:
+    def zero(self) -> UInt32:
         """The sums leave few registers, so ptxas must not work addresses out early and hold them.
 
-        It cannot tell that `left` is never negative.
+        Adding this to one prevents that, since ptxas cannot tell that `left` is never negative.
         """
-        return UInt32(thread_idx.x) % 32 + (UInt32(opaque(self.left)) >> 31)
+        return UInt32(opaque(self.left)) >> 31
+
+    @always_inline
+    def lane(self) -> UInt32:
+        return UInt32(thread_idx.x) % 32 + self.zero()
 
     @always_inline
     def has_row(self, row: Int32) -> Bool:

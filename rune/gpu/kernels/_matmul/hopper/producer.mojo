@@ -7,7 +7,7 @@ start the copies of both. An operand's lines are the rows of A, or the columns o
 from ..._overlap import await_earlier_work
 from ..work import Work
 from . import tma
-from .descriptors import DESCRIPTOR_BYTES
+from .arguments import DESCRIPTOR_BYTES
 from .ring import Layout, Place, Ring
 from .sums import DEPTH, MOST_WIDTH
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box

@@ -63,8 +63,7 @@ struct Layout(TrivialRegisterPassable):
             and min(plan.width, c.columns) >= BOX_COLUMNS
         )
         if plan.is_swapped:
-            # A box may reach past C's edge, but not into the next tile.
-            has_boxes = plan.height % BOX_COLUMNS == 0 or c.rows <= plan.height
+            has_boxes = plan.swaps_whole_boxes(c.rows)
         self.stores_in_bulk = (
             has_boxes and c.element_bytes == 2 and work.schedule.whole > 0
         )

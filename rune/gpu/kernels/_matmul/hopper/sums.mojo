@@ -52,12 +52,17 @@ def forget():
 
 @always_inline
 def read[first: Int, count: Int]() -> SIMD[.float32, count]:
-    """Sums 4i to 4i + 3 lie in columns 8i to 8i + 7: a pair in one row, and a pair 8 rows below.
+    """Returns 2 or 8. Sums 4i to 4i + 3 lie in columns 8i to 8i + 7: a pair in one row, and a pair 8 rows below.
     """
-    var sums = SIMD[.float32, count]()
-    comptime for i in range(0, count, 2):
-        sums = sums.insert[offset=i](_read_pair[first + i]())
-    return sums
+    comptime moves = get_static_string[_moves(first, count)]()
+    comptime if count == 2:
+        var two = inlined_assembly[moves, _Two, constraints="=f,=f"]()
+        return {two.a, two.b}
+    else:
+        var it = inlined_assembly[
+            moves, _Eight, constraints="=f,=f,=f,=f,=f,=f,=f,=f"
+        ]()
+        return {it.a, it.b, it.c, it.d, it.e, it.f, it.g, it.h}
 
 
 @always_inline
@@ -75,22 +80,28 @@ def read_unit[
         return read_unit[middle + WIDTH_UNIT, most](column)
 
 
-@fieldwise_init
-struct _Pair(TrivialRegisterPassable):
-    var first: Float32
-    var second: Float32
+def _moves(first: Int, count: Int) -> String:
+    var text = String()
+    for i in range(count):
+        text.write("mov.f32 $", i, ",", _name(first + i), ";")
+    return text
 
 
-@always_inline
-def _read_pair[index: Int]() -> SIMD[.float32, 2]:
-    var pair = inlined_assembly[
-        get_static_string[
-            "mov.f32 $0,", _name(index), ";mov.f32 $1,", _name(index + 1), ";"
-        ](),
-        _Pair,
-        constraints="=f,=f",
-    ]()
-    return {pair.first, pair.second}
+# Assembly returns several registers only as the fields of a struct.
+struct _Two(TrivialRegisterPassable):
+    var a: Float32
+    var b: Float32
+
+
+struct _Eight(TrivialRegisterPassable):
+    var a: Float32
+    var b: Float32
+    var c: Float32
+    var d: Float32
+    var e: Float32
+    var f: Float32
+    var g: Float32
+    var h: Float32
 
 
 @always_inline
@@ -99,13 +110,14 @@ def multiply_slice[
 ](a: UInt32, b: UInt32, *, adds: UInt32):
     """Starts adding the product of 64 rows of A and `width` columns of B, both in swizzled boxes.
 
-    If `adds` is 0, the product replaces the sums. It returns when the slice before this one is done.
+    `a` and `b` are from `describe`. If `adds` is 0, the product replaces the sums.
+    It returns when the slice before this one is done.
     """
     inlined_assembly[
         get_static_string[_slice_text(operands, width)](),
         NoneType,
         constraints="r,r,r,~{memory}",
-    ](_describe(a), _describe(b), adds)
+    ](a, b, adds)
 
 
 def _slice_text(operands: Operands, width: Int) -> String:
@@ -118,28 +130,27 @@ def _slice_text(operands: Operands, width: Int) -> String:
     var step = String(
         t"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind}"
     )
-    step.write(t" {sums}, a, b, p, 1, 1, {a_flag}, {b_flag};")
+    step.write(t" {sums},a,b,p,1,1,{a_flag},{b_flag};")
     # Descriptors count 16 bytes, so 16 steps of K are 2 along a row, or 16 whole rows.
     var a_step = BOX_ROW_BYTES if a_flag else 2
     var b_step = BOX_ROW_BYTES if b_flag else 2
-    var next = String(
-        t" mov.pred p, 1; add.s64 a, a, {a_step}; add.s64 b, b, {b_step}; "
-    )
+    var next = String(t"add.s64 a,a,{a_step};add.s64 b,b,{b_step};")
     # The high half of a descriptor has the distance between groups of eight rows, and the swizzle.
     var high = String(SWIZZLE_BYTES >> 4 | 1 << 30)
     return (
-        "{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $2, 0;"
-        + (" mov.b64 a, {$0, " + high + "}; mov.b64 b, {$1, " + high + "};")
-        + " wgmma.fence.sync.aligned; "
-        + (step + next) * (DEPTH // 16 - 1)
-        + step
-        + " wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }"
+        "{.reg .pred p;.reg .b64 a,b;setp.ne.u32 p,$2,0;"
+        + ("mov.b64 a,{$0," + high + "};mov.b64 b,{$1," + high + "};")
+        + ("wgmma.fence.sync.aligned;" + step + "mov.pred p,1;")
+        + (next + step) * (DEPTH // 16 - 1)
+        + "wgmma.commit_group.sync.aligned;wgmma.wait_group.sync.aligned 1;}"
     )
 
 
 @always_inline
-def _describe(address: UInt32) -> UInt32:
+def describe(address: UInt32) -> UInt32:
     """Returns the low half of the PTX manual's "Matrix Descriptor": the start, and the distance between boxes.
+
+    Adding 1 to it moves the start by 16 bytes.
     """
     return (address & 0x3FFFF) >> 4 | UInt32(SQUARE_BOX_BYTES >> 4) << 16
 

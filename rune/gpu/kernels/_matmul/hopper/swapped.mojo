@@ -4,15 +4,21 @@ A warp has only 16 of C's columns, which are a quarter of a cache line. So for a
 four warps of a warpgroup fill a box together, and then each sends off 16 of its rows.
 """
 
-from rune.gpu import bitcast, elect_one_sync, inlined_assembly, size_of, st_matrix
+from rune.gpu import (
+    bitcast,
+    elect_one_sync,
+    inlined_assembly,
+    size_of,
+    st_matrix,
+)
 
 from ..results import Epilogue, put
 from ..shared import shared
 from . import sums, tma
 from .outbox import Outbox, Piece, in_box
 from .ring import GROUP_WARPS, OUT_BOX_BYTES, WARP_ROWS, Layout
-from .sums import WIDTH_UNIT, Unit
-from .tma import BOX_COLUMNS, Box
+from .sums import MOST_WIDTH, WIDTH_UNIT, Unit
+from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 
 
 @always_inline
@@ -26,45 +32,16 @@ def store_swapped[
     layout: Layout,
     warp: UInt32,
 ):
-    """A warpgroup calls it together. The loop compiles the epilogue 8 times, and not 128.
-    """
-    var results, task = piece.results.unswapped(), piece.task.transposed()
-    var in_bulk = result != .float32 and layout.stores_in_bulk and task.part < 0
-    if not in_bulk and warp * WARP_ROWS >= layout.height:
+    """A warpgroup calls it together."""
+    if piece.width <= 0:
         return
-    var columns = Int32(results.c.columns)
-    var done = Int32(0)
-    while done < piece.width:
-        var lane = piece.lane()
-        var values = sums.read_unit(done)
-        var top = piece.left + done + Int32(lane % 4 * 2)
-        var left = piece.top + Int32(lane // 4)
-        var end = piece.left + piece.width
-        var finished = SIMD[result, Unit.length]()
-        if task.part < 0:
-            comptime for i in range(Unit.length):
-                comptime down, along = _place(i)
-                finished[i] = results.finish[result](
-                    epilogue,
-                    task,
-                    min(top + Int32(down), end - 1),
-                    min(left + Int32(along), columns - 1),
-                    values[i],
-                )
-        if in_bulk:
-            comptime if result != .float32:
-                _put_in_box(outbox, c, piece, layout, warp, done, finished)
-        else:
-            var address, row_bytes = results.locate(task, top, left)
-            comptime for i in range(Unit.length):
-                comptime down, along = _place(i)
-                if top + Int32(down) < end and left + Int32(along) < columns:
-                    var row = address + down * row_bytes
-                    if task.part >= 0:
-                        put(row + along * size_of[Float32](), values[i])
-                    else:
-                        put(row + along * size_of[result](), finished[i])
-        done += WIDTH_UNIT
+    comptime if result != .float32:
+        if layout.stores_in_bulk and piece.task.part < 0:
+            return _store_boxes[result](
+                outbox, c, piece, epilogue, layout, warp
+            )
+    if warp * WARP_ROWS < layout.height:
+        _store_elements[result](piece, epilogue)
 
 
 def _place(index: Int) -> Tuple[Int, Int]:
@@ -74,47 +51,107 @@ def _place(index: Int) -> Tuple[Int, Int]:
 
 
 @always_inline
-def _put_in_box(
+def _first_place(piece: Piece, lane: UInt32) -> Tuple[Int32, Int32]:
+    """Returns the row and the column in C of a thread's first sum."""
+    return piece.left + Int32(lane % 4 * 2), piece.top + Int32(lane // 4)
+
+
+@always_inline
+def _finished[
+    F: Epilogue, //, result: DType
+](piece: Piece, epilogue: F, top: Int32, left: Int32, values: Unit) -> SIMD[
+    result, Unit.length
+]:
+    """For a sum that lies outside C, the epilogue gets a place inside."""
+    var results = piece.results.unswapped()
+    var finished = SIMD[result, Unit.length]()
+    comptime for i in range(Unit.length):
+        comptime down, along = _place(i)
+        finished[i] = results.finish[result](
+            epilogue,
+            piece.task,
+            min(top + Int32(down), Int32(results.c.rows) - 1),
+            min(left + Int32(along), Int32(results.c.columns) - 1),
+            values[i],
+        )
+    return finished
+
+
+@always_inline
+def _store_boxes[
+    F: Epilogue, //, result: DType
+](
     mut outbox: Outbox,
     c: Int64,
     piece: Piece,
+    epilogue: F,
     layout: Layout,
     warp: UInt32,
-    done: Int32,
-    values: SIMD[_, Unit.length],
 ):
-    """Adds 16 rows to the warpgroup's box, and sends it off if they are its last.
-    """
     var lane, member = piece.lane(), warp % GROUP_WARPS
-    var row = UInt32(done) % BOX_COLUMNS
-    var box = outbox.address + OUT_BOX_BYTES * (
-        outbox.turn * GROUP_WARPS - member * layout.out_boxes
-    )
-    if row == 0 and layout.out_boxes == 2:
-        tma.await_stores(still_reading=1)
-        # No warp may refill a box that another's copy is still reading.
-        _synchronize_group(warp)
-    var place = in_box(
-        row + lane // 16 * 8 + lane % 8, 2 * member + lane // 8 % 2
-    )
-    st_matrix[4, transpose=True](
-        shared[values.dtype](box + place), bitcast[.float32, 4](values)
-    )
-    if row + WIDTH_UNIT < BOX_COLUMNS and done + WIDTH_UNIT < piece.width:
-        return
-    tma.publish_to_copies()
-    # The copies may start only when every warp has written its columns.
-    _synchronize_group(warp)
-    var own = member * WARP_ROWS
-    if elect_one_sync():
-        if own <= row:
-            var top = piece.left + done - Int32(row) + Int32(own)
-            Box(c, piece.task.batch, top, piece.top - Int32(own)).store(
-                box + member * OUT_BOX_BYTES
+    var top, left = _first_place(piece, lane)
+    var own_rows = Int32(member * WARP_ROWS)
+    var first_box = outbox.address - member * layout.out_boxes * OUT_BOX_BYTES
+    var place = in_box(lane // 16 * 8 + lane % 8, 2 * member + lane // 8 % 2)
+    comptime for start in range(0, MOST_WIDTH, BOX_COLUMNS):
+        var box = first_box + outbox.turn * GROUP_WARPS * OUT_BOX_BYTES
+        if layout.out_boxes == 2:
+            tma.await_stores(still_reading=1)
+            # No warp may refill a box that another's copy is still reading.
+            _synchronize_group(warp)
+        comptime for row in range(0, BOX_COLUMNS, WIDTH_UNIT):
+            var values = _finished[result](
+                piece,
+                epilogue,
+                top + Int32(start + row),
+                left,
+                sums.read[(start + row) // 2, Unit.length](),
             )
-        else:
-            tma.count_a_store()
-    outbox.turn = (outbox.turn + 1) & (layout.out_boxes - 1)
+            st_matrix[4, transpose=True](
+                shared[result](box + place + UInt32(row * BOX_ROW_BYTES)),
+                bitcast[.float32, 4](values),
+            )
+        tma.publish_to_copies()
+        # The copies may start only when every warp has written its columns.
+        _synchronize_group(warp)
+        if elect_one_sync():
+            var row = Int32(start) + own_rows
+            if row < piece.width:
+                Box(
+                    c, piece.task.batch, piece.left + row, piece.top - own_rows
+                ).store(box + member * OUT_BOX_BYTES)
+            else:
+                tma.count_a_store()
+        outbox.turn = (outbox.turn + 1) & (layout.out_boxes - 1)
+        if piece.width <= Int32(start + BOX_COLUMNS):
+            return
+
+
+@always_inline
+def _store_elements[F: Epilogue, //, result: DType](piece: Piece, epilogue: F):
+    """Eight lanes store neighbours. The loop compiles the epilogue 8 times, and not 128.
+    """
+    var results, task = piece.results.unswapped(), piece.task.transposed()
+    results.c.row_stride += Int(piece.zero())
+    results.part_columns += Int32(piece.zero())
+    var end, done = piece.left + piece.width, Int32(0)
+    while done < piece.width:
+        var top, left = _first_place(piece, piece.lane())
+        top += done
+        var values = sums.read_unit(done)
+        var finished = SIMD[result, Unit.length]()
+        if task.part < 0:
+            finished = _finished[result](piece, epilogue, top, left, values)
+        var address, row_bytes = results.locate(task, top, left)
+        comptime for i in range(Unit.length):
+            comptime down, along = _place(i)
+            if top + Int32(down) < end and piece.has_row(left + Int32(along)):
+                var row = address + down * row_bytes
+                if task.part >= 0:
+                    put(row + along * size_of[Float32](), values[i])
+                else:
+                    put(row + along * size_of[result](), finished[i])
+        done += WIDTH_UNIT
 
 
 @always_inline

@@ -1,6 +1,7 @@
-"""The descriptors of a product's matrices, which are one argument of the kernel."""
+"""The kernel's two arguments: the descriptors of its matrices, and its job."""
 
 from std.builtin.device_passable import DevicePassable, DeviceTypeEncoder
+from std.memory import unsafe_memcpy
 
 from rune.gpu import Queue, StaticTuple, TMADescriptor, size_of
 
@@ -16,6 +17,7 @@ comptime DESCRIPTOR_BYTES = Int64(size_of[TMADescriptor]())
 comptime OF_A = 0 * DESCRIPTOR_BYTES
 comptime OF_B = 2 * DESCRIPTOR_BYTES
 comptime OF_C = 4 * DESCRIPTOR_BYTES
+comptime _One = StaticTuple[SIMD[.uint64, 8], 2]
 
 
 @align(64)
@@ -59,7 +61,9 @@ struct Descriptors(DevicePassable, ImplicitlyCopyable):
         var rows = min(lines, operand.rows) if along_k else DEPTH
         self._describe(offset, queue, operand, rows)
         if along_k and operand.rows % rows:
-            self._describe(offset + DESCRIPTOR_BYTES, queue, operand, operand.rows % rows)
+            self._describe(
+                offset + DESCRIPTOR_BYTES, queue, operand, operand.rows % rows
+            )
         else:
             self._at(offset + DESCRIPTOR_BYTES)[] = self._at(offset)[]
 
@@ -85,4 +89,29 @@ struct Descriptors(DevicePassable, ImplicitlyCopyable):
         return "Descriptors"
 
 
-comptime _One = StaticTuple[SIMD[.uint64, 8], 2]
+comptime JobWords[Job: AnyType] = StaticTuple[UInt32, size_of[Job]() // 4]
+
+
+@fieldwise_init
+struct AsWords[Job: AnyType, origin: ImmOrigin](
+    DevicePassable, TrivialRegisterPassable
+):
+    """It hands a job to the kernel with one copy. The words themselves would each take several.
+    """
+
+    comptime device_type: AnyType = JobWords[Self.Job]
+
+    var job: Pointer[Self.Job, Self.origin]
+
+    def _to_device_type(
+        self, mut encoder: Some[DeviceTypeEncoder], target: MutOpaquePointer[_]
+    ):
+        unsafe_memcpy(
+            dest=target.unsafe_bitcast[UInt8](),
+            src=self.job.unsafe_bitcast[UInt8](),
+            count=size_of[Self.device_type](),
+        )
+
+    @staticmethod
+    def get_type_name() -> String:
+        return "words"
