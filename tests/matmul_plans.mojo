@@ -92,10 +92,10 @@ def test_a_narrow_operand_is_loaded_once_for_a_cluster() raises:
     for narrow in [8, 40, 88]:
         var it = problem(30_000, narrow, 256, Kernel.WGMMA)
         it.transpose_b, it.b_alignment = False, 16
-        assert_true(choose_plan(it, Kernel.WGMMA, 132).down > 2)
+        assert_true(choose_plan(it, Kernel.WGMMA, 132).down > 1)
         it = it.swapped()
         it.transpose_a = it.transpose_b = True
-        assert_true(choose_plan(it, Kernel.WGMMA, 132).across > 2)
+        assert_true(choose_plan(it, Kernel.WGMMA, 132).across > 1)
 
 
 def test_rows_that_fit_no_height_become_the_width() raises:

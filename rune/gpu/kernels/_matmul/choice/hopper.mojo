@@ -12,6 +12,8 @@ from .hopper_time import SECOND_KERNEL, Each, Tiling, least_time
 from .rows import Rows
 
 comptime _MOST_HEIGHT = 128
+# Swapped, so few columns would fill too little of each box that is loaded or stored.
+comptime _NARROW = 32
 
 
 @no_inline
@@ -19,8 +21,10 @@ def plan_for_hopper(problem: Problem, multiprocessors: Int) -> Plan:
     """A tile's width comes in finer steps than its height, so M may fit better as a width.
     """
     var plain = _search(problem, multiprocessors, is_swapped=False)
-    if problem.may_swap() and plain.least > 1.08 * least_time(
-        problem.swapped(), multiprocessors
+    if (
+        problem.may_swap()
+        and problem.n > _NARROW
+        and plain.least > 1.08 * least_time(problem.swapped(), multiprocessors)
     ):
         var other = _search(problem.swapped(), multiprocessors, is_swapped=True)
         if other.least < 0.98 * plain.least:
