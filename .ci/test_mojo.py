@@ -1,0 +1,48 @@
+"""Run the Mojo tests and examples. With no GPU, only build those that need one.
+
+Most of a small build is the compiler's start, so they are then built as two large programs.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from rune_py.device import query_driver
+from rune_py.testing import find_tests
+
+FOLDERS = ["tests", "examples"]
+SHARES = 2
+
+
+def rune(*arguments: str | Path) -> int:
+    return subprocess.call([sys.executable, "-m", "rune_py", *arguments])
+
+
+def write_caller(path: Path, programs: list[Path]) -> Path:
+    names = [program.stem for program in programs]
+    imports = "".join(f"from {name} import main as run_{name}\n" for name in names)
+    calls = "".join(f"    run_{name}()\n" for name in names)
+    path.write_text(f"{imports}\ndef main() raises:\n{calls}")
+    return path
+
+
+def main() -> int:
+    if (driver := query_driver()).gpus:
+        return rune("test", *FOLDERS)
+    programs = find_tests(wanted=FOLDERS)
+    on_host = [path for path in programs if "# rune: no-gpu" in path.read_text().splitlines()]
+    on_gpu = [path for path in programs if path not in on_host]
+    with tempfile.TemporaryDirectory() as folder:
+        shares = [
+            write_caller(Path(folder, f"share{i}.mojo"), on_gpu[i::SHARES]) for i in range(SHARES)
+        ]
+        if status := rune("build", *shares, "-o", folder, *(f"-I{name}" for name in FOLDERS)):
+            return status
+    for path in on_gpu:
+        print(f"SKIP {path}: built but not run: {driver.problem}", flush=True)
+    return rune("test", *on_host)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
