@@ -5,7 +5,7 @@ from rune.gpu import DeviceBuffer, Queue, size_of
 from .._card import GENERATION, multiprocessors
 from .._functions import capture
 from .._vectors import unsigned
-from .choice import choose_plan
+from .choice import recall_or_choose
 from .fma import fma_matmul
 from .hopper import wgmma_matmul
 from .matvec import Reading, matvec
@@ -43,8 +43,8 @@ def choose_and_multiply[
         return
     comptime tiled = tiled_kernel(dtype)
     var stacked = product.stacked(operands)
-    var plan = choose_plan(
-        stacked.problem(operands), tiled, multiprocessors(queue)
+    var plan = recall_or_choose[tiled](
+        stacked.problem(operands), multiprocessors(queue)
     )
     multiply[result, operands](queue, stacked, plan, epilogue)
 
@@ -55,9 +55,9 @@ def multiply[
     """Enqueues a product whose C is not empty."""
     comptime tiled = tiled_kernel(operands.dtype)
     var computed = product.swapped(plan.is_swapped)
-    var problem = computed.problem(operands)
+    var problem = computed.problem(operands.swapped(plan.is_swapped))
     var schedule = Schedule(problem, plan)
-    var a, b = computed.stored(operands)
+    var a, b = computed.stored(operands.swapped(plan.is_swapped))
     var results = Results(computed.c, schedule, is_swapped=plan.is_swapped)
     var work = Work(a, b, results, schedule)
     var scratch = _prepare[unsigned[size_of[operands.dtype]()]](
