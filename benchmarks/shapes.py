@@ -3,6 +3,7 @@
 A layout has a letter for each operand: N as it is, T transposed. So `x @ W.T` is NT.
 """
 
+import math
 import random
 from typing import NamedTuple
 
@@ -125,7 +126,7 @@ def draw(draws: random.Random, kind: str) -> Shape:
     weight = draws.choice(_WEIGHTS), draws.choice(_WEIGHTS)
 
     def length(least: int, most: int, unit: int = step) -> int:
-        return unit * max(1, round(least * (most / least) ** draws.random() / unit))
+        return unit * max(1, round(least * math.pow(most / least, draws.random()) / unit))
 
     match kind:
         case "square":
