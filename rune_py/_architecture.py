@@ -56,7 +56,7 @@ class Architecture:
 
     @property
     def serves_later_cards(self) -> bool:
-        """From Hopper on, Mojo builds for one chip, whether or not the name says so."""
+        """From Hopper on, Mojo builds most cards' code for one chip, so none is relied on."""
         return self.capability < _FIRST_ONE_CHIP
 
     def describe(self) -> str:

@@ -24,10 +24,10 @@ def first_capability(*, in_child_process: bool = False) -> int | None:
     Starting the driver takes longer than the rest of a cached build, so the answer is kept for as
     long as nothing changes that could put another card first.
     """
-    memo, circumstances = cache_dir() / "first-gpu", _circumstances()
+    memo, state = cache_dir() / "first-gpu", _machine_state()
     with contextlib.suppress(OSError, ValueError):
         answer, recorded = memo.read_text().split(" ", 1)
-        if recorded == circumstances:
+        if recorded == state:
             return int(answer)
     if in_child_process:
         ask = "from rune_py.device import first_capability; print(first_capability())"
@@ -35,13 +35,13 @@ def first_capability(*, in_child_process: bool = False) -> int | None:
         said = _process.run([sys.executable, "-P", "-c", ask], env=env, timeout=120).output.split()
         return int(said[-1]) if said and said[-1].isdecimal() else None
     gpus = query_driver().gpus
-    if gpus and circumstances:
+    if gpus and state:
         with contextlib.suppress(OSError, RuneError):
-            _files.write_text(memo, f"{gpus[0].capability} {circumstances}")
+            _files.write_text(memo, f"{gpus[0].capability} {state}")
     return gpus[0].capability if gpus else None
 
 
-def _circumstances() -> str | None:
+def _machine_state() -> str | None:
     try:
         nodes = [(node, node.stat().st_ctime_ns) for node in sorted(_NODES.glob("nvidia[0-9]*"))]
         machine = [Path("/proc", name).read_text() for name in _MACHINE_FACTS]

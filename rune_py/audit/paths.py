@@ -15,7 +15,7 @@ from rune_py.audit.policy import Policy, policy_for
 from rune_py.audit.report import Report
 from rune_py.audit.static import audit_files, audit_found
 from rune_py.audit.trace import STRACE_LOG, trace_program
-from rune_py.build import BuildOptions, carry_out, plan_builds
+from rune_py.build import BuildOptions, build_from_plan, plan_builds
 from rune_py.bundle_format import MANIFEST_NAME, read_manifest
 from rune_py.project import find_project
 
@@ -106,5 +106,5 @@ def _build(
 ) -> dict[Path, Path]:
     plans = dict(zip(sources, plan_builds(sources, options), strict=True))
     outputs = {path: scratch / str(i) / plans[path].output_name for i, path in enumerate(sources)}
-    list(in_parallel(lambda path: carry_out(plans[path], outputs[path]), sources, jobs))
+    list(in_parallel(lambda path: build_from_plan(plans[path], outputs[path]), sources, jobs))
     return outputs

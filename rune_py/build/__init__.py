@@ -6,7 +6,7 @@ from rune_py.build.cache import remember as remember
 from rune_py.build.cache import stamp as stamp
 from rune_py.build.commands import build_all, run_program
 from rune_py.build.compile import Artifact, build
-from rune_py.build.compile import carry_out as carry_out
+from rune_py.build.compile import build_from_plan as build_from_plan
 from rune_py.build.compile import document as document
 from rune_py.build.imports import has_relative_import as has_relative_import
 from rune_py.build.imports import implicit_folders as implicit_folders

@@ -9,7 +9,7 @@ from rune_py._errors import RuneError
 from rune_py._log import log
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
-from rune_py.build.compile import BINARY, Artifact, build, carry_out
+from rune_py.build.compile import BINARY, Artifact, build, build_from_plan
 from rune_py.build.options import BuildOptions
 from rune_py.build.plan import Plan, plan_builds
 from rune_py.project import find_project
@@ -45,7 +45,7 @@ def build_all(
             raise RuneError(f"{plans[path].source} and {file} would both be built as {path}")
         _outputs.require_replaceable(path, BINARY)
         plans[path] = plan
-    return in_parallel(lambda path: carry_out(plans[path], path), list(plans), jobs)
+    return in_parallel(lambda path: build_from_plan(plans[path], path), list(plans), jobs)
 
 
 def run_program(

@@ -36,10 +36,10 @@ class Artifact:
 def build(source: Path, output: Path, options: BuildOptions | None = None) -> Artifact:
     """Compile `source` to `output`. A failed build leaves `output` as it was."""
     _outputs.require_replaceable(Path(output), BINARY)
-    return carry_out(plan_build(source, options), Path(output))
+    return build_from_plan(plan_build(source, options), Path(output))
 
 
-def carry_out(plan: Plan, output: Path) -> Artifact:
+def build_from_plan(plan: Plan, output: Path) -> Artifact:
     built, cached = _compile(plan, ["build", *plan.flags()])
     with _outputs.writing(output, BINARY) as file:
         file.write(built.content)

@@ -10,7 +10,7 @@ from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
 from rune_py.audit import FileFacts, Policy, Report, audit_bundle, audit_files, policy_for
 from rune_py.binary import embedded_kernels, narrowest
-from rune_py.build import Artifact, BuildOptions, Plan, archs_for, carry_out, plan_builds
+from rune_py.build import Artifact, BuildOptions, Plan, archs_for, build_from_plan, plan_builds
 from rune_py.bundle import notices
 from rune_py.bundle.assemble import assemble
 from rune_py.bundle.output import require_replaceable, staged
@@ -108,7 +108,7 @@ def _binaries(
     ]
 
     def build_one(index: int) -> Artifact:
-        return carry_out(work[index], scratch / str(index) / work[index].output_name)
+        return build_from_plan(work[index], scratch / str(index) / work[index].output_name)
 
     seen = set()
     for artifact in in_parallel(build_one, range(len(work)), jobs):

@@ -6,8 +6,8 @@ all by relative imports, so a copy of these works under any package's name. It i
 
 from .arrays import Array as Array
 from .binding import bind as bind
+from .binding import format_binding as format_binding
 from .binding import parse_binding as parse_binding
-from .binding import spell as spell
 from .call import Call as Call
 from .catalog import Build as Build
 from .catalog import Catalog as Catalog

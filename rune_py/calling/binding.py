@@ -54,7 +54,7 @@ def infer(
     return inferred
 
 
-def spell(declaration: Declaration, bound: Mapping[str, str]) -> str:
+def format_binding(declaration: Declaration, bound: Mapping[str, str]) -> str:
     """Write the bound kernel in Mojo. This text also names its build in a bundle."""
     missing = [s.name for s in declaration.parameters if s.name not in bound and not s.has_default]
     if missing:

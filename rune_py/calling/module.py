@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .arrays import Array, read_array
-from .binding import bind, infer, spell
+from .binding import bind, format_binding, infer
 from .catalog import Catalog
 from .compiled import function_of
 from .declarations import Declaration, Slot
@@ -76,7 +76,7 @@ class _Template(Function):
         if (key := frozenset(bound.items())) not in self._children:
             child: Function
             if all(slot.name in bound or slot.has_default for slot in declaration.parameters):
-                build = catalog.compiled(declaration, spell(declaration, bound))
+                build = catalog.compiled(declaration, format_binding(declaration, bound))
                 child = function_of(declaration, build)
             else:
                 child = type(self)(catalog, declaration, bound)

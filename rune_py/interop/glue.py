@@ -8,7 +8,7 @@ from typing import Any
 from rune_py import _files
 from rune_py._parallel import in_parallel
 from rune_py.build import BuildError, BuildOptions, implicit_folders
-from rune_py.calling import Build, Declaration, Runtime, spell
+from rune_py.calling import Build, Declaration, Runtime, format_binding
 from rune_py.interop.exports import read_exports
 from rune_py.interop.generate import Binding
 from rune_py.interop.history import Batch, History
@@ -67,7 +67,9 @@ class KernelSource:
             is_sure = found.name not in self.exports.helpers and found.runs_on != "DeviceContext"
             if is_sure and not found.obstacle and not found.parameters:
                 try:
-                    batch.append(binding_of(self._snapshot, self.exports, found, spell(found, {})))
+                    batch.append(
+                        binding_of(self._snapshot, self.exports, found, format_binding(found, {}))
+                    )
                 except TypeError:
                     continue
         return tuple(binding for binding in dict.fromkeys(batch) if binding not in self._built)

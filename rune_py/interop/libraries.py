@@ -8,7 +8,7 @@ from rune_py import _files
 from rune_py._log import log
 from rune_py._parallel import in_parallel
 from rune_py.binary import embedded_kernels, narrowest
-from rune_py.build import BuildError, carry_out
+from rune_py.build import BuildError, build_from_plan
 from rune_py.calling import Declaration, unsupported
 from rune_py.interop.choice import Choice
 from rune_py.interop.exports import Exports, defined_functions
@@ -65,7 +65,9 @@ def build_libraries(
         with _files.scratch_folder() as out, snapshot.planned(files, arch, glue) as plan:
             link = (*snapshot.link, _NEVER_UNLOAD) if has_op else ()
             defines = (*plan.defines, _EXPORTS_OPS) if has_op else plan.defines
-            built = carry_out(replace(plan, link=link, defines=defines), out / "built.so").path
+            built = build_from_plan(
+                replace(plan, link=link, defines=defines), out / "built.so"
+            ).path
             kernels = embedded_kernels(built)
             target, symbols = str(narrowest(kernels) or arch), (kernel.name for kernel in kernels)
             code = with_readable_names(built.read_bytes(), symbols, defined_functions(snapshot))

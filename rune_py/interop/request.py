@@ -10,7 +10,7 @@ from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths, listed
 from rune_py.binary import AssemblyError, assemble, ptx_kernels
 from rune_py.build import BuildError, BuildOptions, archs_for
-from rune_py.calling import Declaration, bind, kernel_name, parse_binding, spell
+from rune_py.calling import Declaration, bind, format_binding, kernel_name, parse_binding
 from rune_py.interop.catalog import Code
 from rune_py.interop.exports import Exports, read_exports
 from rune_py.interop.generate import Binding
@@ -104,7 +104,7 @@ class Request:
 
 
 def ready_kernels(declarations: Mapping[str, Declaration]) -> dict[str, Declaration]:
-    return {spell(found, {}): found for found in declarations.values() if found.is_ready}
+    return {format_binding(found, {}): found for found in declarations.values() if found.is_ready}
 
 
 def bound_kernels(
@@ -119,7 +119,9 @@ def bound_kernels(
         if name not in possible:
             raise RuneError(f"there is no kernel {name!r}; there are: {', '.join(possible)}")
         try:
-            bound[spell(possible[name], bind(possible[name], (), values, {}))] = possible[name]
+            bound[format_binding(possible[name], bind(possible[name], (), values, {}))] = possible[
+                name
+            ]
         except TypeError as error:
             raise RuneError(str(error)) from None
     return bound

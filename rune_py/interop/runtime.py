@@ -9,7 +9,7 @@ from pathlib import Path
 from rune_py import _files
 from rune_py.audit import FileFacts, audit_files
 from rune_py.binary import read_elf
-from rune_py.build import BuildOptions, carry_out, plan_build, recall, remember, stamp
+from rune_py.build import BuildOptions, build_from_plan, plan_build, recall, remember, stamp
 from rune_py.bundle import set_soname
 from rune_py.bundle_format import FASTCALL_NAME, SUPPORT_NAME
 from rune_py.calling import Runtime
@@ -36,7 +36,7 @@ def build_runtime(options: BuildOptions) -> Runtime:
             project=Project(root=scratch),
         )
         plan = replace(plan_build(source, plain), reproducible=True)
-        support = carry_out(plan, scratch / SUPPORT_NAME).path
+        support = build_from_plan(plan, scratch / SUPPORT_NAME).path
         files = dict(_closure(audit_files([support]).files))
         files |= {SUPPORT_NAME: support.read_bytes(), FASTCALL_NAME: _bridge()}
         return Runtime(files, f"rune_py (with MAX {plan.toolchain.max_version})")

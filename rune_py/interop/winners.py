@@ -14,7 +14,7 @@ from pathlib import Path
 from rune_py._log import log
 from rune_py._paths import mojo_include_dir
 from rune_py.build import read_sources
-from rune_py.calling import Declaration, bind, spell
+from rune_py.calling import Declaration, bind, format_binding
 from rune_py.interop.choice import Choice, SizeSource
 from rune_py.interop.generate import Binding
 from rune_py.project import TUNED_NAME, Project, TunedOp, read_tuned
@@ -57,7 +57,7 @@ class Winners:
         declaration, subject = binding.declaration, f"{binding.expression} on {entry.arch}"
         try:
             sizes = tuple(size_source(declaration, name) for name in entry.winners[0].size)
-            winners = [_spelled(declaration, entry.bound | w.parameters) for w in entry.winners]
+            winners = [_binding_for(declaration, entry.bound | w.parameters) for w in entry.winners]
         except TypeError as error:
             self._warn(f"the winners for {subject} are not used, since {error}")
             return None
@@ -78,7 +78,7 @@ class Winners:
         ):
             return False
         try:
-            return _spelled(binding.declaration, entry.bound) == binding.expression
+            return _binding_for(binding.declaration, entry.bound) == binding.expression
         except TypeError as error:
             self._warn(f"the winners for {entry.op} are not used, since {error}")
             return False
@@ -114,8 +114,8 @@ def size_source(declaration: Declaration, name: str) -> SizeSource:
     raise TypeError(f"{declaration.name} has no argument with the size {name!r}")
 
 
-def _spelled(declaration: Declaration, values: Mapping[str, object]) -> str:
-    return spell(declaration, bind(declaration, (), (), values))
+def _binding_for(declaration: Declaration, values: Mapping[str, object]) -> str:
+    return format_binding(declaration, bind(declaration, (), (), values))
 
 
 def _distance(entry: TunedOp, target: int) -> tuple[bool, int]:

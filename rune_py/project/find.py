@@ -85,9 +85,9 @@ def find_project(start: str | os.PathLike[str] | None = None) -> Project:
         [place, *place.parents, *([here, *here.parents] if is_file else [])]
     ):
         if found := read_settings(folder):
-            return _completed(Project(root=folder, config=found[0], **found[1]), folder)
+            return _with_implied_folders(Project(root=folder, config=found[0], **found[1]), folder)
     root = _implied_root(place, here) if is_file else place
-    return _completed(Project(root=root), here, root)
+    return _with_implied_folders(Project(root=root), here, root)
 
 
 def _implied_root(file: Path, here: Path) -> Path:
@@ -99,7 +99,7 @@ def _implied_root(file: Path, here: Path) -> Path:
     return file.parent
 
 
-def _completed(project: Project, *tops: Path) -> Project:
+def _with_implied_folders(project: Project, *tops: Path) -> Project:
     """Add the folders that need no naming."""
     implied = (folder for top in tops for folder in (top, top / "src"))
     prefixes = filter(None, (*map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), sys.prefix))

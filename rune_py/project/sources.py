@@ -21,7 +21,7 @@ def find_files(folder: Path, suffix: str) -> list[Path]:
     """List such files under `folder`, leaving out hidden ones and Python environments."""
     found: list[Path] = []
     for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if _belongs(Path(parent, name))]
+        subfolders[:] = [name for name in subfolders if _is_project_folder(Path(parent, name))]
         found += (Path(parent, name) for name in files if name[0] != "." and name.endswith(suffix))
     return sorted(filter(Path.is_file, found))
 
@@ -75,5 +75,5 @@ def is_environment(folder: Path) -> bool:
     return any(os.path.lexists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
 
 
-def _belongs(folder: Path) -> bool:
+def _is_project_folder(folder: Path) -> bool:
     return not folder.name.startswith(".") and not is_environment(folder)

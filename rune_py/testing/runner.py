@@ -10,7 +10,7 @@ from rune_py import _files, _process
 from rune_py._parallel import in_parallel
 from rune_py._values import Paths, as_paths
 from rune_py.binary import embedded_kernels
-from rune_py.build import Artifact, BuildError, BuildOptions, carry_out, plan_builds
+from rune_py.build import Artifact, BuildError, BuildOptions, build_from_plan, plan_builds
 from rune_py.device import query_driver
 from rune_py.project import is_program
 from rune_py.testing import sanitizer
@@ -68,7 +68,7 @@ def run_tests(
                     source, "fail", "it has no `main`, so nothing in it ran", _NO_MAIN_HELP
                 )
             try:
-                return carry_out(plans[index], Path(scratch, str(index), source.stem))
+                return build_from_plan(plans[index], Path(scratch, str(index), source.stem))
             except BuildError as error:
                 return Outcome(source, "fail", "it does not build", str(error))
 

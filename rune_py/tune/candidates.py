@@ -12,7 +12,7 @@ from rune_py._parallel import in_parallel
 from rune_py.binary import AssemblyError
 from rune_py.build import BuildError, BuildOptions
 from rune_py.bundle import require_replaceable
-from rune_py.calling import Declaration, bind, spell
+from rune_py.calling import Declaration, bind, format_binding
 from rune_py.interop import Code, Request, bundle_separately, source_digest
 from rune_py.project import absolute
 from rune_py.resources import Limits, inspect_kernels
@@ -119,7 +119,7 @@ def _subjects_of(declared: Declared, request: Request) -> Iterator[Subject]:
     for dtype in declared.dtypes:
         bound = dict.fromkeys(typed, dtype) | declared.fixed
         candidates = {
-            spell(found, bind(found, (), (), bound | parameters)): parameters
+            format_binding(found, bind(found, (), (), bound | parameters)): parameters
             for parameters in ({}, *others)
         }
         each = tuple(Candidate(parameters, text) for text, parameters in candidates.items())

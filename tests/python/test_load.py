@@ -28,7 +28,7 @@ from hypothesis import strategies as st
 import rune_py
 from rune_py import NoGpuError, RuneError, device
 from rune_py.build import BuildError
-from rune_py.calling import Declaration, Slot, bind, native, parse_binding, spell
+from rune_py.calling import Declaration, Slot, bind, format_binding, native, parse_binding
 from rune_py.calling.geometry import check_geometry
 from rune_py.calling.host_arrays import Range, merge_overlaps
 
@@ -197,7 +197,7 @@ SCALE = Declaration(
 
 
 def spelled(*values, **named):
-    return spell(SCALE, bind(SCALE, (), values, named))
+    return format_binding(SCALE, bind(SCALE, (), values, named))
 
 
 def test_parameters_are_bound_from_python_values():
