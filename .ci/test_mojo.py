@@ -39,9 +39,11 @@ def main() -> int:
         ]
         if status := rune("build", *shares, "-o", folder, *(f"-I{name}" for name in FOLDERS)):
             return status
+    status = rune("test", *on_host)
     for path in on_gpu:
-        print(f"SKIP {path}: built but not run: {driver.problem}", flush=True)
-    return rune("test", *on_host)
+        print(f"SKIP {path}: built but not run: {driver.problem}")
+    print(f"{len(on_gpu)} more were skipped, since they need a GPU")
+    return status
 
 
 if __name__ == "__main__":
