@@ -109,6 +109,15 @@ def test_rows_that_fit_no_height_become_the_width() raises:
     assert_true(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
 
 
+def test_rows_are_swapped_near_the_memory_bound_too() raises:
+    """Two rows of tiles would leave a third of the tensor cores' work or more unused.
+    """
+    for n, k in [(50304, 3584), (128256, 4096), (28672, 8192)]:
+        for m in range(129, 171):
+            var plan = chosen(m, n, k, Kernel.WGMMA)
+            assert_true(plan.is_swapped and plan.width >= m, String(plan))
+
+
 def test_float32_has_a_tile_for_a_narrow_result() raises:
     assert_equal(chosen(60_000, 32, 1024, Kernel.FMA).width, 32)
     assert_equal(chosen(60_000, 16, 1024, Kernel.FMA).width, 16)

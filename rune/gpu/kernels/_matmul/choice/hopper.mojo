@@ -14,6 +14,8 @@ from .rows import Rows
 comptime _MOST_HEIGHT = 128
 # Swapped, so few columns would fill too little of each box that is loaded or stored.
 comptime _NARROW = 32
+# A swapped plan must take at most this share of the plain one's time.
+comptime _WORTH_SWAPPING = 0.98
 
 
 @no_inline
@@ -21,13 +23,14 @@ def plan_for_hopper(problem: Problem, multiprocessors: Int) -> Plan:
     """A tile's width comes in finer steps than its height, so M may fit better as a width.
     """
     var plain = _search(problem, multiprocessors, is_swapped=False)
+    var to_beat = _WORTH_SWAPPING * plain.least
     if (
         problem.may_swap()
         and problem.n > _NARROW
-        and plain.least > 1.08 * least_time(problem.swapped(), multiprocessors)
+        and least_time(problem.swapped(), multiprocessors) < to_beat
     ):
         var other = _search(problem.swapped(), multiprocessors, is_swapped=True)
-        if other.least < 0.98 * plain.least:
+        if other.least < to_beat:
             return other.best
     return plain.best
 
