@@ -192,9 +192,10 @@ def test_scratch_memory_is_the_callers(ops, library):
         address = block.data_ptr() if hasattr(block, "data_ptr") else block.data.ptr
         del block
         assert [ops.scratch_address(x, size) for _ in range(2)] == [address] * 2
-        with pytest.raises(library.out_of_memory):
-            ops.scratch_address(x, 2**45)
     assert ops.scratch_address(x, size, stream=library.side) == address
+    # This comes last, since a library that runs out of memory gives up its freed blocks.
+    with library.inside(), pytest.raises(library.out_of_memory):
+        ops.scratch_address(x, 2**45)
 
 
 def test_ops_and_tuned_kernels_take_nothing_from_the_pool_of_max(bundle):
