@@ -7,6 +7,7 @@ It hides a few microseconds between dependent launches. A kernel launched with
 from rune.gpu import (
     LaunchAttribute,
     PDLLevel,
+    inlined_assembly,
     launch_dependent_grids,
     pdl_launch_attributes,
     wait_on_dependent_grids,
@@ -21,3 +22,16 @@ def overlapped() -> List[LaunchAttribute]:
 def await_earlier_work():
     wait_on_dependent_grids()
     launch_dependent_grids()
+
+
+@always_inline
+def work_out_now(value: Int32):
+    """Makes ptxas find `value` before what follows, such as a wait that it would otherwise start with.
+
+    It cannot move anything past the trap, which is not taken unless `value` is negative.
+    """
+    inlined_assembly[
+        "{ .reg .pred p; setp.lt.s32 p, $0, 0; @p trap; }",
+        NoneType,
+        constraints="r",
+    ](value)

@@ -14,16 +14,17 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 
+from .._arrays import opaque
 from .._card import GENERATION
 from .._functions import Captured, launch_body, restore
-from .._overlap import await_earlier_work
+from .._overlap import await_earlier_work, work_out_now
 from .._vectors import in_global
 from .results import QUAD, Epilogue, Quad
 from .work import Job, Work, kernel_name
 
-comptime _THREADS = 256
-# With so few registers, a block can wait beside one of Hopper's kernel.
-comptime _RESIDENT = 6
+comptime _THREADS = 128
+# A thread then has registers for all of its loads, and a block can still wait beside one of Hopper's kernel.
+comptime _RESIDENT = 8
 comptime _IN_FLIGHT = 8
 # So many neighbouring threads read one line of the cache.
 comptime _FEWEST_QUADS = 8
@@ -80,21 +81,22 @@ def _add_parts[F: Epilogue, result: DType](job: Job[F]):
         and row < Int32(results.c.rows)
         and columns_left > 0
     )
-    var first = in_global[.float32](results.parts).unsafe_offset(
-        block_idx.x * results.part_size() + Int(index)
-    )
-    var apart = Int(schedule.split_tiles) * results.part_size()
+    var apart = 4 * Int(schedule.split_tiles) * results.part_size()
+    var source = results.parts + Int(group) * apart
+    source += 4 * (block_idx.x * results.part_size() + Int(index))
 
+    work_out_now(Int32(source >> 32) if is_inside else 0)
     await_earlier_work()
     var sums, part = Quad(0), group
     while is_inside and part < schedule.splits:
         var loaded = Array[Quad, _IN_FLIGHT](fill=0)
         comptime for i in range(_IN_FLIGHT):
             if part < schedule.splits:
-                loaded[i] = first.unsafe_load[width=QUAD, alignment=16](
-                    Int(part) * apart
-                )
+                loaded[i] = in_global[.float32](source).unsafe_load[
+                    width=QUAD, alignment=16
+                ]()
             part += groups
+            source = opaque(source + Int(groups) * apart)
         comptime for i in range(_IN_FLIGHT):
             sums += loaded[i]
     if groups > 1:

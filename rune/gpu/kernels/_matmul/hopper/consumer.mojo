@@ -3,7 +3,7 @@
 from rune.gpu import inlined_assembly, thread_idx, wgmma_wait_group_sync
 
 from ..._arrays import opaque
-from ..._overlap import await_earlier_work
+from ..._overlap import await_earlier_work, work_out_now
 from ..results import Epilogue
 from ..work import Operands, Work
 from . import sums, tma
@@ -57,7 +57,8 @@ def consume[
         var task = work.schedule.task(place.task)
         var top, left = place.corner(task, layout)
         var row = Int32(warp * WARP_ROWS)
-        _work_out_now(top | left)
+        # ptxas then finds the corner while a slice is still in flight.
+        work_out_now(top | left)
         wgmma_wait_group_sync[0]()
         last.arrive_in_blocks(layout.cluster(), lane)
         if layout.first_outbox == 0:
@@ -74,17 +75,6 @@ def consume[
             outbox.store[result](c, piece, epilogue, layout)
         place.advance()
     tma.await_stores(still_reading=0)
-
-
-@always_inline
-def _work_out_now(positive: Int32):
-    """The trap is never taken. It makes ptxas find the next corner while a slice is still in flight.
-    """
-    inlined_assembly[
-        "{ .reg .pred p; setp.lt.s32 p, $0, 0; @p trap; }",
-        NoneType,
-        constraints="r",
-    ](positive)
 
 
 @always_inline

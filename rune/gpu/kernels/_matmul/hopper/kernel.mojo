@@ -24,11 +24,7 @@ from rune.gpu import (
     FuncAttribute,
     Queue,
     StaticTuple,
-    barrier,
-    block_dim,
-    cluster_sync_relaxed,
     elect_one_sync,
-    fence_mbarrier_init,
     thread_idx,
     warp,
 )
@@ -42,11 +38,17 @@ from ..work import Operands, Work, kernel_name
 from . import sums, tma
 from .arguments import OF_A, OF_B, OF_C, AsWords, Descriptors, JobWords
 from .consumer import consume
-from .producer import prefetch, produce
-from .ring import MOST_SHARED_BYTES, WARP_ROWS, Layout, Ring
+from .producer import produce
+from .ring import (
+    MOST_SHARED_BYTES,
+    PRODUCERS,
+    WARP_ROWS,
+    Layout,
+    Ring,
+    await_barriers,
+)
 
-comptime _PRODUCERS = 2
-comptime _MOST_THREADS = WARP_SIZE * (128 // WARP_ROWS + _PRODUCERS)
+comptime _MOST_THREADS = WARP_SIZE * (128 // WARP_ROWS + PRODUCERS)
 comptime _Job[F: AnyType] = Tuple[Work, Layout, Captured[F]]
 
 
@@ -74,7 +76,7 @@ def wgmma_matmul[
             plan.across,
             min(Int(work.schedule.tasks), plan.clusters),
         ),
-        block_dim=WARP_SIZE * (Int(layout.consumer_warps()) + _PRODUCERS),
+        block_dim=WARP_SIZE * (Int(layout.consumer_warps()) + PRODUCERS),
         cluster_dim=cluster if plan.cluster() > 1 else None,
         shared_mem_bytes=Int(layout.shared_bytes),
         attributes=overlapped(),
@@ -116,14 +118,16 @@ def _multiply[
     var second = descriptors + (OF_A if trade else OF_B)
     # The shuffle tells the compiler that the whole warp takes one branch.
     var role = warp.broadcast(UInt32(thread_idx.x) // 32)
-    if thread_idx.x == 0:
-        prefetch[first_along_k](first)
-        prefetch[second_along_k](second)
-        if layout.stores_in_bulk:
-            tma.prefetch(descriptors + OF_C)
     var ring = Ring()
-    _set_up_barriers(ring, layout)
     if role < layout.consumer_warps():
+        if elect_one_sync():
+            if role == 0:
+                tma.prefetch(first)
+                tma.prefetch(second)
+            ring.set_up_barriers(layout, role)
+        await_barriers(layout)
+        if thread_idx.x == 0 and layout.stores_in_bulk:
+            tma.prefetch(descriptors + OF_C)
         consume[result, operands](
             descriptors + OF_C, work, layout, ring, restore[F](job[2]), role
         )
@@ -132,19 +136,3 @@ def _multiply[
             produce[first_along_k](first, work, layout, ring, is_b=trade)
         else:
             produce[second_along_k](second, work, layout, ring, is_b=not trade)
-
-
-@always_inline
-def _set_up_barriers(ring: Ring, layout: Layout):
-    # ptxas turns a plain `if` into predicates, and racecheck then counts idle threads as writers.
-    var stage = UInt32(thread_idx.x)
-    while stage < layout.stages:
-        var own = ring.barriers_of(stage)
-        own.full().reset(_PRODUCERS)
-        own.empty().reset(layout.consumer_warps() * layout.cluster())
-        fence_mbarrier_init()
-        stage += UInt32(block_dim.x)
-    # No thread may use a barrier, of either block, before its owner has set it up.
-    barrier()
-    if layout.cluster() > 1:
-        cluster_sync_relaxed()

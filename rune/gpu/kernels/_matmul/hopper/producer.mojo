@@ -4,20 +4,14 @@ Small tiles take a stage every 150 cycles or so, which is quicker than one threa
 start the copies of both. An operand's lines are the rows of A, or the columns of B.
 """
 
-from ..._overlap import await_earlier_work
+from ..._arrays import opaque
+from ..._overlap import await_earlier_work, work_out_now
 from ..work import Work
 from . import tma
 from .arguments import DESCRIPTOR_BYTES
-from .ring import Layout, Place, Ring
+from .ring import Layout, Place, Ring, await_barriers
 from .sums import DEPTH, MOST_WIDTH
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
-
-
-@always_inline
-def prefetch[along_k: Bool](descriptors: Int64):
-    tma.prefetch(descriptors)
-    comptime if along_k:
-        tma.prefetch(descriptors + DESCRIPTOR_BYTES)
 
 
 @always_inline
@@ -34,9 +28,9 @@ def produce[
     var is_batched = (work.b if is_b else work.a).batch_stride != 0
     var extent = Int32(work.results.c.columns if is_b else work.results.c.rows)
     var size = Int32(layout.width if is_b else layout.height)
-    var task, is_forwards = work.schedule.task(place.task), True
-    await_earlier_work()
+    var is_first, is_forwards = UInt32(1), True
     while True:
+        var task = work.schedule.task(place.task)
         var top, left = place.corner(task, layout)
         var batch, line = task.batch if is_batched else 0, left if is_b else top
         var lines = max(min(extent - line, size), 0)
@@ -50,6 +44,11 @@ def produce[
         var first, step = task.start, Int32(DEPTH)
         if not is_forwards:
             first, last, step = last, first, -step
+        if opaque(is_first):
+            # The first copy is ready to start by the time that it may.
+            work_out_now(batch | line | first | Int32(producer.lines))
+            await_barriers(layout)
+            await_earlier_work()
         if producer.sharers > 1:
             producer.fill[is_shared=True](batch, line, first, last, step)
         else:
@@ -58,7 +57,7 @@ def produce[
         if place.task >= work.schedule.tasks:
             break
         # Turning round starts on the part of A that is still in L2.
-        task, is_forwards = work.schedule.task(place.task), not is_forwards
+        is_first, is_forwards = 0, not is_forwards
     if is_b and layout.cluster() > 1:
         producer.await_all_stages()
 
@@ -82,7 +81,10 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
         self._turns_to_wait = place.row if is_b else place.column
         # A block's rank counts down the cluster's columns.
         var in_column = (1 << layout.down) - 1
-        var in_row = ((1 << layout.cluster()) - 1) // in_column
+        var second = UInt32(1) << layout.down
+        var in_row = (1 + second) * (1 + second * second) & (
+            (1 << layout.cluster()) - 1
+        )
         if is_b:
             self._mask = UInt16(in_column << (place.column * layout.down))
         else:

@@ -2,7 +2,13 @@
 
 from std.math import align_up
 
-from rune.gpu import block_idx, ceildiv, grid_dim
+from rune.gpu import (
+    block_idx,
+    ceildiv,
+    fence_mbarrier_init,
+    grid_dim,
+    inlined_assembly,
+)
 
 from ..plan import Plan
 from ..schedule import Task
@@ -11,6 +17,7 @@ from ..work import Operands, Work
 from .sums import DEPTH, SWIZZLE_BYTES
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Barrier
 
+comptime PRODUCERS = 2
 comptime WARP_ROWS = 16
 comptime GROUP_WARPS = 4
 comptime OUT_BOX_BYTES = WARP_ROWS * BOX_ROW_BYTES
@@ -151,11 +158,16 @@ struct Ring(TrivialRegisterPassable):
         self._barriers = self.start - 16
 
     @always_inline
-    def barriers_of(self, stage: UInt32) -> Self:
-        """Only the barriers of what it returns are of use."""
-        var other = self
-        other._barriers = self.start - 16 * (stage + 1)
-        return other
+    def set_up_barriers(self, layout: Layout, warp: UInt32):
+        """One thread of each consumer warp calls it. A warp's lanes could only take turns.
+        """
+        var stage, own = warp, self
+        while stage < layout.stages:
+            own._barriers = self.start - 16 * (stage + 1)
+            own.full().reset(PRODUCERS)
+            own.empty().reset(layout.consumer_warps() * layout.cluster())
+            stage += layout.consumer_warps()
+        fence_mbarrier_init()
 
     @always_inline
     def full(self) -> Barrier:
@@ -174,3 +186,18 @@ struct Ring(TrivialRegisterPassable):
         # Mojo 1.2 miscompiles a choice between two bare fields here, so each side subtracts.
         self._barriers = self.start - 16 if is_last else self._barriers - 16
         self.lap ^= UInt32(is_last)
+
+
+@always_inline
+def await_barriers(layout: Layout):
+    """Waits until every block of the cluster has set up its barriers.
+
+    Each thread that has not left calls it once. They may do so in different branches.
+    """
+    inlined_assembly["barrier.sync 0;", NoneType, constraints="~{memory}"]()
+    if layout.cluster() > 1:
+        inlined_assembly[
+            "barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
+            NoneType,
+            constraints="~{memory}",
+        ]()
