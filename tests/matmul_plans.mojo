@@ -88,6 +88,17 @@ def test_a_tall_matrix_gives_each_block_more_lines() raises:
     assert_true(tall.height >= 4 * short.height)
 
 
+def test_a_large_matrix_is_read_in_long_runs_across_its_lines() raises:
+    var small, large = problem(1, 2048, 256, Kernel.FMA), problem(
+        1, 8192, 8192, Kernel.FMA
+    )
+    small.transpose_b = large.transpose_b = False
+    assert_equal(choose_plan(small, Kernel.FMA, 132).width, 32)
+    var plan = choose_plan(large, Kernel.FMA, 132)
+    assert_equal(plan.width, 128)
+    assert_true(plan.tiles(large) * plan.splits >= 2 * 132, String(plan))
+
+
 def test_a_narrow_operand_is_loaded_once_for_a_cluster() raises:
     for narrow in [8, 40, 88]:
         var it = problem(30_000, narrow, 256, Kernel.WGMMA)

@@ -50,7 +50,7 @@ comptime _FIRST_AND_LAST = 7.3  # For each line: nothing hides the first loads o
 comptime _LAST_SWAPPED_STORES = 0.016  # For each result of the last tile.
 comptime _CLUSTER_START = 380
 comptime _LATE_START = 190  # A block that is not light cannot wait beside the kernel before it.
-comptime SECOND_KERNEL = 3260
+comptime SECOND_KERNEL = 1800
 
 # A block is light if half of the shared memory holds so many stages, or all of K.
 comptime _LIGHT_STAGES = 8

@@ -11,9 +11,9 @@ from .common import PART_BYTE, memory_time, slowest
 comptime _SCHEDULERS = 4
 # Blocks that start early crowd onto the first multiprocessors to fall idle. A plan takes that
 # risk if twice the blocks on one would cost less than this.
-comptime _MOST_CROWDING = 2000
+comptime _MOST_CROWDING = 1000
 comptime _STEP = 2.6  # Every step of K pays it.
-comptime _SECOND_KERNEL = 1500
+comptime _SECOND_KERNEL = 1100
 
 
 @fieldwise_init

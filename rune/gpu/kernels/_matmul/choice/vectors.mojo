@@ -4,6 +4,7 @@ from std.bit import next_power_of_two
 
 from rune.gpu import ceildiv
 
+from ..._vectors import VECTOR_BYTES
 from ..matrix import LINE_BYTES
 from ..matvec import DENSE_LINES, THREADS, Reading
 from ..plan import Kernel, Plan, Problem
@@ -12,6 +13,8 @@ from ..plan import Kernel, Plan, Problem
 comptime _BLOCKS_EACH = 3
 # A thread has about so many loads in flight.
 comptime _LOADS = 8
+comptime _ROUND_BYTES = THREADS * _LOADS * VECTOR_BYTES
+comptime _LONG_RUN = 4
 comptime _ROUNDS = 4
 comptime _FEWEST_LANES = 16
 
@@ -19,6 +22,7 @@ comptime _FEWEST_LANES = 16
 @no_inline
 def plan_for_vector(problem: Problem, multiprocessors: Int) -> Plan:
     var reading = Reading(problem)
+    var blocks = _BLOCKS_EACH * multiprocessors
     var lines: Int
     var steps_at_once: Int
     if reading.has_dense_lines:
@@ -38,8 +42,12 @@ def plan_for_vector(problem: Problem, multiprocessors: Int) -> Plan:
         steps_at_once = 2 * lanes * reading.width
     else:
         # A group of lanes takes a cache line, or more if K is too short for so many groups.
+        var run = LINE_BYTES
+        # Memory serves longer runs a little faster, if they still give every block a whole round.
+        if reading.width > 1 and problem.bytes() >= _ROUND_BYTES * blocks:
+            run *= _LONG_RUN
         var lanes = max(
-            LINE_BYTES // (reading.width * problem.element_bytes),
+            run // (reading.width * problem.element_bytes),
             THREADS // next_power_of_two(ceildiv(problem.k, _LOADS)),
         )
         lanes = min(
@@ -51,9 +59,7 @@ def plan_for_vector(problem: Problem, multiprocessors: Int) -> Plan:
     var splits = 1
     # A second kernel costs as much as a few rounds of loads.
     if 10 * tiles < 9 * multiprocessors and problem.k > 4 * steps_at_once:
-        splits = min(
-            _BLOCKS_EACH * multiprocessors // tiles, problem.k // steps_at_once
-        )
+        splits = min(blocks // tiles, problem.k // steps_at_once)
     if reading.is_column:
         return Plan(Kernel.MATVEC, lines, 1, splits=splits)
     return Plan(Kernel.MATVEC, 1, lines, splits=splits)

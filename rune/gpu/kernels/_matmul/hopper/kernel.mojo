@@ -120,6 +120,7 @@ def _multiply[
     var role = warp.broadcast(UInt32(thread_idx.x) // 32)
     var ring = Ring()
     if role < layout.consumer_warps():
+        # The consumers have nothing to multiply yet, so they prepare while the producers find their task.
         if elect_one_sync():
             if role == 0:
                 tma.prefetch(first)

@@ -45,7 +45,7 @@ def produce[
         if not is_forwards:
             first, last, step = last, first, -step
         if opaque(is_first):
-            # The first copy is ready to start by the time that it may.
+            # All of the above overlaps the waits, so the first copy starts as soon as they end.
             work_out_now(batch | line | first | Int32(producer.lines))
             await_barriers(layout)
             await_earlier_work()
@@ -81,10 +81,10 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
         self._turns_to_wait = place.row if is_b else place.column
         # A block's rank counts down the cluster's columns.
         var in_column = (1 << layout.down) - 1
-        var second = UInt32(1) << layout.down
-        var in_row = (1 + second) * (1 + second * second) & (
-            (1 << layout.cluster()) - 1
-        )
+        # The product has a bit for the top of each of four columns. A division would delay the first copy.
+        var step = UInt32(1) << layout.down
+        var in_cluster = (1 << layout.cluster()) - 1
+        var in_row = ((1 + step) * (1 + step * step)) & in_cluster
         if is_b:
             self._mask = UInt16(in_column << (place.column * layout.down))
         else:

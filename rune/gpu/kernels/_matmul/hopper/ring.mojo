@@ -159,7 +159,7 @@ struct Ring(TrivialRegisterPassable):
 
     @always_inline
     def set_up_barriers(self, layout: Layout, warp: UInt32):
-        """One thread of each consumer warp calls it. A warp's lanes could only take turns.
+        """One thread of each consumer warp calls it. More lanes would be no quicker, since ptxas runs them in turn.
         """
         var stage, own = warp, self
         while stage < layout.stages:
