@@ -35,16 +35,21 @@ def summary(document: dict[str, Any]) -> str:
 
 
 def spread_table(document: dict[str, Any]) -> str:
+    """A file need not have the ratios of products that ran apart."""
     lines = [
-        "| random products | cases | geometric mean | under 0.9 | under 0.8 | worst | its shape |",
-        "|---|--:|--:|--:|--:|--:|---|",
+        "| random products | cases | geometric mean | under 0.9 | under 0.8 | worst | its shape "
+        "| apart: mean | apart: worst |",
+        "|---|--:|--:|--:|--:|--:|---|--:|--:|",
     ]
     for result in document["results"]:
-        ratios = [float(ratio) for ratio in result["ratios"].split()]
+        ratios, apart = (
+            [float(ratio) for ratio in result.get(key, "").split()]
+            for key in ("ratios", "ratios_apart")
+        )
         under = (sum(ratio < limit for ratio in ratios) for limit in (0.9, 0.8))
-        mean, worst = f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
+        mean, worst = _mean_and_worst(ratios)
         cells = (result["name"], len(ratios), mean, *under, worst, result["worst_shape"])
-        lines.append(f"| {' | '.join(map(str, cells))} |")
+        lines.append(f"| {' | '.join(map(str, (*cells, *_mean_and_worst(apart))))} |")
     return "\n".join(lines)
 
 
@@ -64,6 +69,12 @@ def chart(document: dict[str, Any]) -> str:
         'font-family="sans-serif" font-size="12" fill="#222">'
     )
     return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>", ""])
+
+
+def _mean_and_worst(ratios: list[float]) -> tuple[str, str]:
+    if not ratios:
+        return "", ""
+    return f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"
 
 
 def _of_group(document: dict[str, Any], group: str | None) -> list[Result]:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import products
@@ -40,16 +40,23 @@ class Memory:
 class Stopwatch:
     def __init__(self) -> None:
         self.other_data = torch.randn(30_000_000, device="cuda")
+        self.counters = torch.zeros(2**16, device="cuda")
         # PyTorch frees a pool with its last graph, so the latest graph is kept.
         self.pool, self.graph = torch.cuda.graph_pool_handle(), None
 
-    def seconds(self, function: Callable[..., object], calls: list[Call]) -> float:
-        """Return a call's time in the best replay. Each replay starts with a cold L2 cache."""
+    def seconds(self, function: Callable[..., object], calls: list[Call], is_apart: bool) -> float:
+        """Return a call's time in the best replay. Each replay starts with a cold L2 cache.
+
+        A call that `is_apart` is followed by a small kernel of PyTorch's, whose time counts too.
+        No product can then start while the one before it drains.
+        """
         function(*calls[0])
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(self.pool)
         for call in calls:
             function(*call)
+            if is_apart:
+                self.counters.add_(1)
         graph.capture_end()
         self.graph = graph
         events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_REPLAYS)]
@@ -72,12 +79,17 @@ def measure(count: int) -> list[dict[str, Any]]:
         for name, dtype, kinds in groups:
             operands, outputs = Memory(dtype), Memory(dtype)
             drawn = [_draw(draws, kind, dtype) for kind in kinds]
-            ratios = [_ratio(shape, dtype, operands, outputs, stopwatch) for shape in drawn]
+            pairs = [_ratios(shape, dtype, operands, outputs, stopwatch) for shape in drawn]
+            ratios, apart = zip(*pairs, strict=True)
             worst = drawn[ratios.index(min(ratios))]
             print(f"{name:<24} worst ratio {min(ratios):.3f}, at {worst}", flush=True)
-            text = " ".join(f"{ratio:.3f}" for ratio in ratios)
-            results.append({"name": name, "worst_shape": str(worst), "ratios": text})
+            figures = {"ratios": _text(ratios), "ratios_apart": _text(apart)}
+            results.append({"name": name, "worst_shape": str(worst), **figures})
     return results
+
+
+def _text(ratios: Iterable[float]) -> str:
+    return " ".join(f"{ratio:.3f}" for ratio in ratios)
 
 
 def _bytes(shape: Shape, dtype: torch.dtype) -> int:
@@ -97,9 +109,10 @@ def _draw(draws: random.Random, kind: str, dtype: torch.dtype) -> Shape:
             return shape
 
 
-def _ratio(
+def _ratios(
     shape: Shape, dtype: torch.dtype, operands: Memory, outputs: Memory, stopwatch: Stopwatch
-) -> float:
+) -> list[float]:
+    """Return the ratio of products that run back to back, and that of products that run apart."""
     m, n, k, layout, batch, _ = shape
     count = min(max(int(_GRAPH_SECONDS / _rough_seconds(shape, dtype)), _FEWEST_CALLS), _MOST_CALLS)
     calls = [
@@ -110,9 +123,11 @@ def _ratio(
         )
         for _ in range(count)
     ]
-    theirs = min(stopwatch.seconds(peer, calls) for peer in products.peers(shape).values())
-    c, a, b = calls[-1]
-    c.fill_(math.nan)
-    ours = stopwatch.seconds(products.op_for(shape, dtype), calls)
-    require_close(a.double() @ b.double(), products.tolerance(shape, dtype), c)
-    return theirs / ours
+    (c, a, b), peers, ratios = calls[-1], products.peers(shape).values(), []
+    wanted = a.double() @ b.double()
+    for is_apart in (False, True):
+        theirs = min(stopwatch.seconds(peer, calls, is_apart) for peer in peers)
+        c.fill_(math.nan)
+        ratios.append(theirs / stopwatch.seconds(products.op_for(shape, dtype), calls, is_apart))
+        require_close(wanted, products.tolerance(shape, dtype), c)
+    return ratios
