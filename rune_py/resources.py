@@ -11,7 +11,14 @@ from rune_py import _files
 from rune_py._errors import RuneError
 from rune_py._log import log
 from rune_py._values import Paths, as_paths, listed
-from rune_py.binary import assemble, embedded_kernels, is_elf, processor_of, ptx_kernels, read_elf
+from rune_py.binary import (
+    assemble_as_driver,
+    embedded_kernels,
+    is_elf,
+    processor_of,
+    ptx_kernels,
+    read_elf,
+)
 from rune_py.build import BuildOptions, archs_for, build
 from rune_py.bundle_format import (
     CATALOG_NAME,
@@ -227,7 +234,7 @@ def _inspect_code(built: Mapping[str, Code], claimed: Iterable[str] = ()) -> lis
 
 
 def _read_log(name: str, symbol: str, target: str, ptx: str) -> KernelResources:
-    log = assemble(ptx, target)
+    log = assemble_as_driver(ptx, target)
     own = log.partition(f"Function properties for {symbol}")[2].partition("Compile time")[0]
 
     def number(unit: str) -> int:

@@ -24,6 +24,7 @@ from rune_py.binary.kernels import narrowest as narrowest
 from rune_py.binary.kernels import ptx_kernels as ptx_kernels
 from rune_py.binary.kernels import read_gpu_code as read_gpu_code
 from rune_py.binary.kernels import runs_on as runs_on
+from rune_py.binary.register_trades import assemble_as_driver as assemble_as_driver
 from rune_py.binary.strings import holds as holds
 from rune_py.binary.strings import named_libraries as named_libraries
 from rune_py.binary.versions import glibc_floor as glibc_floor

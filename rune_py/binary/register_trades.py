@@ -1,0 +1,47 @@
+"""ptxas's report on kernels whose warps trade registers with `setmaxnreg`.
+
+The driver obeys that instruction. libnvJitLink ignores it, because it compiles for linking, and so
+it reports spills that would never happen.
+"""
+
+import re
+
+from rune_py import _files, _process
+from rune_py.binary.assembler import assemble
+
+_IGNORED = "'setmaxnreg' ignored to maintain compatibility across compilation units"
+_TRADE = re.compile(r"setmaxnreg\.[\w.]+\s+(\d+)\s*;")
+_BOUNDS = re.compile(r"(?:\.(?:maxntid|reqntid|minnctapersm|maxnreg)\s[\d,\s]+)+")
+_USED = re.compile(r"Used \d+ registers")
+_ESTIMATED = (
+    "warning: its warps trade registers, so it may spill more than this shows."
+    " With the CUDA toolkit's ptxas installed, the figures are exact."
+)
+
+
+def assemble_as_driver(ptx: str, target: str) -> str:
+    """Return ptxas's report on a module, with any trades in force."""
+    log = assemble(ptx, target)
+    if _IGNORED not in log:
+        return log
+    return _from_ptxas(ptx, target) or _estimate(ptx, target, log)
+
+
+def _from_ptxas(ptx: str, target: str) -> str | None:
+    """Return None if there is none, or if it is too old for the PTX."""
+    if (ptxas := _process.find_cuda_tool("ptxas")) is None:
+        return None
+    with _files.scratch_folder() as scratch:
+        (scratch / "kernel.ptx").write_text(ptx)
+        finished = _process.run([ptxas, "-v", f"-arch={target}", "kernel.ptx"], cwd=scratch)
+    return finished.output if finished.ok else None
+
+
+def _estimate(ptx: str, target: str, untraded: str) -> str:
+    """Give every warp the most registers that any gets, but report those at the launch."""
+    at_launch = _USED.findall(untraded)
+    most = max(map(int, [*_TRADE.findall(ptx), *(used.split()[1] for used in at_launch)]))
+    log = assemble(_BOUNDS.sub(f".maxnreg {most}\n", _TRADE.sub("", ptx)), target)
+    return (
+        f"{_USED.sub(lambda used: at_launch.pop(0) if at_launch else used[0], log)}\n{_ESTIMATED}"
+    )
