@@ -147,7 +147,7 @@ def _multiply[
             descriptors + OF_C, work, layout, ring, restore[F](job[2]), role
         )
         return
-    if layout.is_tall():
+    if comptime (result != .float32) and layout.is_tall():
         warpgroup_reg_dealloc[PRODUCER_REGISTERS]()
     if role < layout.consumer_warps() + PRODUCERS and elect_one_sync():
         if role == layout.consumer_warps():
