@@ -98,9 +98,9 @@ def _piece(work: Work, layout: Layout, place: Place, warp: UInt32) -> Piece:
 def _meet(layout: Layout):
     """It lets the second warpgroup go on. It also keeps results out of a ring that a warp still reads.
     """
-    inlined_assembly["bar.sync 1, $0;", NoneType, constraints="r,~{memory}"](
-        32 * layout.consumer_warps()
-    )
+    inlined_assembly[
+        "barrier.sync 1, $0;", NoneType, constraints="r,~{memory}"
+    ](32 * layout.consumer_warps())
 
 
 @always_inline
