@@ -28,6 +28,7 @@ def main() raises:
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_new_project_tests_and_bundles_at_once(no_gpu):
     write("my project/README.md", "mine")
     rune("new", "my project")

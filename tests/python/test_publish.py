@@ -232,6 +232,7 @@ def test_a_channels_patches_and_withdrawals_stay(package, repacked):
         publish_package(withdrawn, "channel")
 
 
+@pytest.mark.lengthy
 def test_a_publish_killed_at_any_step_leaves_a_whole_index(package, repacked):
     call(sys.executable, "-c", ADD, package, 99)
     newer, renames = repacked("99.0"), 0
@@ -243,6 +244,7 @@ def test_a_publish_killed_at_any_step_leaves_a_whole_index(package, repacked):
     assert not list(Path("channel").rglob("*partial"))
 
 
+@pytest.mark.lengthy
 def test_publishes_at_once_are_all_indexed(repacked):
     versions = ["7.0", "8.0", "9.0", "9.0"]
     packages = [repacked(version) for version in versions]
@@ -252,6 +254,7 @@ def test_publishes_at_once_are_all_indexed(repacked):
 
 
 @pytest.mark.usefixtures("no_trial")
+@pytest.mark.lengthy
 def test_a_server_is_asked_what_it_has_and_a_conflict_is_compared(package, repacked, server):
     assert publish_package(package, server.channel).result == "published"
     assert publish_package(package, server.channel).result == "unchanged"
