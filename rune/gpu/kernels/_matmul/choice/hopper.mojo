@@ -58,8 +58,11 @@ def _search(
         var before = search.least
         search.try_clusters(height, are_few=fewest <= 4 * multiprocessors)
         # Lower tiles serve only to occupy more of the card, or to overlap short tasks.
-        var enough = multiprocessors * (8 if most == SECOND_STRIP else 1)
-        if most <= SECOND_STRIP and (fewest > enough or search.least == before):
+        if most == SECOND_STRIP and fewest > 8 * multiprocessors:
+            break
+        if most < SECOND_STRIP and (
+            fewest > multiprocessors or search.least == before
+        ):
             break
     return search^
 

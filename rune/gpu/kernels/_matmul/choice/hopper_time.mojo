@@ -53,13 +53,15 @@ comptime _RAGGED_DEPTH = 1.27  # For each line that this block asks for.
 comptime _BOX_STORE = 82
 comptime _LAST_BOX_STORE = 22
 comptime _ELEMENTWISE_BOX_STORE = 680
-comptime _OVERLAP = 0.2
-comptime _LEAST_STORES = 0.35
 comptime _FIRST_AND_LAST = 7.3  # For each line: nothing hides the first loads or the last stores.
 comptime _LAST_SWAPPED_STORES = 0.016  # For each result of the last tile.
 comptime _CLUSTER_START = 380
 comptime _LATE_START = 190  # A block that is not light cannot wait beside the kernel before it.
 comptime SECOND_KERNEL = 1800
+
+# Stores are hidden for this share of the slices that the second warpgroup holds back.
+comptime _OVERLAP = 0.2
+comptime _LEAST_STORES = 0.35  # This share of their time is never hidden.
 
 # A run of products that each keep the tensor cores busy so long holds the card at its power limit.
 comptime _HEAVY = 30_000
