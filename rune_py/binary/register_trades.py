@@ -1,7 +1,7 @@
 """ptxas's report on kernels whose warps trade registers with `setmaxnreg`.
 
-The driver obeys that instruction. libnvJitLink ignores it, because it compiles for linking, and so
-it reports spills that would never happen.
+ptxas obeys that instruction in a whole program, which is what the driver loads. libnvJitLink
+ignores it, because it compiles for linking, and so it reports spills that ptxas does not.
 """
 
 import re
@@ -42,6 +42,5 @@ def _estimate(ptx: str, target: str, untraded: str) -> str:
     at_launch = _USED.findall(untraded)
     most = max(map(int, [*_TRADE.findall(ptx), *(used.split()[1] for used in at_launch)]))
     log = assemble(_BOUNDS.sub(f".maxnreg {most}\n", _TRADE.sub("", ptx)), target)
-    return (
-        f"{_USED.sub(lambda used: at_launch.pop(0) if at_launch else used[0], log)}\n{_ESTIMATED}"
-    )
+    log = _USED.sub(lambda _: at_launch.pop(0), log)
+    return f"{log}\n{_ESTIMATED}"
