@@ -18,6 +18,8 @@ from support.products import Case, Trial, mixed
 # Every width of Hopper's kernel comes twice, and every cluster four times.
 comptime TILED_TURNS = 32
 comptime VECTOR_TURNS = 16
+# Every width of its tall tiles comes twice.
+comptime TALL_TURNS = 8
 
 
 def tiled_plan(kernel: Kernel, turn: Int, mut random: Random) -> Plan:
@@ -48,6 +50,20 @@ def tiled_plan(kernel: Kernel, turn: Int, mut random: Random) -> Plan:
     return plan
 
 
+def tall_case(mut random: Random) -> Case:
+    var it = Case(random, 320)
+    it.m, it.n = it.m + random.below(600), align_up(it.n + random.below(400), 8)
+    it.offset, it.unit = 0, 8 if it.unit > 1 else 1
+    return it
+
+
+def tall_plan(turn: Int, mut random: Random) -> Plan:
+    var plan = tiled_plan(Kernel.WGMMA, turn, random)
+    plan.height = 256 if turn % 2 else 144 + 16 * random.below(7)
+    plan.width, plan.is_light = 144 + turn // 2 % 4 * 16, False
+    return plan
+
+
 def vector_plan(problem: Problem, mut random: Random) -> Plan:
     var reading = Reading(problem)
     var lines = max(4, reading.lines_a_thread() << random.below(9))
@@ -56,18 +72,37 @@ def vector_plan(problem: Problem, mut random: Random) -> Plan:
     return Plan(Kernel.MATVEC, 1, lines)
 
 
+def split_and_swap(mut plan: Plan, problem: Problem, mut random: Random):
+    plan.whole = random.below(4)
+    plan.splits = [1, 1, 1, 2, 3, 40][random.below(6)]
+    plan.is_swapped = (
+        plan.kernel == Kernel.WGMMA
+        and problem.may_swap()
+        and random.below(2) == 0
+    )
+    if plan.is_swapped and random.below(3) > 0:
+        # Only whole boxes leave in bulk.
+        plan.height = align_up(plan.height, 64)
+
+
 def check_paths[
     result: DType, operands: Operands, *, is_mixed: Bool
 ](ctx: DeviceContext, mut random: Random) raises:
     comptime transpose_a, transpose_b = operands.transpose_a, operands.transpose_b
-    for turn in range(TILED_TURNS + VECTOR_TURNS):
-        var it = Case(random, 320 if turn < TILED_TURNS else 1000)
+    comptime kernel = tiled_kernel(operands.dtype)
+    comptime has_tall = kernel == Kernel.WGMMA and result != .float32
+    for turn in range(TILED_TURNS + VECTOR_TURNS + TALL_TURNS * Int(has_tall)):
+        var is_tall = turn >= TILED_TURNS + VECTOR_TURNS
+        var is_vector = turn >= TILED_TURNS and not is_tall
+        var it = Case(random, 1000 if is_vector else 320)
         if turn == 0:
             # These rows span several bands of tiles.
-            it = Case(3300, 520, 40)
-        elif turn >= TILED_TURNS:
+            it = Case(5300, 520, 40)
+        elif is_vector:
             it.m = 1 if turn % 2 else it.m
             it.n = it.n if turn % 2 else 1
+        elif is_tall:
+            it = tall_case(random)
         var trial = Trial[result, operands.dtype, transpose_a, transpose_b](
             ctx, it
         )
@@ -93,23 +128,15 @@ def check_paths[
                 transpose_b,
             ),
         )
-        var plan = tiled_plan(
-            tiled_kernel(operands.dtype), turn, random
-        ) if turn < TILED_TURNS else vector_plan(
-            product.problem(operands), random
-        )
-        plan.whole, plan.splits = (
-            random.below(4),
-            [1, 1, 1, 2, 3, 40][random.below(6)],
-        )
-        plan.is_swapped = (
-            plan.kernel == Kernel.WGMMA
-            and product.problem(operands).may_swap()
-            and random.below(2) == 0
-        )
-        if plan.is_swapped and random.below(3) > 0:
-            # Only whole boxes leave in bulk.
-            plan.height = align_up(plan.height, 64)
+        var plan: Plan
+        if is_tall:
+            plan = tall_plan(turn, random)
+        else:
+            var problem = product.problem(operands)
+            plan = vector_plan(problem, random) if is_vector else tiled_plan(
+                kernel, turn, random
+            )
+            split_and_swap(plan, problem, random)
         var c = trial.c.buffer.unsafe_ptr().as_unsafe_any_origin()
 
         def mix(

@@ -4,7 +4,7 @@
 from std.testing import TestSuite, assert_equal, assert_false, assert_true
 
 from rune.gpu.kernels._matmul.choice import choose_plan, recall_or_choose
-from rune.gpu.kernels._matmul.hopper.ring import (
+from rune.gpu.kernels._matmul.hopper.layout import (
     LIGHT_SHARED_BYTES,
     MOST_SHARED_BYTES,
     Layout,
@@ -44,11 +44,51 @@ def random_problem(mut random: Random, kernel: Kernel, bits: Int) -> Problem:
     return it
 
 
+def work_of(it: Problem, plan: Plan) raises -> Work:
+    def dense(rows: Int, columns: Int, bytes: Int) {imm it} -> Matrix:
+        return Matrix(
+            0, bytes, it.batch, rows, columns, rows * columns, columns, 1, False
+        )
+
+    var schedule = Schedule(it, plan)
+    return Work(
+        dense(it.m, it.k, it.element_bytes),
+        dense(it.k, it.n, it.element_bytes),
+        Results(dense(it.m, it.n, it.result_bytes), schedule),
+        schedule,
+    )
+
+
+def layout_of(it: Problem, plan: Plan) raises -> Layout:
+    var operands = Operands(.bfloat16, it.transpose_a, it.transpose_b)
+    return Layout(work_of(it, plan), operands, plan)
+
+
 def test_large_products_take_the_largest_tiles() raises:
-    var plan = chosen(8192, 8192, 4096, Kernel.WGMMA)
-    assert_equal((plan.height, plan.width, plan.cluster()), (128, 256, 2))
+    var plan = chosen(12288, 12288, 4096, Kernel.WGMMA)
+    assert_equal((plan.height, plan.width), (256, 192))
     assert_equal(chosen(8192, 8192, 4096, Kernel.FMA).width, 256)
     assert_equal(chosen(8192, 8192, 4096, Kernel.MMA, 108).width, 128)
+
+
+def test_a_tile_is_tall_only_if_its_results_can_leave_in_bulk() raises:
+    var floats = problem(12288, 12288, 4096, Kernel.WGMMA)
+    var unaligned, ragged = floats, floats
+    floats.result_bytes, unaligned.c_alignment, ragged.n = 4, 8, 12284
+    for it in [floats, unaligned, ragged]:
+        assert_equal(choose_plan(it, Kernel.WGMMA, 132).height, 128)
+
+
+def test_only_a_large_matrix_that_is_read_once_streams() raises:
+    def streaming(m: Int, n: Int, k: Int) raises -> Tuple[Bool, Bool, Bool]:
+        var plan = Plan(Kernel.WGMMA, 128, 128, clusters=132)
+        var it = layout_of(problem(m, n, k, Kernel.WGMMA), plan)
+        return it.a_streams, it.b_streams, it.c_streams
+
+    assert_equal(streaming(8192, 8192, 8192), (False, False, True))
+    assert_equal(streaming(16, 8192, 8192), (False, True, False))
+    assert_equal(streaming(8192, 16, 8192), (True, False, False))
+    assert_equal(streaming(16, 2048, 2048), (False, False, False))
 
 
 def test_small_results_are_split_until_they_fill_the_card() raises:
@@ -71,7 +111,8 @@ def test_tiles_follow_the_card() raises:
     assert_equal(chosen(512, 512, 256, Kernel.FMA, 4).width, 256)
     var plan = chosen(1024, 1024, 1024, Kernel.WGMMA)
     assert_true(plan.height * plan.width <= 128 * 80)
-    assert_equal(chosen(1024, 1024, 1024, Kernel.WGMMA, 16).width, 256)
+    plan = chosen(1024, 1024, 1024, Kernel.WGMMA, 16)
+    assert_true(plan.height * plan.width >= 128 * 256)
 
 
 def test_a_vector_needs_no_copy_of_its_matrix() raises:
@@ -120,13 +161,14 @@ def test_rows_that_fit_no_height_become_the_width() raises:
     assert_true(choose_plan(it, Kernel.WGMMA, 132).is_swapped)
 
 
-def test_rows_are_swapped_near_the_memory_bound_too() raises:
+def test_a_few_rows_take_one_tile_near_the_memory_bound_too() raises:
     """Two rows of tiles would leave a third of the tensor cores' work or more unused.
     """
     for n, k in [(50304, 3584), (128256, 4096), (28672, 8192)]:
         for m in range(129, 171):
             var plan = chosen(m, n, k, Kernel.WGMMA)
-            assert_true(plan.is_swapped and plan.width >= m, String(plan))
+            var rows = plan.width if plan.is_swapped else plan.height
+            assert_true(rows >= m, String(plan))
 
 
 def test_float32_has_a_tile_for_a_narrow_result() raises:
@@ -181,11 +223,8 @@ def test_every_plan_can_be_launched() raises:
         if plan.is_swapped:
             assert_true(it.may_swap() and plan.kernel == Kernel.WGMMA)
             it = it.swapped()
-        var schedule = Schedule(it, plan)
-        var c = Matrix(
-            0, it.result_bytes, it.batch, it.m, it.n, 0, it.n, 1, False
-        )
-        var work = Work(c, c, Results(c, schedule), schedule)
+        var work = work_of(it, plan)
+        var schedule = work.schedule
         var scratch = (
             4 * Int(schedule.tasks - schedule.whole) * work.results.part_size()
         )
@@ -202,9 +241,7 @@ def test_every_plan_can_be_launched() raises:
                 and max(4, least) <= lines <= THREADS * least
             )
         elif plan.kernel == Kernel.WGMMA:
-            var layout = Layout(
-                work, Operands(.bfloat16, it.transpose_a, it.transpose_b), plan
-            )
+            var layout = layout_of(it, plan)
             var room = (
                 LIGHT_SHARED_BYTES if plan.is_light else MOST_SHARED_BYTES
             )
@@ -216,9 +253,14 @@ def test_every_plan_can_be_launched() raises:
             )
             fits &= (
                 (plan.height | plan.width) % 16 == 0
-                and 0 < plan.height <= 128
+                and 0 < plan.height <= 256
                 and 0 < plan.width <= 256
             )
+            # The first warpgroup could never finish if the second held back more than the ring.
+            fits &= layout.lag <= Int32(64 * layout.stages)
+            if plan.height > 128:
+                fits &= it.may_be_tall() and 144 <= plan.width <= 192
+                fits &= plan.splits == 1 and not plan.is_swapped
         if not fits:
             raise Error(t"{plan} does not fit {it} on {multiprocessors}")
 
@@ -226,7 +268,7 @@ def test_every_plan_can_be_launched() raises:
 def test_tasks_cover_every_tile_and_step_once() raises:
     var random = Random(2)
     for _ in range(300):
-        var it = random_problem(random, Kernel.WGMMA, 12)
+        var it = random_problem(random, Kernel.WGMMA, 13)
         var plan = Plan(
             Kernel.WGMMA,
             16 + 16 * random.below(8),

@@ -28,10 +28,11 @@ def await_earlier_work():
 def work_out_now(value: Int32):
     """Makes ptxas find `value` before what follows, such as a wait that it would otherwise start with.
 
-    It cannot move anything past the trap, which is not taken unless `value` is negative.
+    It cannot move anything past the sleep, which is skipped unless `value` is negative. A trap
+    would do as well, but all share one block of code, which ties together their limits on registers.
     """
     inlined_assembly[
-        "{ .reg .pred p; setp.lt.s32 p, $0, 0; @p trap; }",
+        "{ .reg .pred p; setp.lt.s32 p, $0, 0; @p nanosleep.u32 0; }",
         NoneType,
         constraints="r",
     ](value)

@@ -40,6 +40,11 @@ struct Problem(TrivialRegisterPassable, Writable):
         """
         return self.c_alignment >= 16 and self.n * self.result_bytes % 16 == 0
 
+    def may_be_tall(self) -> Bool:
+        """Says whether Hopper's kernel can take tiles of over 128 rows, which leave only in bulk.
+        """
+        return self.result_bytes == 2 and self.may_swap()
+
     def swapped(self) -> Self:
         var result = self
         swap(result.m, result.n)

@@ -8,7 +8,7 @@ from rune.gpu import ceildiv
 from .plan import Plan, Problem
 
 # The blocks that run at one time then cover a rough square, and share operands in the L2 cache.
-comptime BAND_ROWS = 1536
+comptime BAND_ROWS = 2048
 
 
 def part_unit(element_bytes: Int) -> Int:
@@ -102,7 +102,8 @@ struct Schedule(TrivialRegisterPassable):
         var rows, columns = ceildiv(problem.m, height), ceildiv(
             problem.n, width
         )
-        var band_rows = min(ceildiv(BAND_ROWS, height), rows)
+        var bands = max((problem.m + BAND_ROWS // 2) // BAND_ROWS, 1)
+        var band_rows = ceildiv(rows, bands)
         self._columns, self._whole_bands = UInt32(columns), UInt32(
             rows // band_rows
         )

@@ -4,14 +4,13 @@ from std.math import align_up, floor
 
 from rune.gpu import ceildiv
 
-from ..hopper.ring import WARP_ROWS
-from ..hopper.sums import DEPTH, MOST_WIDTH, WIDTH_UNIT
+from ..hopper.layout import WARP_ROWS
+from ..hopper.sums import DEPTH, MOST_WIDTH, SECOND_STRIP, WIDTH_UNIT
 from ..hopper.tma import BOX_COLUMNS
 from ..plan import Kernel, Plan, Problem
 from .hopper_time import SECOND_KERNEL, Each, Tiling, least_time
 from .rows import Rows
 
-comptime _MOST_HEIGHT = 128
 # Swapped, so few columns would fill too little of each box that is loaded or stored.
 comptime _NARROW = 32
 # A swapped plan must take at most this share of the plain one's time.
@@ -41,23 +40,28 @@ def _search(
 ) -> _Search:
     """Tries lower and lower tiles while that pays."""
     var search = _Search(problem, multiprocessors, is_swapped)
-    var tried = 0
-    for most in [_MOST_HEIGHT, 64, 48, 32]:
+    var tried, may_be_tall = 0, problem.may_be_tall() and not is_swapped
+    for most in [256, 192, 128, 64, 48, 32]:
         # Tiles are as even as they can be. A transposed A comes in boxes of 64 rows.
         var rows = ceildiv(problem.m, most)
         var unit = BOX_COLUMNS if problem.transpose_a else WARP_ROWS
         var height = align_up(ceildiv(problem.m, rows), unit)
+        var fewest = problem.batch * rows * ceildiv(problem.n, MOST_WIDTH)
         if height == tried:
             continue
+        if most > SECOND_STRIP:
+            # Tall tiles are never split, so there must be enough for much of the card.
+            var are_enough = 3 * fewest > multiprocessors
+            if not (may_be_tall and are_enough and height > SECOND_STRIP):
+                continue
         tried = height
         var before = search.least
-        var fewest = problem.batch * rows * ceildiv(problem.n, MOST_WIDTH)
         search.try_clusters(height, are_few=fewest <= 4 * multiprocessors)
         # Lower tiles serve only to occupy more of the card, or to overlap short tasks.
-        if (
-            fewest
-            > (multiprocessors if most < _MOST_HEIGHT else 8 * multiprocessors)
-            or search.least == before
+        if most == SECOND_STRIP and fewest > 8 * multiprocessors:
+            break
+        if most < SECOND_STRIP and (
+            fewest > multiprocessors or search.least == before
         ):
             break
     return search^
@@ -153,7 +157,8 @@ struct _Search(Movable):
                 self.best.is_light = Bool(is_light[i])
                 self.best.clusters *= 1 + Int(self.best.is_light)
             var fastest_split = self.bound + SECOND_KERNEL
-            if splits.reduce_max() > 1 or self.least < 1.05 * fastest_split:
+            var may_split = height <= SECOND_STRIP and splits.reduce_max() == 1
+            if not may_split or self.least < 1.05 * fastest_split:
                 return least
             var most = Float32(max(1, ceildiv(problem.k, DEPTH) // 2))
             splits = rest.gt(0).select(

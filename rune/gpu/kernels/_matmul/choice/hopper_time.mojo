@@ -4,14 +4,21 @@ from std.math import ceil, floor, iota, sqrt
 
 from rune.gpu import ceildiv
 
-from ..hopper.ring import (
+from ..hopper.layout import (
     LIGHT_SHARED_BYTES,
     MOST_SHARED_BYTES,
     OUT_BOX_BYTES,
     SPARE_BYTES,
     box_lines,
 )
-from ..hopper.sums import DEPTH, MOST_WIDTH, WIDTH_UNIT
+from ..hopper.sums import (
+    DEPTH,
+    LEAST_TALL_WIDTH,
+    MOST_TALL_WIDTH,
+    MOST_WIDTH,
+    SECOND_STRIP,
+    WIDTH_UNIT,
+)
 from ..hopper.tma import BOX_COLUMNS, BOX_ROW_BYTES
 from ..matrix import LINE_BYTES
 from ..plan import Plan, Problem
@@ -52,18 +59,38 @@ comptime _CLUSTER_START = 380
 comptime _LATE_START = 190  # A block that is not light cannot wait beside the kernel before it.
 comptime SECOND_KERNEL = 1800
 
+# Stores are hidden for this share of the slices that the second warpgroup holds back.
+comptime _OVERLAP = 0.2
+comptime _LEAST_STORES = 0.35  # This share of their time is never hidden.
+
+# A run of products that each keep the tensor cores busy so long holds the card at its power limit.
+comptime _HEAVY = 30_000
+# Energy is then time, and each line that enters shared memory costs so much.
+comptime _POWER = 0.3
+
 # A block is light if half of the shared memory holds so many stages, or all of K.
 comptime _LIGHT_STAGES = 8
 
 
 def least_time(problem: Problem, multiprocessors: Int) -> Float32:
     """No plan is quicker, since the memory or the tensor cores take so long."""
-    var groups = problem.batch * ceildiv(problem.m, 64)
-    var lines = Float32(groups * problem.n) * Float32(ceildiv(problem.k, DEPTH))
     return max(
         memory_time(problem, multiprocessors),
-        _TENSOR * lines / Float32(multiprocessors),
+        _tensor_time(problem, multiprocessors),
     )
+
+
+@always_inline
+def _tensor_time(problem: Problem, multiprocessors: Int) -> Float32:
+    var groups = problem.batch * ceildiv(problem.m, 64)
+    var lines = Float32(groups * problem.n) * Float32(ceildiv(problem.k, DEPTH))
+    return _TENSOR * lines / Float32(multiprocessors)
+
+
+@always_inline
+def _reaches_power_limit(problem: Problem, multiprocessors: Int) -> Bool:
+    var time = _tensor_time(problem, multiprocessors)
+    return time > max(memory_time(problem, multiprocessors), _HEAVY)
 
 
 struct Tiling:
@@ -108,7 +135,7 @@ struct Tiling:
         var turns = whole_turns + part_turns
 
         var stage_bytes = (self.a_lines + self.b_lines) * BOX_ROW_BYTES
-        var outboxes = Each(groups * 4 * 2 * OUT_BOX_BYTES)
+        var outboxes = Each(min(groups, 2) * 4 * 2 * OUT_BOX_BYTES)
         var reserved = turns.gt(1).select(outboxes, 0) + SPARE_BYTES
         var light_stages = floor((LIGHT_SHARED_BYTES - reserved) / stage_bytes)
         var may_be_light = Each(groups).eq(1)
@@ -133,6 +160,12 @@ struct Tiling:
         )
 
         var stores, part_stores = _store_times(problem, plan)
+        if groups > 1:
+            # The other warpgroup multiplies meanwhile, for as long as its lag lasts.
+            var lag = min(stages, slices) - 1
+            var hidden = turns.gt(1).select(_OVERLAP * lag * slice, 0)
+            stores = max(stores - hidden, _LEAST_STORES * stores)
+            part_stores = max(part_stores - hidden, _LEAST_STORES * part_stores)
         var task = Each(_TASK)
         if problem.k % DEPTH:
             task += _RAGGED_DEPTH * (
@@ -145,6 +178,10 @@ struct Tiling:
             + turns * task
         )
         var memory = Each(memory_time(problem, multiprocessors))
+        if _reaches_power_limit(problem, multiprocessors):
+            var share = Float32(plan.cluster()) / Float32(multiprocessors)
+            var lines = self.a_lines + self.b_lines
+            work += _POWER * share * self.tiles * slices * lines
         if plan.cluster() == 1:
             var rate = _PACKED_BYTES_A_NANOSECOND * busy
             memory = max(memory, Float32(problem.bytes()) / rate)
@@ -166,6 +203,10 @@ struct Tiling:
         var is_useful = (_WIDTHS - WIDTH_UNIT).lt(n) & (
             _WIDTHS * Float32(plan.across - 1)
         ).lt(n)
+        if plan.height > SECOND_STRIP:
+            is_useful &= _WIDTHS.ge(LEAST_TALL_WIDTH) & _WIDTHS.le(
+                MOST_TALL_WIDTH
+            )
         return is_useful.select(time, Float32.MAX), is_light
 
     @always_inline

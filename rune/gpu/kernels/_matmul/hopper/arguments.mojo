@@ -9,7 +9,7 @@ from ..matrix import Matrix
 from ..plan import Plan
 from ..work import Operands, Work
 from . import tma
-from .ring import WARP_ROWS, Layout
+from .layout import WARP_ROWS, Layout
 from .sums import DEPTH
 
 comptime DESCRIPTOR_BYTES = Int64(size_of[TMADescriptor]())
@@ -89,19 +89,16 @@ struct Descriptors(DevicePassable, ImplicitlyCopyable):
         return "Descriptors"
 
 
-comptime JobWords[Job: AnyType] = StaticTuple[UInt32, size_of[Job]() // 4]
-
-
 @fieldwise_init
-struct AsWords[Job: AnyType, origin: ImmOrigin](
+struct AsWords[origin: ImmOrigin, //, count: Int](
     DevicePassable, TrivialRegisterPassable
 ):
     """It hands a job to the kernel with one copy. The words themselves would each take several.
     """
 
-    comptime device_type: AnyType = JobWords[Self.Job]
+    comptime device_type: AnyType = StaticTuple[UInt32, Self.count]
 
-    var job: Pointer[Self.Job, Self.origin]
+    var job: Pointer[UInt32, Self.origin]
 
     def _to_device_type(
         self, mut encoder: Some[DeviceTypeEncoder], target: MutOpaquePointer[_]

@@ -1,114 +1,142 @@
-"""The warps that multiply. Each warpgroup of four has 64 rows of the tile."""
+"""The warps that multiply. Each warpgroup of four has one or two strips of 64 rows of the tile.
 
-from rune.gpu import inlined_assembly, thread_idx, wgmma_wait_group_sync
+Two warpgroups overlap their epilogues. The second holds back its last few slices until the
+first has finished the tile. It multiplies those while the first stores, and then stores while
+the first begins the next tile. One warpgroup alone can keep the tensor cores busy.
+"""
+
+from rune.gpu import (
+    inlined_assembly,
+    syncwarp,
+    thread_idx,
+    warpgroup_reg_alloc,
+    wgmma_wait_group_sync,
+)
 
 from ..._arrays import opaque
 from ..._overlap import await_earlier_work, work_out_now
 from ..results import Epilogue
 from ..work import Operands, Work
 from . import sums, tma
+from .layout import GROUP_WARPS, TWO_STRIP_REGISTERS, WARP_ROWS, Layout
 from .outbox import Outbox, Piece
-from .ring import GROUP_WARPS, WARP_ROWS, Layout, Place, Ring
-from .sums import DEPTH, MOST_WIDTH, SQUARE_BOX_BYTES, WIDTH_UNIT
+from .ring import Place, Ring
+from .slices import Slices
+from .sums import SECOND_STRIP, Strip
 from .swapped import store_swapped
-from .tma import BOX_ROW_BYTES, Barrier
-
-
-struct _Slices(TrivialRegisterPassable):
-    """With a sixteenth of a stage's address added, these describe a warpgroup's operands in it.
-    """
-
-    var a: UInt32
-    var b: UInt32
-
-    @always_inline
-    def __init__(out self, ring: Ring, layout: Layout, warp: UInt32):
-        var start = opaque(ring.start)
-        var first = sums.describe(start) - start // 16
-        self.a = first + warp // GROUP_WARPS * (SQUARE_BOX_BYTES // 16)
-        self.b = first + layout.a_lines * (BOX_ROW_BYTES // 16)
+from .tma import Barrier
 
 
 @always_inline
 def consume[
     F: Epilogue, //, result: DType, operands: Operands
-](
-    c: Int64,
-    work: Work,
-    layout: Layout,
-    var ring: Ring,
-    epilogue: F,
-    warp: UInt32,
-):
-    comptime swapped = operands.swapped(True)
+](c: Int64, work: Work, layout: Layout, ring: Ring, epilogue: F, warp: UInt32):
+    comptime if result != .float32:
+        if layout.has_second_strip(warp):
+            warpgroup_reg_alloc[TWO_STRIP_REGISTERS]()
+            return _take_tasks[result, operands, is_tall=True](
+                c, work, layout, ring, epilogue, warp
+            )
+    _take_tasks[result, operands, is_tall=False](
+        c, work, layout, ring, epilogue, warp
+    )
+
+
+@always_inline
+def _take_tasks[
+    F: Epilogue, //, result: DType, operands: Operands, *, is_tall: Bool
+](c: Int64, work: Work, layout: Layout, ring: Ring, epilogue: F, warp: UInt32):
+    comptime swapped = operands.swapped(not is_tall)
     var lane = UInt32(thread_idx.x) % 32
     var place = Place()
-    var outbox = Outbox(ring.start + layout.outbox(warp), 0)
-    var slices = _Slices(ring, layout, warp)
+    var outbox = Outbox(ring, layout, warp)
+    var slices = Slices[is_tall](ring, layout, warp, lane)
     await_earlier_work()
     while place.task < work.schedule.tasks:
-        sums.forget()
-        var depth = work.schedule.depth(place.task)
-        var last: Barrier
-        if comptime (swapped != operands) and work.results.is_swapped:
-            last = _multiply[swapped](ring, layout, depth, slices, lane)
+        comptime if is_tall:
+            sums.forget[.FIRST]()
+            sums.forget[.SECOND]()
         else:
-            last = _multiply[operands](ring, layout, depth, slices, lane)
-        var task = work.schedule.task(place.task)
-        var top, left = place.corner(task, layout)
-        var row = Int32(warp * WARP_ROWS)
-        # ptxas then finds the corner while a slice is still in flight.
-        work_out_now(top | left)
-        wgmma_wait_group_sync[0]()
-        last.arrive_in_blocks(layout.cluster(), lane)
-        if layout.first_outbox == 0:
-            # No warp may write results into the ring while another still multiplies.
-            inlined_assembly[
-                "bar.sync 1, $0;", NoneType, constraints="r,~{memory}"
-            ](32 * layout.consumer_warps())
-        var rows = min(Int32(layout.height), Int32(work.results.c.rows) - top)
-        var piece = Piece(work.results, task, top + row, left, layout.width)
-        if work.results.is_swapped:
-            if row & -(GROUP_WARPS * WARP_ROWS) < rows:
-                store_swapped[result](outbox, c, piece, epilogue, layout, warp)
-        elif row < rows:
-            outbox.store[result](c, piece, epilogue, layout)
+            sums.forget[.SINGLE]()
+        var depth, adds = work.schedule.depth(place.task), UInt32(0)
+        var held_back = layout.held_back(warp, depth)
+        var piece: Piece
+        depth -= held_back
+        while True:
+            var last: Barrier
+            if comptime (swapped != operands) and work.results.is_swapped:
+                last = slices.multiply[swapped](layout, depth, adds=adds)
+            else:
+                last = slices.multiply[operands](layout, depth, adds=adds)
+            piece = _piece(work, layout, place, warp)
+            # ptxas then finds the piece while a slice is still in flight.
+            work_out_now(piece.top | piece.left)
+            wgmma_wait_group_sync[0]()
+            last.arrive_in_blocks(layout.cluster(), lane)
+            if layout.warps_meet and not adds:
+                _meet(layout)
+            if held_back == 0:
+                break
+            depth, held_back, adds = held_back, 0, 1
+        comptime if is_tall:
+            _store_tall[result](outbox, c, piece, epilogue, layout, warp)
+        else:
+            _store[result](outbox, c, piece, epilogue, layout, warp)
         place.advance()
     tma.await_stores(still_reading=0)
 
 
 @always_inline
-def _multiply[
-    operands: Operands, least: Int = WIDTH_UNIT, most: Int = MOST_WIDTH
-](
-    mut ring: Ring, layout: Layout, depth: Int32, slices: _Slices, lane: UInt32
-) -> Barrier:
-    """Finds the loop for the tile's width by bisection, and runs it.
+def _piece(work: Work, layout: Layout, place: Place, warp: UInt32) -> Piece:
+    var task = work.schedule.task(opaque(place.task))
+    var top, left = place.corner(task, layout)
+    top += Int32(warp * WARP_ROWS)
+    return Piece(work.results, task, top, left, layout.width)
 
-    The last slice is left in flight. The barrier that frees its stage is returned.
+
+@always_inline
+def _meet(layout: Layout):
+    """It lets the second warpgroup go on. It also keeps results out of a ring that a warp still reads.
     """
-    comptime if least < most:
-        comptime middle = (least + most - WIDTH_UNIT) // 2
-        if layout.width <= UInt32(middle):
-            return _multiply[operands, least, middle](
-                ring, layout, depth, slices, lane
-            )
-        return _multiply[operands, middle + WIDTH_UNIT, most](
-            ring, layout, depth, slices, lane
-        )
-    else:
-        var previous, left, blocks = ring.empty(), depth, UInt32(0)
-        while True:
-            var now = ring
-            ring.advance(layout)
-            now.full().wait(now.lap)
-            sums.multiply_slice[operands, most](
-                now.address // 16 + slices.a,
-                now.address // 16 + slices.b,
-                adds=blocks,
-            )
-            previous.arrive_in_blocks(blocks, lane)
-            previous, blocks = now.empty(), layout.cluster()
-            left -= DEPTH
-            if left <= 0:
-                return previous
+    inlined_assembly[
+        "barrier.sync 1, $0;", NoneType, constraints="r,~{memory}"
+    ](32 * layout.consumer_warps())
+
+
+@always_inline
+def _store[
+    F: Epilogue, //, result: DType
+](
+    mut outbox: Outbox,
+    c: Int64,
+    piece: Piece,
+    epilogue: F,
+    layout: Layout,
+    warp: UInt32,
+):
+    if piece.results.is_swapped:
+        if piece.has_row(piece.top - Int32(warp % GROUP_WARPS * WARP_ROWS)):
+            store_swapped[result](outbox, c, piece, epilogue, layout, warp)
+    elif warp * WARP_ROWS < layout.height and piece.has_row(piece.top):
+        outbox.store[result](c, piece, epilogue, layout)
+
+
+@always_inline
+def _store_tall[
+    F: Epilogue, //, result: DType
+](
+    mut outbox: Outbox,
+    c: Int64,
+    var piece: Piece,
+    epilogue: F,
+    layout: Layout,
+    warp: UInt32,
+):
+    var row = warp * WARP_ROWS
+    comptime for strip in [Strip.FIRST, Strip.SECOND]:
+        if row < layout.height and piece.has_row(piece.top) and piece.width > 0:
+            outbox.store_boxes[result, strip](c, piece, epilogue, layout)
+        row += SECOND_STRIP
+        piece.move_down(SECOND_STRIP)
+        # No lane may refill a box that another is still reading.
+        syncwarp()

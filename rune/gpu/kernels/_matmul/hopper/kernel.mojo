@@ -6,8 +6,10 @@ the design keeps them fed while moving as few bytes as it can:
 - A block stays on its multiprocessor and takes tile after tile.
 - Two threads only produce: they start bulk copies into a ring of stages, and run on
   into the next tile while the others still store this one.
-- One or two warpgroups only consume. Each multiplies 64 rows of the tile straight from
-  shared memory, and 64 by 256 is the most that its registers hold.
+- One or two warpgroups only consume. Each multiplies a strip of 64 rows straight from
+  shared memory, and one stores its results while the other multiplies.
+- In a tall tile each has two strips, and takes the producers' registers for them. At 256
+  by 192 that loads a sixth less than 128 by 256 does, and at the power limit, less is faster.
 - Up to four blocks may form a cluster. Those in one row of it load their slice of A once
   for all, and those in one column their slice of B, which spares the L2 cache.
 
@@ -19,14 +21,15 @@ from std.collections import OptionalReg
 
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
-    WARP_SIZE,
     Dim,
     FuncAttribute,
     Queue,
     StaticTuple,
     elect_one_sync,
+    size_of,
     thread_idx,
     warp,
+    warpgroup_reg_dealloc,
 )
 
 from ..._functions import Captured, restore
@@ -36,20 +39,23 @@ from ..results import Epilogue
 from ..shared import note_dynamic_shared
 from ..work import Operands, Work, kernel_name
 from . import sums, tma
-from .arguments import OF_A, OF_B, OF_C, AsWords, Descriptors, JobWords
+from .arguments import OF_A, OF_B, OF_C, AsWords, Descriptors
 from .consumer import consume
-from .producer import produce
-from .ring import (
+from .layout import (
     MOST_SHARED_BYTES,
+    MOST_THREADS,
+    PRODUCER_REGISTERS,
     PRODUCERS,
-    WARP_ROWS,
     Layout,
-    Ring,
-    await_barriers,
 )
+from .producer import produce
+from .ring import Ring, await_barriers
 
-comptime _MOST_THREADS = WARP_SIZE * (128 // WARP_ROWS + PRODUCERS)
 comptime _Job[F: AnyType] = Tuple[Work, Layout, Captured[F]]
+
+
+def _words[F: AnyType]() -> Int:
+    return size_of[_Job[F]]() // 4
 
 
 def wgmma_matmul[
@@ -68,15 +74,15 @@ def wgmma_matmul[
     var layout = Layout(work, computed, plan)
     var job: _Job[F] = (work, layout, captured)
     var cluster = OptionalReg(Dim(plan.down, plan.across))
-    queue.enqueue_function[_kernel[type_of(body), body, _Job[F], name]](
+    queue.enqueue_function[_kernel[type_of(body), body, _words[F](), name]](
         Descriptors(queue, work, computed, plan, layout),
-        AsWords(Pointer(to=job).as_imm()),
+        AsWords[_words[F]()](Pointer(to=job).unsafe_bitcast[UInt32]().as_imm()),
         grid_dim=Dim(
             plan.down,
             plan.across,
             min(Int(work.schedule.tasks), plan.clusters),
         ),
-        block_dim=WARP_SIZE * (Int(layout.consumer_warps()) + PRODUCERS),
+        block_dim=layout.threads(),
         cluster_dim=cluster if plan.cluster() > 1 else None,
         shared_mem_bytes=Int(layout.shared_bytes),
         attributes=overlapped(),
@@ -86,29 +92,37 @@ def wgmma_matmul[
     )
 
 
-# The body's type is opaque for the same reason as in `launch_body`.
+# The body's type is opaque for the same reason as in `launch_body`. The job is plain words,
+# because a program's symbol table spells out these parameters several times.
 @__name(t"{name}")
 @__llvm_metadata(
-    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(_MOST_THREADS))
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(MOST_THREADS)),
+    `nvvm.minctasm`=SIMDLength(1),
 )
 @__llvm_arg_metadata(descriptors, `nvvm.grid_constant`)
 def _kernel[
-    Body: TrivialRegisterPassable, body: Body, Job: AnyType, name: String
-](descriptors: Descriptors, words: JobWords[Job]):
-    comptime run = rebind[def(Int64, Job) thin capturing -> None](body)
+    Body: TrivialRegisterPassable, body: Body, count: Int, name: String
+](descriptors: Descriptors, words: StaticTuple[UInt32, count]):
+    comptime run = rebind[
+        def(Int64, Pointer[UInt32, ImmutAnyOrigin]) thin capturing -> None
+    ](body)
     var copy = words
     run(
         Int64(Int(Pointer(to=descriptors))),
-        Pointer(to=copy).unsafe_bitcast[Job]()[],
+        Pointer(to=copy)
+        .unsafe_bitcast[UInt32]()
+        .as_imm()
+        .as_unsafe_any_origin(),
     )
 
 
 @always_inline
 def _multiply[
     F: Epilogue, result: DType, operands: Operands
-](descriptors: Int64, job: _Job[F]):
+](descriptors: Int64, words: Pointer[UInt32, ImmutAnyOrigin]):
     sums.declare()
     note_dynamic_shared[MOST_SHARED_BYTES]()
+    ref job = words.unsafe_bitcast[_Job[F]]()[]
     var work, layout = job[0], job[1]
     # Each producer has a way of loading. In NN and TT the two differ, so a swap trades their operands.
     comptime first_along_k = not operands.transpose_a
@@ -132,7 +146,10 @@ def _multiply[
         consume[result, operands](
             descriptors + OF_C, work, layout, ring, restore[F](job[2]), role
         )
-    elif elect_one_sync():
+        return
+    if comptime (result != .float32) and layout.is_tall():
+        warpgroup_reg_dealloc[PRODUCER_REGISTERS]()
+    if role < layout.consumer_warps() + PRODUCERS and elect_one_sync():
         if role == layout.consumer_warps():
             produce[first_along_k](first, work, layout, ring, is_b=trade)
         else:

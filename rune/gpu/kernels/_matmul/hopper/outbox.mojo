@@ -13,11 +13,14 @@ from ..schedule import Task
 from ..shared import shared
 from ..slab import Slab
 from . import sums, tma
-from .ring import OUT_BOX_BYTES, WARP_ROWS, Layout
-from .sums import MOST_WIDTH
-from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
+from .layout import OUT_BOX_BYTES, WARP_ROWS, Layout
+from .ring import Ring
+from .sums import MOST_WIDTH, WIDTH_UNIT, Strip, Unit
+from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box, CachePolicy
 
 comptime _BOXES = MOST_WIDTH // BOX_COLUMNS
+comptime _UNITS = BOX_COLUMNS // WIDTH_UNIT
+comptime _PAIRS = Unit.length // 2
 
 
 struct Piece(TrivialRegisterPassable):
@@ -51,6 +54,14 @@ struct Piece(TrivialRegisterPassable):
         return UInt32(opaque(self.left)) >> 31
 
     @always_inline
+    def move_down(mut self, rows: Int32):
+        """It hides that the columns stay, or ptxas would hold what the epilogue derived from them.
+        """
+        self.top += rows
+        self.left += self.top >> 31
+        self.width += self.top >> 31
+
+    @always_inline
     def lane(self) -> UInt32:
         return UInt32(thread_idx.x) % 32 + self.zero()
 
@@ -60,28 +71,40 @@ struct Piece(TrivialRegisterPassable):
 
     @always_inline
     def finished[
-        F: Epilogue, //, result: DType, pair: Int
-    ](self, epilogue: F, lane: UInt32) -> SIMD[result, 2]:
-        """Returns one of a thread's pairs. If that is outside, the epilogue gets a place inside.
+        F: Epilogue, //, result: DType, column: Int, strip: Strip = .SINGLE
+    ](self, epilogue: F, lane: UInt32) -> SIMD[result, Unit.length]:
+        """Returns a thread's results in 16 columns. For those outside, the epilogue gets a place inside.
         """
-        var row = self.top + Int32(lane // 4) + Int32(pair % 2 * 8)
-        return self.results.finish[result](
-            epilogue,
-            self.task,
-            min(row, Int32(self.results.c.rows) - 1),
-            self.left + Int32(lane % 4 * 2),
-            sums.read[2 * pair, 2](),
-            further=Int(UInt32(min(Int32(pair // 2 * 8), self.width - 8))),
-        )
+        var values = sums.read[column, strip]()
+        var finished = SIMD[result, Unit.length]()
+        comptime for pair in range(_PAIRS):
+            var row = self.top + Int32(lane // 4) + Int32(pair % 2 * 8)
+            var further = min(Int32(column + pair // 2 * 8), self.width - 8)
+            finished = finished.insert[offset=2 * pair](
+                self.results.finish[result](
+                    epilogue,
+                    self.task,
+                    min(row, Int32(self.results.c.rows) - 1),
+                    self.left + Int32(lane % 4 * 2),
+                    values.slice[2, offset=2 * pair](),
+                    further=Int(UInt32(further)),
+                )
+            )
+        return finished
 
 
-@fieldwise_init
 struct Outbox(TrivialRegisterPassable):
     """A warp's shared memory for results. Bulk stores take its boxes in turn.
     """
 
     var address: UInt32
     var turn: UInt32
+    var policy: CachePolicy
+
+    @always_inline
+    def __init__(out self, ring: Ring, layout: Layout, warp: UInt32):
+        self.address, self.turn = ring.start + layout.outbox(warp), 0
+        self.policy = CachePolicy(streams=layout.c_streams)
 
     @always_inline
     def store[
@@ -97,24 +120,25 @@ struct Outbox(TrivialRegisterPassable):
             comptime if result == .float32:
                 _store_floats[is_part=False](piece, epilogue)
             else:
-                self._store_boxes[result](c, piece, epilogue, layout)
+                self.store_boxes[result](c, piece, epilogue, layout)
 
     @always_inline
-    def _store_boxes[
-        F: Epilogue, //, result: DType
+    def store_boxes[
+        F: Epilogue, //, result: DType, strip: Strip = .SINGLE
     ](mut self, c: Int64, piece: Piece, epilogue: F, layout: Layout):
         """Whole boxes leave in bulk, while the warp goes on."""
         var lane, box = piece.lane(), self.address
-        comptime for i in range(_BOXES):
-            var values = Array[SIMD[result, 8], BOX_COLUMNS // 16](fill=0)
-            comptime for j in range(BOX_COLUMNS // 4):
-                values[j // 4] = values[j // 4].insert[offset=j % 4 * 2](
-                    piece.finished[result, 16 * i + j](epilogue, lane)
+        comptime for i in range(strip.most_width // BOX_COLUMNS):
+            var values = Array[SIMD[result, Unit.length], _UNITS](fill=0)
+            comptime for j in range(_UNITS):
+                comptime column = i * BOX_COLUMNS + j * WIDTH_UNIT
+                values[j] = piece.finished[result, column, strip](
+                    epilogue, lane
                 )
             box = self.address + self.turn * OUT_BOX_BYTES
             if layout.out_boxes == 2:
                 _await_boxes(still_reading=1)
-            comptime for j in range(BOX_COLUMNS // 16):
+            comptime for j in range(_UNITS):
                 var place = in_box(lane % 16, UInt32(2 * j) + lane // 16)
                 st_matrix[4](
                     shared[result](box + place), bitcast[.float32, 4](values[j])
@@ -126,7 +150,9 @@ struct Outbox(TrivialRegisterPassable):
             syncwarp()
             if elect_one_sync():
                 var left = piece.left + Int32(i * BOX_COLUMNS)
-                Box(c, piece.task.batch, piece.top, left).store(box)
+                Box(c, piece.task.batch, piece.top, left).store(
+                    box, self.policy
+                )
             self.turn = (self.turn + 1) & (layout.out_boxes - 1)
             if piece.width == Int32((i + 1) * BOX_COLUMNS):
                 return
@@ -143,14 +169,16 @@ struct Outbox(TrivialRegisterPassable):
             var lane = piece.lane()
             comptime for box in range(_BOXES):
                 if done == Int32(box * BOX_COLUMNS):
-                    comptime for i in range(BOX_COLUMNS // 4):
-                        slab.put(
-                            lane // 4,
-                            lane % 4 * 2,
-                            sums.read[32 * box + 2 * i, 2](),
-                            down=i % 2 * 8,
-                            further=i // 2 * 8,
-                        )
+                    comptime for column in range(0, BOX_COLUMNS, WIDTH_UNIT):
+                        var values = sums.read[box * BOX_COLUMNS + column]()
+                        comptime for pair in range(_PAIRS):
+                            slab.put(
+                                lane // 4,
+                                lane % 4 * 2,
+                                values.slice[2, offset=2 * pair](),
+                                down=pair % 2 * 8,
+                                further=column + pair // 2 * 8,
+                            )
             slab.drain[result, may_use_quads=False](
                 piece.results,
                 epilogue,
@@ -173,16 +201,21 @@ def _store_floats[F: Epilogue, //, *, is_part: Bool](piece: Piece, epilogue: F):
     var upper, row_bytes = piece.results.locate(
         piece.task, row, piece.left + Int32(lane % 4 * 2)
     )
-    comptime for pair in range(MOST_WIDTH // 4):
-        if pair % 2 == 0 and Int32(4 * pair) >= piece.width:
-            return
-        var values: SIMD[.float32, 2]
+    comptime for column in range(0, MOST_WIDTH, WIDTH_UNIT):
+        var values: Unit
         comptime if is_part:
-            values = sums.read[2 * pair, 2]()
+            values = sums.read[column]()
         else:
-            values = piece.finished[.float32, pair](epilogue, lane)
-        if piece.has_row(row + Int32(pair % 2 * 8)):
-            put(upper + pair % 2 * 8 * row_bytes + pair // 2 * 32, values)
+            values = piece.finished[.float32, column](epilogue, lane)
+        comptime for pair in range(_PAIRS):
+            comptime down, along = pair % 2 * 8, column + pair // 2 * 8
+            if down == 0 and Int32(along) >= piece.width:
+                return
+            if piece.has_row(row + Int32(down)):
+                put(
+                    upper + down * row_bytes + 4 * along,
+                    values.slice[2, offset=2 * pair](),
+                )
 
 
 @always_inline

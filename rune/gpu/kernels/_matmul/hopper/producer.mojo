@@ -9,9 +9,10 @@ from ..._overlap import await_earlier_work, work_out_now
 from ..work import Work
 from . import tma
 from .arguments import DESCRIPTOR_BYTES
-from .ring import Layout, Place, Ring, await_barriers
+from .layout import Layout
+from .ring import Place, Ring, await_barriers
 from .sums import DEPTH, MOST_WIDTH
-from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
+from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box, CachePolicy
 
 
 @always_inline
@@ -68,6 +69,7 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
     var descriptor: Int64
     var lines: UInt32
     var _mask: UInt16
+    var _policy: CachePolicy
     var _turns_to_wait: UInt32
     var _offset: UInt32
     var _layout: Layout
@@ -90,6 +92,9 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
         else:
             self._mask = UInt16(in_row << place.row)
         self._offset = layout.a_lines * BOX_ROW_BYTES if is_b else 0
+        self._policy = CachePolicy(
+            streams=layout.b_streams if is_b else layout.a_streams
+        )
         self.descriptor, self.lines = 0, 0
         self._layout, self._ring = layout, ring
 
@@ -133,6 +138,7 @@ struct _Producer[along_k: Bool](TrivialRegisterPassable):
                 self._ring.address + self._offset + UInt32(i * BOX_ROW_BYTES),
                 self._ring.full(),
                 self._mask,
+                self._policy,
             )
 
     @always_inline

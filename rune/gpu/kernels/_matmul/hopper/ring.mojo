@@ -1,114 +1,12 @@
-"""A block's shared memory: a ring of stages, each consumer warp's outbox, and the barriers."""
+"""A block's way through its tasks, and round the ring of stages in its shared memory."""
 
-from std.math import align_up
+from rune.gpu import block_idx, fence_mbarrier_init, grid_dim, inlined_assembly
 
-from rune.gpu import (
-    block_idx,
-    ceildiv,
-    fence_mbarrier_init,
-    grid_dim,
-    inlined_assembly,
-)
-
-from ..plan import Plan
 from ..schedule import Task
 from ..shared import dynamic_shared
-from ..work import Operands, Work
-from .sums import DEPTH, SWIZZLE_BYTES
-from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Barrier
-
-comptime PRODUCERS = 2
-comptime WARP_ROWS = 16
-comptime GROUP_WARPS = 4
-comptime OUT_BOX_BYTES = WARP_ROWS * BOX_ROW_BYTES
-comptime MOST_SHARED_BYTES = 227 * 1024
-comptime LIGHT_SHARED_BYTES = 113 * 1024
-comptime _MOST_STAGES = 32
-# Room to align the ring, and for its barriers.
-comptime SPARE_BYTES = SWIZZLE_BYTES + 16 * _MOST_STAGES
-
-
-def box_lines(lines: Int, extent: Int, *, along_k: Bool) -> Int:
-    """Returns how many of a tile's `lines` a stage holds, in an operand that has `extent`.
-
-    `wgmma` reads whatever follows in place of the others, and their results are not stored.
-    """
-    return align_up(min(lines, extent), 8 if along_k else BOX_COLUMNS)
-
-
-struct Layout(TrivialRegisterPassable):
-    """The sizes that a plan gives to a block."""
-
-    var height: UInt32
-    var width: UInt32
-    var down: UInt32
-    var across: UInt32
-    var a_lines: UInt32
-    var b_lines: UInt32
-    var stages: UInt32
-    var out_boxes: UInt32
-    var has_aligned_results: Bool
-    var stores_in_bulk: Bool
-    var first_outbox: UInt32
-    """How far past the first stage it is. A block with one task has its outboxes in the ring."""
-    var shared_bytes: UInt32
-
-    @no_inline
-    def __init__(out self, work: Work, operands: Operands, plan: Plan):
-        var c = work.results.c
-        self.height, self.width = UInt32(plan.height), UInt32(plan.width)
-        self.down, self.across = UInt32(plan.down), UInt32(plan.across)
-        self.a_lines = UInt32(
-            box_lines(plan.height, c.rows, along_k=not operands.transpose_a)
-        )
-        self.b_lines = UInt32(
-            box_lines(plan.width, plan.width, along_k=operands.transpose_b)
-        )
-        self.has_aligned_results = c.has_aligned_rows()
-        var has_boxes = (
-            self.has_aligned_results
-            and min(plan.width, c.columns) >= BOX_COLUMNS
-        )
-        if plan.is_swapped:
-            has_boxes = plan.swaps_whole_boxes(c.rows)
-        self.stores_in_bulk = (
-            has_boxes and c.element_bytes == 2 and work.schedule.whole > 0
-        )
-        var turns = ceildiv(Int(work.schedule.tasks), plan.clusters)
-        var slices = turns * ceildiv(Int(work.schedule.depth(0)), DEPTH)
-        var in_ring = turns == 1
-        var warps = 4 if plan.height <= 64 else 8
-        var stage = Int(self.a_lines + self.b_lines) * BOX_ROW_BYTES
-        self.out_boxes = UInt32(4 if in_ring else 2)
-        var outboxes = warps * Int(self.out_boxes) * OUT_BOX_BYTES
-        var overreach = max(0, warps * WARP_ROWS * BOX_ROW_BYTES - stage)
-        var after = overreach if in_ring else outboxes
-        var room = LIGHT_SHARED_BYTES if plan.is_light else MOST_SHARED_BYTES
-        var stages = min(
-            (room - SPARE_BYTES - after) // stage, max(slices, 2), _MOST_STAGES
-        )
-        self.stages = UInt32(stages)
-        self.first_outbox = UInt32(0 if in_ring else stages * stage)
-        self.shared_bytes = UInt32(
-            SPARE_BYTES + max(stages * stage + after, outboxes)
-        )
-
-    @always_inline
-    def cluster(self) -> UInt32:
-        return self.down * self.across
-
-    @always_inline
-    def consumer_warps(self) -> UInt32:
-        return UInt32(4 if self.height <= 64 else 8)
-
-    @always_inline
-    def stage_bytes(self) -> UInt32:
-        return (self.a_lines + self.b_lines) * BOX_ROW_BYTES
-
-    @always_inline
-    def outbox(self, warp: UInt32) -> UInt32:
-        """Returns how far past the first stage a warp's outbox is."""
-        return self.first_outbox + warp * self.out_boxes * OUT_BOX_BYTES
+from .layout import PRODUCERS, SPARE_BYTES, Layout
+from .sums import SWIZZLE_BYTES
+from .tma import Barrier
 
 
 struct Place(TrivialRegisterPassable):

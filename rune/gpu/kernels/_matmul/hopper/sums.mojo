@@ -21,48 +21,78 @@ comptime SWIZZLE_BYTES = 8 * BOX_ROW_BYTES
 comptime DEPTH = BOX_COLUMNS
 comptime SQUARE_BOX_BYTES = DEPTH * BOX_ROW_BYTES
 
-# The names are A0 to M7, so each takes three bytes with its comma. They are much of a program's PTX.
+# A `wgmma` takes a strip of rows. A warpgroup's second strip, if it has one, lies so far below its first.
+comptime STRIP_ROWS = 64
+comptime SECOND_STRIP = 2 * STRIP_ROWS
+# The registers hold two strips of at most this width. Narrower ones would load as much as one wide strip.
+comptime MOST_TALL_WIDTH = 192
+comptime LEAST_TALL_WIDTH = 144
+
+# A name takes three bytes with its comma. The names are much of a program's PTX.
 comptime _NAME_BYTES = 3
-comptime _NAMES = _joined("", ",", MOST_WIDTH // 2)
 
 
-def _name(index: Int) -> String:
-    return String(chr(ord("A") + index // 10), index % 10)
+@fieldwise_init
+struct Strip(TrivialRegisterPassable):
+    """The registers for a strip's sums. Their names count on from `letter`, as in A0, A1 and so on to M7.
+    """
+
+    var letter: Int
+    var most_width: Int
+
+    # If the first of two had the registers of a single strip, ptxas would wait for each `wgmma`.
+    comptime SINGLE = Self(ord("A"), MOST_WIDTH)
+    comptime FIRST = Self(ord("a"), MOST_TALL_WIDTH)
+    comptime SECOND = Self(ord("k"), MOST_TALL_WIDTH)
+
+    def name(self, index: Int) -> String:
+        return String(chr(self.letter + index // 10), index % 10)
+
+    def joined(self, before: StaticString, after: StaticString) -> String:
+        var text = String()
+        for i in range(self.most_width // 2):
+            text.write(before, self.name(i), after)
+        return text
 
 
-def _joined(before: StaticString, after: StaticString, count: Int) -> String:
-    var text = String()
-    for i in range(count):
-        text.write(before, _name(i), after)
-    return text
+comptime _NAMES[strip: Strip] = strip.joined(",", "")
+
+
+def _names[strip: Strip](width: Int) -> String:
+    comptime all = _NAMES[strip]
+    return String(all[byte = 1 : _NAME_BYTES * width // 2])
+
+
+def middle_width(least: Int, most: Int) -> Int:
+    """Returns the last of the lower half of those widths."""
+    return (least + most - WIDTH_UNIT) // (2 * WIDTH_UNIT) * WIDTH_UNIT
 
 
 @always_inline
 def declare():
     """A kernel calls it once, before any branch."""
-    _do[".reg .f32 " + _NAMES[byte = : _NAMES.byte_length() - 1] + ";"]()
+    comptime tall = _NAMES[.FIRST] + _NAMES[.SECOND]
+    _do[".reg .f32 " + _names[.SINGLE](MOST_WIDTH) + tall + ";"]()
 
 
 @always_inline
-def forget():
+def forget[strip: Strip]():
     """Tells ptxas that the sums are no longer needed. It costs no instruction.
     """
-    _do["{ .reg .f32 u; " + _joined("mov.f32 ", ",u;", MOST_WIDTH // 2) + "}"]()
+    _do["{ .reg .f32 u; " + strip.joined("mov.f32 ", ",u;") + "}"]()
 
 
 @always_inline
-def read[first: Int, count: Int]() -> SIMD[.float32, count]:
-    """Returns 2 or 8. Sums 4i to 4i + 3 lie in columns 8i to 8i + 7: a pair in one row, and a pair 8 rows below.
+def read[column: Int, strip: Strip = .SINGLE]() -> Unit:
+    """Returns a thread's sums in the 16 columns from `column`.
+
+    They are a pair in one row, a pair 8 rows below, and then the same 8 columns further on.
     """
-    comptime moves = get_static_string[_moves(first, count)]()
-    comptime if count == 2:
-        var two = inlined_assembly[moves, _Two, constraints="=f,=f"]()
-        return {two.a, two.b}
-    else:
-        var it = inlined_assembly[
-            moves, _Eight, constraints="=f,=f,=f,=f,=f,=f,=f,=f"
-        ]()
-        return {it.a, it.b, it.c, it.d, it.e, it.f, it.g, it.h}
+    comptime moves = get_static_string[_moves(strip, column // 2)]()
+    var it = inlined_assembly[
+        moves, _Eight, constraints="=f,=f,=f,=f,=f,=f,=f,=f"
+    ]()
+    return {it.a, it.b, it.c, it.d, it.e, it.f, it.g, it.h}
 
 
 @always_inline
@@ -72,27 +102,22 @@ def read_unit[
     """Returns the sums in the 16 columns from `column`, which it finds by bisection.
     """
     comptime if least == most:
-        return read[least // 2, Unit.length]()
+        return read[least]()
     else:
-        comptime middle = (least + most - WIDTH_UNIT) // 2
+        comptime middle = middle_width(least, most)
         if column <= Int32(middle):
             return read_unit[least, middle](column)
         return read_unit[middle + WIDTH_UNIT, most](column)
 
 
-def _moves(first: Int, count: Int) -> String:
+def _moves(strip: Strip, first: Int) -> String:
     var text = String()
-    for i in range(count):
-        text.write("mov.f32 $", i, ",", _name(first + i), ";")
+    for i in range(Unit.length):
+        text.write("mov.f32 $", i, ",", strip.name(first + i), ";")
     return text
 
 
 # Assembly returns several registers only as the fields of a struct.
-struct _Two(TrivialRegisterPassable):
-    var a: Float32
-    var b: Float32
-
-
 struct _Eight(TrivialRegisterPassable):
     var a: Float32
     var b: Float32
@@ -106,31 +131,48 @@ struct _Eight(TrivialRegisterPassable):
 
 @always_inline
 def multiply_slice[
-    operands: Operands, width: Int
-](a: UInt32, b: UInt32, *, adds: UInt32):
-    """Starts adding the product of 64 rows of A and `width` columns of B, both in swizzled boxes.
+    operands: Operands, is_tall: Bool, least: Int, most: Int
+](width: UInt32, a: UInt32, b: UInt32, *, adds: UInt32):
+    """Starts adding the product of a strip of A, or two if `is_tall`, and `width` columns of B, both in swizzled boxes.
 
     `a` and `b` are from `describe`. If `adds` is 0, the product replaces the sums.
     It returns when the slice before this one is done.
     """
-    inlined_assembly[
-        get_static_string[_slice_text(operands, width)](),
-        NoneType,
-        constraints="r,r,r,~{memory}",
-    ](a, b, adds)
+    comptime if least < most:
+        comptime middle = middle_width(least, most)
+        if width <= UInt32(middle):
+            multiply_slice[operands, is_tall, least, middle](
+                width, a, b, adds=adds
+            )
+        else:
+            multiply_slice[operands, is_tall, middle + WIDTH_UNIT, most](
+                width, a, b, adds=adds
+            )
+    else:
+        inlined_assembly[
+            get_static_string[_slice_text(operands, is_tall, most)](),
+            NoneType,
+            constraints="r,r,r,~{memory}",
+        ](a, b, adds)
 
 
-def _slice_text(operands: Operands, width: Int) -> String:
+def _slice_text(operands: Operands, is_tall: Bool, width: Int) -> String:
     var kind = "bf16" if operands.dtype == .bfloat16 else "f16"
-    var sums = "{" + _NAMES[byte = : _NAME_BYTES * width // 2 - 1] + "}"
     # `wgmma` calls an operand transposed if it is not dense along K.
     var a_flag, b_flag = Int(operands.transpose_a), Int(
         not operands.transpose_b
     )
-    var step = String(
-        t"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind}"
+    var head = String(
+        t"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind} "
     )
-    step.write(t" {sums},a,b,p,1,1,{a_flag},{b_flag};")
+    var tail = String(t",b,p,1,1,{a_flag},{b_flag};")
+    var step: String
+    if is_tall:
+        step = head + "{" + _names[.FIRST](width) + "},a" + tail
+        step.write(t"add.s64 c,a,{SECOND_STRIP * BOX_ROW_BYTES // 16};")
+        step += head + "{" + _names[.SECOND](width) + "},c" + tail
+    else:
+        step = head + "{" + _names[.SINGLE](width) + "},a" + tail
     # Descriptors count 16 bytes, so 16 steps of K are 2 along a row, or 16 whole rows.
     var a_step = BOX_ROW_BYTES if a_flag else 2
     var b_step = BOX_ROW_BYTES if b_flag else 2
@@ -138,7 +180,7 @@ def _slice_text(operands: Operands, width: Int) -> String:
     # The high half of a descriptor has the distance between groups of eight rows, and the swizzle.
     var high = String(SWIZZLE_BYTES >> 4 | 1 << 30)
     return (
-        "{.reg .pred p;.reg .b64 a,b;setp.ne.u32 p,$2,0;"
+        "{.reg .pred p;.reg .b64 a,b,c;setp.ne.u32 p,$2,0;"
         + ("mov.b64 a,{$0," + high + "};mov.b64 b,{$1," + high + "};")
         + ("wgmma.fence.sync.aligned;" + step + "mov.pred p,1;")
         + (next + step) * (DEPTH // 16 - 1)

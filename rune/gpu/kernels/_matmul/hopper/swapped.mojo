@@ -15,8 +15,8 @@ from rune.gpu import (
 from ..results import Epilogue, put
 from ..shared import shared
 from . import sums, tma
+from .layout import GROUP_WARPS, OUT_BOX_BYTES, WARP_ROWS, Layout
 from .outbox import Outbox, Piece, in_box
-from .ring import GROUP_WARPS, OUT_BOX_BYTES, WARP_ROWS, Layout
 from .sums import MOST_WIDTH, WIDTH_UNIT, Unit
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 
@@ -105,7 +105,7 @@ def _store_boxes[
                 epilogue,
                 top + Int32(start + row),
                 left,
-                sums.read[(start + row) // 2, Unit.length](),
+                sums.read[start + row](),
             )
             st_matrix[4, transpose=True](
                 shared[result](box + place + UInt32(row * BOX_ROW_BYTES)),
@@ -119,7 +119,7 @@ def _store_boxes[
             if row < piece.width:
                 Box(
                     c, piece.task.batch, piece.left + row, piece.top - own_rows
-                ).store(box + member * OUT_BOX_BYTES)
+                ).store(box + member * OUT_BOX_BYTES, outbox.policy)
             else:
                 tma.count_a_store()
         outbox.turn = (outbox.turn + 1) & (layout.out_boxes - 1)

@@ -91,6 +91,27 @@ def prefetch(descriptor: Int64):
     _do["prefetch.tensormap [$0];", "l"](descriptor)
 
 
+struct CachePolicy(TrivialRegisterPassable):
+    """The lines of a matrix that `streams` are the first to leave the L2 cache.
+    """
+
+    var bits: UInt64
+
+    @always_inline
+    def __init__(out self, *, streams: Bool):
+        var first, normal = _policy["evict_first"](), _policy["evict_normal"]()
+        self.bits = first if streams else normal
+
+
+@always_inline
+def _policy[priority: StringLiteral]() -> UInt64:
+    return inlined_assembly[
+        "createpolicy.fractional.L2::" + priority + ".b64 $0;",
+        UInt64,
+        constraints="=l",
+    ]()
+
+
 @fieldwise_init
 struct Box(TrivialRegisterPassable):
     """A box of a described matrix, by its first element."""
@@ -103,14 +124,14 @@ struct Box(TrivialRegisterPassable):
     @always_inline
     def load[
         is_shared: Bool
-    ](self, dst: UInt32, landed: Barrier, blocks: UInt16):
+    ](self, dst: UInt32, landed: Barrier, blocks: UInt16, policy: CachePolicy):
         """Starts loading it into this block or, if it `is_shared`, into a mask of the cluster's.
         """
         comptime load = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
         comptime places = " [$0], [$1, {$2, $3, $4}], [$5]"
-        comptime alone: StaticString = load + places + ";"
-        comptime to_all: StaticString = load + ".multicast::cluster" + places + ", $6;"
-        _do[to_all if is_shared else alone, "r,l,r,r,r,r,h"](
+        comptime alone: StaticString = load + ".L2::cache_hint" + places + ", $7;"
+        comptime to_all: StaticString = load + ".multicast::cluster.L2::cache_hint" + places + ", $6, $7;"
+        _do[to_all if is_shared else alone, "r,l,r,r,r,r,h,l"](
             dst,
             self.descriptor,
             self.column,
@@ -118,17 +139,18 @@ struct Box(TrivialRegisterPassable):
             self.batch,
             landed.address,
             blocks,
+            policy.bits,
         )
 
     @always_inline
-    def store(self, src: UInt32):
+    def store(self, src: UInt32, policy: CachePolicy):
         _do[
             (
-                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$0,"
-                " {$1, $2, $3}], [$4]; cp.async.bulk.commit_group;"
+                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
+                " [$0, {$1, $2, $3}], [$4], $5; cp.async.bulk.commit_group;"
             ),
-            "l,r,r,r,r",
-        ](self.descriptor, self.column, self.row, self.batch, src)
+            "l,r,r,r,r,l",
+        ](self.descriptor, self.column, self.row, self.batch, src, policy.bits)
 
 
 @always_inline
