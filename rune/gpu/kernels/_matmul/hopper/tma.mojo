@@ -99,8 +99,10 @@ struct CachePolicy(TrivialRegisterPassable):
 
     @always_inline
     def __init__(out self, *, streams: Bool):
-        var first, normal = _policy["evict_first"](), _policy["evict_normal"]()
-        self.bits = first if streams else normal
+        # This one is like no policy. "evict_normal" slows the loads of lines that many blocks share.
+        var usual = _policy["evict_unchanged"]()
+        var first = _policy["evict_first"]()
+        self.bits = first if streams else usual
 
 
 @always_inline
