@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
-from timing import Work
+from timing import ROUNDS, Work
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Case:
     clock: str = "host"
     is_power_bound: bool = False
     notes: dict[str, object] = field(default_factory=dict)
+    rounds: int = ROUNDS
 
 
 def torch_work(launch: Callable[[], object]) -> Work:

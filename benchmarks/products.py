@@ -13,7 +13,7 @@ import torch
 from blocks import BF16, compiled
 from case import Case, graph_work, poisoned, random, require_close, torch_work
 from shapes import Shape
-from timing import Work, fastest
+from timing import LONG_ROUNDS, ROUNDS, Work, fastest
 
 import rune_py
 
@@ -21,6 +21,8 @@ import rune_py
 _ROTATED_BYTES = 160e6
 # A product of more operations runs long enough to reach the card's power limit.
 _HEAVY = {BF16: 2e10, torch.float32: 2e9}
+# In 16 bits, a product of more operations is within a few percent of its peer.
+_LEVEL = 1e11
 
 
 @functools.cache
@@ -43,6 +45,7 @@ class Operands:
         )
         self.operations = 2 * batch * m * n * k
         self.is_heavy = self.operations > _HEAVY[dtype]
+        self.rounds = LONG_ROUNDS if dtype == BF16 and self.operations > _LEVEL else ROUNDS
 
     def _sets(self, batch: int, rows: int, columns: int, layout: str, dtype: Any) -> list[Any]:
         if layout == "T":
@@ -56,7 +59,18 @@ class Operands:
 
     def case(self, peer: str, ours: Work, theirs: Work, check: Any, **notes: object) -> Case:
         amount = self.operations / 1e12
-        return Case(peer, "TFLOP/s", amount, ours, theirs, check, "device", self.is_heavy, notes)
+        return Case(
+            peer,
+            "TFLOP/s",
+            amount,
+            ours,
+            theirs,
+            check,
+            "device",
+            self.is_heavy,
+            notes,
+            self.rounds,
+        )
 
 
 def with_torch(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:

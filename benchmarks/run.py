@@ -37,7 +37,10 @@ def measure(name: str, make: Callable[[], Case]) -> dict[str, Any]:
         case.peer,
         is_host_bound=case.unit.endswith("/ms"),
         is_steady=case.clock == "device" and not case.is_power_bound,
+        rounds=case.rounds,
     )
+    # The two medians could come from different swings of the clock.
+    ours, peer = (it.mean if case.is_power_bound else it.median for it in (mine, theirs))
     case.check()
     result = {
         "name": name,
@@ -45,9 +48,9 @@ def measure(name: str, make: Callable[[], Case]) -> dict[str, Any]:
         "unit": case.unit,
         "clock": case.clock,
         **case.notes,
-        "ours": case.amount / mine.median,
-        "peer": case.amount / theirs.median,
-        "ratio": theirs.median / mine.median,
+        "ours": case.amount / ours,
+        "peer": case.amount / peer,
+        "ratio": peer / ours,
         "our_seconds": mine.samples,
         "peer_seconds": theirs.samples,
     }

@@ -9,6 +9,8 @@ ROUNDS = 9
 # A card at its power limit settles on a clock within a few hundredths of a second. In a shorter
 # sample, each side would run at the clock that the other had earned.
 SAMPLE_SECONDS = 0.1
+# That clock also swings by several percent, about once a second. Sides that are level need many rounds.
+LONG_ROUNDS = 32
 # A shared host's speed drifts within that time, so work that it bounds takes shorter turns.
 HOST_TURNS = 10
 # Work that memory or latency bounds takes as long at any clock.
@@ -29,8 +31,14 @@ class Timing:
     def median(self) -> float:
         return statistics.median(self.samples)
 
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.samples)
 
-def alternate(*sides: Work, is_host_bound: bool = False, is_steady: bool = False) -> list[Timing]:
+
+def alternate(
+    *sides: Work, is_host_bound: bool = False, is_steady: bool = False, rounds: int = ROUNDS
+) -> list[Timing]:
     """Time each side once a round, in rotating order, so that all meet the same clocks and heat."""
     for side in sides:
         side(3)
@@ -38,7 +46,11 @@ def alternate(*sides: Work, is_host_bound: bool = False, is_steady: bool = False
     seconds = STEADY_SAMPLE_SECONDS if is_steady else SAMPLE_SECONDS / turns
     repeats = [max(1, round(seconds / _seconds_each(side, 10))) for side in sides]
     timings = [Timing([]) for _ in sides]
-    for first in range(ROUNDS * turns):
+    if not is_steady:
+        # Otherwise the first side would meet a card that has not yet reached its power limit.
+        for side, count in zip(sides, repeats, strict=True):
+            side(count)
+    for first in range(rounds * turns):
         for turn in range(len(sides)):
             index = (first + turn) % len(sides)
             timings[index].samples.append(_seconds_each(sides[index], repeats[index]))
