@@ -103,6 +103,10 @@ def check_paths[
             it.n = it.n if turn % 2 else 1
         elif is_tall:
             it = tall_case(random)
+        if kernel == Kernel.WGMMA and not is_vector and turn % 5 == 4:
+            # Only with so long a K does a block that is not light store its results through the ring.
+            it.m, it.n, it.batch = min(it.m, 304), min(it.n, 304), 1
+            it.k += 2048
         var trial = Trial[result, operands.dtype, transpose_a, transpose_b](
             ctx, it
         )

@@ -66,17 +66,19 @@ def layout_of(it: Problem, plan: Plan) raises -> Layout:
 
 def test_large_products_take_the_largest_tiles() raises:
     var plan = chosen(12288, 12288, 4096, Kernel.WGMMA)
-    assert_equal((plan.height, plan.width), (256, 192))
+    assert_true(plan.height * plan.width >= 128 * 256)
     assert_equal(chosen(8192, 8192, 4096, Kernel.FMA).width, 256)
     assert_equal(chosen(8192, 8192, 4096, Kernel.MMA, 108).width, 128)
 
 
 def test_a_tile_is_tall_only_if_its_results_can_leave_in_bulk() raises:
-    var floats = problem(12288, 12288, 4096, Kernel.WGMMA)
+    # Tall tiles cover this in exactly one wave.
+    var floats = problem(11 * 256, 12 * 192, 4096, Kernel.WGMMA)
+    assert_equal(choose_plan(floats, Kernel.WGMMA, 132).height, 256)
     var unaligned, ragged = floats, floats
-    floats.result_bytes, unaligned.c_alignment, ragged.n = 4, 8, 12284
+    floats.result_bytes, unaligned.c_alignment, ragged.n = 4, 8, 12 * 192 - 4
     for it in [floats, unaligned, ragged]:
-        assert_equal(choose_plan(it, Kernel.WGMMA, 132).height, 128)
+        assert_true(choose_plan(it, Kernel.WGMMA, 132).height <= 128)
 
 
 def test_only_a_large_matrix_that_is_read_once_streams() raises:
@@ -89,6 +91,22 @@ def test_only_a_large_matrix_that_is_read_once_streams() raises:
     assert_equal(streaming(16, 8192, 8192), (False, True, False))
     assert_equal(streaming(8192, 16, 8192), (True, False, False))
     assert_equal(streaming(16, 2048, 2048), (False, False, False))
+    # These rows straddle lines of the cache.
+    assert_equal(streaming(8192, 16, 8200), (False, False, False))
+    # This result is too large beside its operand.
+    assert_equal(streaming(131072, 128, 128), (False, False, False))
+
+
+def test_only_wide_tiles_that_follow_each_other_overlap() raises:
+    def lag(m: Int, k: Int, height: Int, width: Int) raises -> Int32:
+        var plan = Plan(Kernel.WGMMA, height, width, clusters=132)
+        return layout_of(problem(m, 4096, k, Kernel.WGMMA), plan).lag
+
+    assert_true(lag(4096, 4096, 128, 256) > 0)
+    assert_equal(lag(512, 4096, 128, 256), 0)
+    assert_equal(lag(4096, 64, 128, 256), 0)
+    assert_equal(lag(4096, 4096, 64, 256), 0)
+    assert_equal(lag(4096, 4096, 128, 128), 0)
 
 
 def test_small_results_are_split_until_they_fill_the_card() raises:

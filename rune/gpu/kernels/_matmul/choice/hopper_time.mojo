@@ -42,6 +42,7 @@ comptime _SHORT_WAVE = 0.86  # So much of a last wave's idleness relieves the ca
 comptime _OFFSET_TILE = 0.43  # A request that straddles because of its tile's first column.
 comptime _RAGGED_BOX = 72  # A box that reaches past the end of its rows.
 comptime _SLICE = 31  # Every slice pays it.
+comptime _TALL_SLICE = 1.03  # A tall tile's slice takes so many times as long.
 comptime _LEAST_SLICE = 100  # The loop's own instructions.
 comptime _LATENCY = 890  # Of a load. The other stages must last so long.
 # Blocks with no cluster are packed into a few groups of multiprocessors, and each gets only this.
@@ -49,6 +50,7 @@ comptime _PACKED_BYTES_A_NANOSECOND = 33
 
 # These are paid once for each task, or once in all.
 comptime _TASK = 305
+comptime _TALL_TASK = 300
 comptime _RAGGED_DEPTH = 1.27  # For each line that this block asks for.
 comptime _BOX_STORE = 82
 comptime _LAST_BOX_STORE = 22
@@ -59,14 +61,10 @@ comptime _CLUSTER_START = 380
 comptime _LATE_START = 190  # A block that is not light cannot wait beside the kernel before it.
 comptime SECOND_KERNEL = 1800
 
-# Stores are hidden for this share of the slices that the second warpgroup holds back.
-comptime _OVERLAP = 0.2
-comptime _LEAST_STORES = 0.35  # This share of their time is never hidden.
-
 # A run of products that each keep the tensor cores busy so long holds the card at its power limit.
 comptime _HEAVY = 30_000
-# Energy is then time, and each line that enters shared memory costs so much.
-comptime _POWER = 0.3
+# Energy is then time, and a line costs so much to leave the L2 cache, and again to enter shared memory.
+comptime _POWER = 0.1
 
 # A block is light if half of the shared memory holds so many stages, or all of K.
 comptime _LIGHT_STAGES = 8
@@ -160,18 +158,15 @@ struct Tiling:
         )
 
         var stores, part_stores = _store_times(problem, plan)
-        if groups > 1:
-            # The other warpgroup multiplies meanwhile, for as long as its lag lasts.
-            var lag = min(stages, slices) - 1
-            var hidden = turns.gt(1).select(_OVERLAP * lag * slice, 0)
-            stores = max(stores - hidden, _LEAST_STORES * stores)
-            part_stores = max(part_stores - hidden, _LEAST_STORES * part_stores)
+        var requests = self.a_lines / Float32(
+            plan.across
+        ) + self.b_lines / Float32(plan.down)
         var task = Each(_TASK)
         if problem.k % DEPTH:
-            task += _RAGGED_DEPTH * (
-                self.a_lines / Float32(plan.across)
-                + self.b_lines / Float32(plan.down)
-            )
+            task += _RAGGED_DEPTH * requests
+        if plan.height > SECOND_STRIP:
+            slice *= _TALL_SLICE
+            task += _TALL_TASK
         var work = (
             whole_turns * (slices * slice + stores)
             + part_turns * (ceil(slices / splits) * slice + part_stores)
@@ -180,8 +175,8 @@ struct Tiling:
         var memory = Each(memory_time(problem, multiprocessors))
         if _reaches_power_limit(problem, multiprocessors):
             var share = Float32(plan.cluster()) / Float32(multiprocessors)
-            var lines = self.a_lines + self.b_lines
-            work += _POWER * share * self.tiles * slices * lines
+            var moves = self.a_lines + self.b_lines + requests
+            work += _POWER * share * self.tiles * slices * moves
         if plan.cluster() == 1:
             var rate = _PACKED_BYTES_A_NANOSECOND * busy
             memory = max(memory, Float32(problem.bytes()) / rate)

@@ -1,30 +1,23 @@
 """The warps that multiply. Each warpgroup of four has one or two strips of 64 rows of the tile.
 
-Two warpgroups overlap their epilogues. The second holds back its last few slices until the
+In a wide tile, two warpgroups overlap their epilogues. The second holds back its last few slices until the
 first has finished the tile. It multiplies those while the first stores, and then stores while
 the first begins the next tile. One warpgroup alone can keep the tensor cores busy.
 """
 
-from rune.gpu import (
-    inlined_assembly,
-    syncwarp,
-    thread_idx,
-    warpgroup_reg_alloc,
-    wgmma_wait_group_sync,
-)
+from rune.gpu import syncwarp, thread_idx, warpgroup_reg_alloc
 
 from ..._arrays import opaque
 from ..._overlap import await_earlier_work, work_out_now
 from ..results import Epilogue
 from ..work import Operands, Work
-from . import sums, tma
+from . import slices, sums, tma
 from .layout import GROUP_WARPS, TWO_STRIP_REGISTERS, WARP_ROWS, Layout
 from .outbox import Outbox, Piece
+from .ptx import do
 from .ring import Place, Ring
-from .slices import Slices
 from .sums import SECOND_STRIP, Strip
 from .swapped import store_swapped
-from .tma import Barrier
 
 
 @always_inline
@@ -47,10 +40,9 @@ def _take_tasks[
     F: Epilogue, //, result: DType, operands: Operands, *, is_tall: Bool
 ](c: Int64, work: Work, layout: Layout, ring: Ring, epilogue: F, warp: UInt32):
     comptime swapped = operands.swapped(not is_tall)
-    var lane = UInt32(thread_idx.x) % 32
     var place = Place()
     var outbox = Outbox(ring, layout, warp)
-    var slices = Slices[is_tall](ring, layout, warp, lane)
+    slices.start(ring, layout, warp, UInt32(thread_idx.x) % 32)
     await_earlier_work()
     while place.task < work.schedule.tasks:
         comptime if is_tall:
@@ -63,16 +55,18 @@ def _take_tasks[
         var piece: Piece
         depth -= held_back
         while True:
-            var last: Barrier
             if comptime (swapped != operands) and work.results.is_swapped:
-                last = slices.multiply[swapped](layout, depth, adds=adds)
+                slices.multiply[swapped, is_tall=is_tall](
+                    layout.width, depth, adds=adds
+                )
             else:
-                last = slices.multiply[operands](layout, depth, adds=adds)
+                slices.multiply[operands, is_tall=is_tall](
+                    layout.width, depth, adds=adds
+                )
             piece = _piece(work, layout, place, warp)
             # ptxas then finds the piece while a slice is still in flight.
-            work_out_now(piece.top | piece.left)
-            wgmma_wait_group_sync[0]()
-            last.arrive_in_blocks(layout.cluster(), lane)
+            work_out_now(piece.top | piece.width)
+            slices.finish()
             if layout.warps_meet and not adds:
                 _meet(layout)
             if held_back == 0:
@@ -98,9 +92,7 @@ def _piece(work: Work, layout: Layout, place: Place, warp: UInt32) -> Piece:
 def _meet(layout: Layout):
     """It lets the second warpgroup go on. It also keeps results out of a ring that a warp still reads.
     """
-    inlined_assembly[
-        "barrier.sync 1, $0;", NoneType, constraints="r,~{memory}"
-    ](32 * layout.consumer_warps())
+    do["barrier.sync 1, $0;", "r"](32 * layout.consumer_warps())
 
 
 @always_inline

@@ -38,7 +38,7 @@ from ..plan import Plan
 from ..results import Epilogue
 from ..shared import note_dynamic_shared
 from ..work import Operands, Work, kernel_name
-from . import sums, tma
+from . import slices, sums, tma
 from .arguments import OF_A, OF_B, OF_C, AsWords, Descriptors
 from .consumer import consume
 from .layout import (
@@ -121,6 +121,7 @@ def _multiply[
     F: Epilogue, result: DType, operands: Operands
 ](descriptors: Int64, words: Pointer[UInt32, ImmutAnyOrigin]):
     sums.declare()
+    slices.declare()
     note_dynamic_shared[MOST_SHARED_BYTES]()
     ref job = words.unsafe_bitcast[_Job[F]]()[]
     var work, layout = job[0], job[1]

@@ -4,10 +4,10 @@ from std.math import align_up
 
 from rune.gpu import WARP_SIZE, ceildiv
 
-from ..matrix import Matrix
+from ..matrix import LINE_BYTES, Matrix
 from ..plan import Plan
 from ..work import Operands, Work
-from .sums import DEPTH, SECOND_STRIP, STRIP_ROWS, SWIZZLE_BYTES
+from .sums import DEPTH, MOST_WIDTH, SECOND_STRIP, STRIP_ROWS, SWIZZLE_BYTES
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES
 
 comptime PRODUCERS = 2
@@ -21,10 +21,14 @@ comptime OUT_BOX_BYTES = WARP_ROWS * BOX_ROW_BYTES
 comptime MOST_SHARED_BYTES = 227 * 1024
 comptime LIGHT_SHARED_BYTES = 113 * 1024
 comptime _MOST_STAGES = 32
+comptime STAGE_BARRIER_BYTES = 16
 # Room to align the ring, and for its barriers.
-comptime SPARE_BYTES = SWIZZLE_BYTES + 16 * _MOST_STAGES
+comptime SPARE_BYTES = SWIZZLE_BYTES + STAGE_BARRIER_BYTES * _MOST_STAGES
 # Each half of the L2 cache keeps its own copy of a line, so it cannot hold a matrix of this size.
 comptime _UNCACHED_BYTES = 32 << 20
+comptime _MOST_LAG = 3
+# Outboxes in the ring leave room for more stages, but the warps must meet. That pays beyond so many slices.
+comptime _FEW_SLICES = 32
 
 
 def box_lines(lines: Int, extent: Int, *, along_k: Bool) -> Int:
@@ -35,14 +39,30 @@ def box_lines(lines: Int, extent: Int, *, along_k: Bool) -> Int:
     return align_up(min(lines, extent), 8 if along_k else BOX_COLUMNS)
 
 
-def _streams(matrix: Matrix) -> Bool:
-    """Says whether one pass over it leaves nothing in the cache that the next could use.
+def _bytes(matrix: Matrix) -> Int:
+    return matrix.batch * matrix.rows * matrix.columns * matrix.element_bytes
+
+
+def _may_stream(operand: Matrix, c: Matrix) -> Bool:
+    """Says whether a pass over it is done with each line at once, and leaves nothing for the next pass.
+
+    Two slices would share a line that a row straddles, and many stores would push lines out early.
     """
-    var elements = matrix.batch * matrix.rows * matrix.columns
-    var is_repeated = matrix.batch > 1 and matrix.batch_stride == 0
     return (
-        elements * matrix.element_bytes >= _UNCACHED_BYTES and not is_repeated
+        _bytes(operand) >= max(_UNCACHED_BYTES, 8 * _bytes(c))
+        and operand.alignment() == LINE_BYTES
+        and (c.batch == 1 or operand.batch_stride != 0)
     )
+
+
+def _lag(plan: Plan, slices: Int, stages: Int) -> Int:
+    """Returns how many of a task's `slices` the second warpgroup holds back.
+
+    Their stages are lost to the producers meanwhile, which costs a narrow tile more than it gains.
+    """
+    if plan.height <= STRIP_ROWS or plan.width <= MOST_WIDTH // 2:
+        return 0
+    return min(slices // 3, stages - 1, _MOST_LAG)
 
 
 struct Layout(TrivialRegisterPassable):
@@ -64,7 +84,7 @@ struct Layout(TrivialRegisterPassable):
     var lag: Int32
     """The second warpgroup holds back so much of K, to overlap the first's epilogue."""
     var first_outbox: UInt32
-    """How far past the first stage it is. A block with one task has its outboxes in the ring."""
+    """How far past the first stage it is. A block with one task may have its outboxes in the ring."""
     var shared_bytes: UInt32
 
     @no_inline
@@ -88,17 +108,16 @@ struct Layout(TrivialRegisterPassable):
         self.stores_in_bulk = (
             has_boxes and c.element_bytes == 2 and work.schedule.whole > 0
         )
-        self.a_streams = c.columns <= Int(work.schedule.width) and _streams(
-            work.a
-        )
-        self.b_streams = c.rows <= Int(work.schedule.height) and _streams(
-            work.b
-        )
-        self.c_streams = _streams(c)
+        var reads_a_once = c.columns <= Int(work.schedule.width)
+        var reads_b_once = c.rows <= Int(work.schedule.height)
+        self.a_streams = reads_a_once and _may_stream(work.a, c)
+        self.b_streams = reads_b_once and _may_stream(work.b, c)
+        # The next kernel could still find much of a smaller result in the cache.
+        self.c_streams = _bytes(c) >= 2 * _UNCACHED_BYTES
 
         var turns = ceildiv(Int(work.schedule.tasks), plan.clusters)
-        var slices = turns * ceildiv(Int(work.schedule.depth(0)), DEPTH)
-        var in_ring = turns == 1
+        var slices = ceildiv(Int(work.schedule.depth(0)), DEPTH)
+        var in_ring = turns == 1 and (plan.is_light or slices > _FEW_SLICES)
         var warps = GROUP_WARPS * (1 if plan.height <= STRIP_ROWS else 2)
         var stage = Int(self.a_lines + self.b_lines) * BOX_ROW_BYTES
         # The ring has room for all of a warp's results. Otherwise two boxes take turns.
@@ -109,10 +128,14 @@ struct Layout(TrivialRegisterPassable):
         var after = max(0, strips - stage) if in_ring else outboxes
         var room = LIGHT_SHARED_BYTES if plan.is_light else MOST_SHARED_BYTES
         var stages = min(
-            (room - SPARE_BYTES - after) // stage, max(slices, 2), _MOST_STAGES
+            (room - SPARE_BYTES - after) // stage,
+            max(turns * slices, 2),
+            _MOST_STAGES,
         )
         self.stages = UInt32(stages)
-        self.lag = Int32(0 if in_ring or warps == 4 else DEPTH * (stages - 1))
+        self.lag = Int32(
+            0 if turns == 1 else DEPTH * _lag(plan, slices, stages)
+        )
         self.warps_meet = in_ring or self.lag > 0
         self.first_outbox = UInt32(0 if in_ring else stages * stage)
         self.shared_bytes = UInt32(

@@ -1,10 +1,11 @@
 """A block's way through its tasks, and round the ring of stages in its shared memory."""
 
-from rune.gpu import block_idx, fence_mbarrier_init, grid_dim, inlined_assembly
+from rune.gpu import block_idx, fence_mbarrier_init, grid_dim
 
 from ..schedule import Task
 from ..shared import dynamic_shared
-from .layout import PRODUCERS, SPARE_BYTES, Layout
+from .layout import PRODUCERS, SPARE_BYTES, STAGE_BARRIER_BYTES, Layout
+from .ptx import do
 from .sums import SWIZZLE_BYTES
 from .tma import Barrier
 
@@ -53,7 +54,7 @@ struct Ring(TrivialRegisterPassable):
             SWIZZLE_BYTES - 1
         )
         self.address, self.lap = self.start, 0
-        self._barriers = self.start - 16
+        self._barriers = self.start - STAGE_BARRIER_BYTES
 
     @always_inline
     def set_up_barriers(self, layout: Layout, warp: UInt32):
@@ -61,7 +62,7 @@ struct Ring(TrivialRegisterPassable):
         """
         var stage, own = warp, self
         while stage < layout.stages:
-            own._barriers = self.start - 16 * (stage + 1)
+            own._barriers = self.start - STAGE_BARRIER_BYTES * (stage + 1)
             own.full().reset(PRODUCERS)
             own.empty().reset(layout.consumer_warps() * layout.cluster())
             stage += layout.consumer_warps()
@@ -77,12 +78,18 @@ struct Ring(TrivialRegisterPassable):
 
     @always_inline
     def advance(mut self, layout: Layout):
-        var is_last = self._barriers == self.start - 16 * layout.stages
+        var is_last = (
+            self._barriers == self.start - STAGE_BARRIER_BYTES * layout.stages
+        )
         self.address = (
             self.start if is_last else self.address + layout.stage_bytes()
         )
         # Mojo 1.2 miscompiles a choice between two bare fields here, so each side subtracts.
-        self._barriers = self.start - 16 if is_last else self._barriers - 16
+        self._barriers = (
+            self.start
+            - STAGE_BARRIER_BYTES if is_last else self._barriers
+            - STAGE_BARRIER_BYTES
+        )
         self.lap ^= UInt32(is_last)
 
 
@@ -92,10 +99,6 @@ def await_barriers(layout: Layout):
 
     Each thread that has not left calls it once. They may do so in different branches.
     """
-    inlined_assembly["barrier.sync 0;", NoneType, constraints="~{memory}"]()
+    do["barrier.sync 0;"]()
     if layout.cluster() > 1:
-        inlined_assembly[
-            "barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
-            NoneType,
-            constraints="~{memory}",
-        ]()
+        do["barrier.cluster.arrive.relaxed; barrier.cluster.wait;"]()

@@ -10,6 +10,7 @@ from std.collections.string.string_span import get_static_string
 from rune.gpu import inlined_assembly
 
 from ..work import Operands
+from .ptx import do
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES
 
 comptime WIDTH_UNIT = 16
@@ -48,14 +49,14 @@ struct Strip(TrivialRegisterPassable):
     def name(self, index: Int) -> String:
         return String(chr(self.letter + index // 10), index % 10)
 
-    def joined(self, before: StaticString, after: StaticString) -> String:
+    def names(self) -> String:
         var text = String()
         for i in range(self.most_width // 2):
-            text.write(before, self.name(i), after)
+            text.write(",", self.name(i))
         return text
 
 
-comptime _NAMES[strip: Strip] = strip.joined(",", "")
+comptime _NAMES[strip: Strip] = strip.names()
 
 
 def _names[strip: Strip](width: Int) -> String:
@@ -72,14 +73,25 @@ def middle_width(least: Int, most: Int) -> Int:
 def declare():
     """A kernel calls it once, before any branch."""
     comptime tall = _NAMES[.FIRST] + _NAMES[.SECOND]
-    _do[".reg .f32 " + _names[.SINGLE](MOST_WIDTH) + tall + ";"]()
+    do[".reg .f32 " + _names[.SINGLE](MOST_WIDTH) + tall + ";"]()
+    # A descriptor's high half has the distance between groups of eight rows, and the swizzle.
+    do[".reg .b64 a,b;.reg .b32 x,y,z,h;.reg .pred adds;mov.b32 h,$0;", "n"](
+        Int32(SWIZZLE_BYTES >> 4 | 1 << 30)
+    )
 
 
 @always_inline
 def forget[strip: Strip]():
     """Tells ptxas that the sums are no longer needed. It costs no instruction.
     """
-    _do["{ .reg .f32 u; " + strip.joined("mov.f32 ", ",u;") + "}"]()
+    do["{ .reg .b64 u; " + _pairs_from_u(strip) + "}"]()
+
+
+def _pairs_from_u(strip: Strip) -> String:
+    var text = String()
+    for i in range(0, strip.most_width // 2, 2):
+        text.write("mov.b64{", strip.name(i), ",", strip.name(i + 1), "},u;")
+    return text
 
 
 @always_inline
@@ -129,63 +141,39 @@ struct _Eight(TrivialRegisterPassable):
     var h: Float32
 
 
-@always_inline
-def multiply_slice[
-    operands: Operands, is_tall: Bool, least: Int, most: Int
-](width: UInt32, a: UInt32, b: UInt32, *, adds: UInt32):
-    """Starts adding the product of a strip of A, or two if `is_tall`, and `width` columns of B, both in swizzled boxes.
+def slice_product(operands: Operands, is_tall: Bool, width: Int) -> String:
+    """Returns PTX that starts multiplying a strip of A, or two if `is_tall`, by `width` columns of B.
 
-    `a` and `b` are from `describe`. If `adds` is 0, the product replaces the sums.
-    It returns when the slice before this one is done.
+    Both are in swizzled boxes. The registers `x` and `y` have their values from `describe`, and are changed.
+    Unless the predicate `adds` is set, the product replaces the sums.
     """
-    comptime if least < most:
-        comptime middle = middle_width(least, most)
-        if width <= UInt32(middle):
-            multiply_slice[operands, is_tall, least, middle](
-                width, a, b, adds=adds
-            )
-        else:
-            multiply_slice[operands, is_tall, middle + WIDTH_UNIT, most](
-                width, a, b, adds=adds
-            )
-    else:
-        inlined_assembly[
-            get_static_string[_slice_text(operands, is_tall, most)](),
-            NoneType,
-            constraints="r,r,r,~{memory}",
-        ](a, b, adds)
-
-
-def _slice_text(operands: Operands, is_tall: Bool, width: Int) -> String:
     var kind = "bf16" if operands.dtype == .bfloat16 else "f16"
     # `wgmma` calls an operand transposed if it is not dense along K.
     var a_flag, b_flag = Int(operands.transpose_a), Int(
         not operands.transpose_b
     )
-    var head = String(
-        t"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind} "
-    )
-    var tail = String(t",b,p,1,1,{a_flag},{b_flag};")
-    var step: String
-    if is_tall:
-        step = head + "{" + _names[.FIRST](width) + "},a" + tail
-        step.write(t"add.s64 c,a,{SECOND_STRIP * BOX_ROW_BYTES // 16};")
-        step += head + "{" + _names[.SECOND](width) + "},c" + tail
-    else:
-        step = head + "{" + _names[.SINGLE](width) + "},a" + tail
     # Descriptors count 16 bytes, so 16 steps of K are 2 along a row, or 16 whole rows.
     var a_step = BOX_ROW_BYTES if a_flag else 2
     var b_step = BOX_ROW_BYTES if b_flag else 2
-    var next = String(t"add.s64 a,a,{a_step};add.s64 b,b,{b_step};")
-    # The high half of a descriptor has the distance between groups of eight rows, and the swizzle.
-    var high = String(SWIZZLE_BYTES >> 4 | 1 << 30)
-    return (
-        "{.reg .pred p;.reg .b64 a,b,c;setp.ne.u32 p,$2,0;"
-        + ("mov.b64 a,{$0," + high + "};mov.b64 b,{$1," + high + "};")
-        + ("wgmma.fence.sync.aligned;" + step + "mov.pred p,1;")
-        + (next + step) * (DEPTH // 16 - 1)
-        + "wgmma.commit_group.sync.aligned;wgmma.wait_group.sync.aligned 1;}"
+    var head = String(
+        t"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind} "
     )
+    var text = String("wgmma.fence.sync.aligned;")
+    for done in range(0, DEPTH, 16):
+        var adds = "1" if done else "adds"
+        var tail = String(t",a,b,{adds},1,1,{a_flag},{b_flag};")
+        # Adding to whole descriptors would be shorter, but ptxas would work out the carries.
+        if done:
+            text.write(t"add.s32 x,x,{a_step};add.s32 y,y,{b_step};")
+        text += "mov.b64 a,{x,h};mov.b64 b,{y,h};"
+        if is_tall:
+            text.write(head, "{", _names[.FIRST](width), "}", tail)
+            text.write(t"add.s32 z,x,{SECOND_STRIP * BOX_ROW_BYTES // 16};")
+            text += "mov.b64 a,{z,h};"
+            text.write(head, "{", _names[.SECOND](width), "}", tail)
+        else:
+            text.write(head, "{", _names[.SINGLE](width), "}", tail)
+    return text + "wgmma.commit_group.sync.aligned;"
 
 
 @always_inline
@@ -195,10 +183,3 @@ def describe(address: UInt32) -> UInt32:
     Adding 1 to it moves the start by 16 bytes.
     """
     return (address & 0x3FFFF) >> 4 | UInt32(SQUARE_BOX_BYTES >> 4) << 16
-
-
-@always_inline
-def _do[instruction: StaticString]():
-    inlined_assembly[
-        get_static_string[instruction](), NoneType, constraints="~{memory}"
-    ]()

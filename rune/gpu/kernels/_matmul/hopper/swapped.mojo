@@ -4,19 +4,14 @@ A warp has only 16 of C's columns, which are a quarter of a cache line. So for a
 four warps of a warpgroup fill a box together, and then each sends off 16 of its rows.
 """
 
-from rune.gpu import (
-    bitcast,
-    elect_one_sync,
-    inlined_assembly,
-    size_of,
-    st_matrix,
-)
+from rune.gpu import bitcast, elect_one_sync, size_of, st_matrix
 
 from ..results import Epilogue, put
 from ..shared import shared
 from . import sums, tma
 from .layout import GROUP_WARPS, OUT_BOX_BYTES, WARP_ROWS, Layout
 from .outbox import Outbox, Piece, in_box
+from .ptx import do
 from .sums import MOST_WIDTH, WIDTH_UNIT, Unit
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 
@@ -158,11 +153,10 @@ def _store_elements[F: Epilogue, //, result: DType](piece: Piece, epilogue: F):
 def _synchronize_group(warp: UInt32):
     """A barrier that a register named would make the block reserve all sixteen.
     """
-    inlined_assembly[
+    do[
         (
             "{ .reg .pred p; setp.lt.u32 p, $0, 4;"
             " @p bar.sync 2, 128; @!p bar.sync 3, 128; }"
         ),
-        NoneType,
-        constraints="r,~{memory}",
+        "r",
     ](warp)

@@ -14,6 +14,7 @@ from rune.gpu import (
 )
 
 from ..matrix import Matrix
+from .ptx import do
 
 # A box's rows are as wide as the swizzle that keeps them free of bank conflicts.
 comptime BOX_ROW_BYTES = 128
@@ -50,33 +51,20 @@ struct Barrier(TrivialRegisterPassable):
 
     @always_inline
     def reset(self, arrivals: UInt32):
-        _do["mbarrier.init.shared::cta.b64 [$0], $1;", "r,r"](
+        do["mbarrier.init.shared::cta.b64 [$0], $1;", "r,r"](
             self.address, arrivals
         )
 
     @always_inline
     def arrive_expecting(self, bytes: UInt32):
-        _do["mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"](
+        do["mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"](
             self.address, bytes
         )
 
     @always_inline
-    def arrive_in_blocks(self, blocks: UInt32, lane: UInt32):
-        """A warp arrives at this barrier's twin in each of a cluster's first `blocks`.
-        """
-        _do[
-            (
-                "{ .reg .pred p; .reg .b32 twin; setp.lt.u32 p, $1, $2;"
-                " mapa.shared::cluster.u32 twin, $0, $1;"
-                " @p mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
-            ),
-            "r,r,r",
-        ](self.address, lane, blocks)
-
-    @always_inline
     def wait(self, phase: UInt32):
         """Waits until the phase of that parity is over."""
-        _do[
+        do[
             (
                 "{ .reg .pred over; AGAIN:"
                 " mbarrier.try_wait.parity.shared::cta.b64 over, [$0], $1;"
@@ -88,7 +76,7 @@ struct Barrier(TrivialRegisterPassable):
 
 @always_inline
 def prefetch(descriptor: Int64):
-    _do["prefetch.tensormap [$0];", "l"](descriptor)
+    do["prefetch.tensormap [$0];", "l"](descriptor)
 
 
 struct CachePolicy(TrivialRegisterPassable):
@@ -133,7 +121,7 @@ struct Box(TrivialRegisterPassable):
         comptime places = " [$0], [$1, {$2, $3, $4}], [$5]"
         comptime alone: StaticString = load + ".L2::cache_hint" + places + ", $7;"
         comptime to_all: StaticString = load + ".multicast::cluster.L2::cache_hint" + places + ", $6, $7;"
-        _do[to_all if is_shared else alone, "r,l,r,r,r,r,h,l"](
+        do[to_all if is_shared else alone, "r,l,r,r,r,r,h,l"](
             dst,
             self.descriptor,
             self.column,
@@ -146,7 +134,7 @@ struct Box(TrivialRegisterPassable):
 
     @always_inline
     def store(self, src: UInt32, policy: CachePolicy):
-        _do[
+        do[
             (
                 "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
                 " [$0, {$1, $2, $3}], [$4], $5; cp.async.bulk.commit_group;"
@@ -158,30 +146,17 @@ struct Box(TrivialRegisterPassable):
 @always_inline
 def count_a_store():
     """Counts as a store for `await_stores`, and moves nothing."""
-    inlined_assembly[
-        "cp.async.bulk.commit_group;", NoneType, constraints="~{memory}"
-    ]()
+    do["cp.async.bulk.commit_group;"]()
 
 
 @always_inline
 def await_stores(*, still_reading: Int32):
     """Waits until all but that many of this thread's stores have read their box.
     """
-    _do["cp.async.bulk.wait_group.read $0;", "n"](still_reading)
+    do["cp.async.bulk.wait_group.read $0;", "n"](still_reading)
 
 
 @always_inline
 def publish_to_copies():
     """Makes this thread's stores to shared memory visible to bulk copies."""
-    inlined_assembly[
-        "fence.proxy.async.shared::cta;", NoneType, constraints="~{memory}"
-    ]()
-
-
-@always_inline
-def _do[
-    instruction: StaticString, operands: StringLiteral, *Ts: AnyType
-](*arguments: *Ts):
-    inlined_assembly[
-        instruction, NoneType, constraints=operands + ",~{memory}"
-    ](*arguments)
+    do["fence.proxy.async.shared::cta;"]()
