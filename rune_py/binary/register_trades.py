@@ -1,7 +1,8 @@
 """ptxas's report on kernels whose warps trade registers with `setmaxnreg`.
 
 ptxas obeys that instruction in a whole program, which is what the driver loads. libnvJitLink
-ignores it, because it compiles for linking, and so it reports spills that ptxas does not.
+ignores it, because it compiles for linking, and so it reports spills that ptxas does not. For the
+same reason it takes a 64-bit division for an outside call, which would hold up each `wgmma`.
 """
 
 import re
@@ -10,6 +11,7 @@ from rune_py import _files, _process
 from rune_py.binary.assembler import assemble
 
 _IGNORED = "'setmaxnreg' ignored to maintain compatibility across compilation units"
+_HELD_UP = "serialized due to the presence of Extern calls"
 _TRADE = re.compile(r"setmaxnreg\.[\w.]+\s+(\d+)\s*;")
 _BOUNDS = re.compile(r"(?:\.(?:maxntid|reqntid|minnctapersm|maxnreg)\s[\d,\s]+)+")
 _USED = re.compile(r"Used \d+ registers")
@@ -17,14 +19,22 @@ _ESTIMATED = (
     "warning: its warps trade registers, so it may spill more than this shows."
     " With the CUDA toolkit's ptxas installed, the figures are exact."
 )
+_DOUBTED = (
+    "warning: the driver does not serialize them for a division."
+    " With the CUDA toolkit's ptxas installed, these remarks are exact."
+)
 
 
 def assemble_as_driver(ptx: str, target: str) -> str:
     """Return ptxas's report on a module, with any trades in force."""
     log = assemble(ptx, target)
-    if _IGNORED not in log:
+    if _IGNORED not in log and _HELD_UP not in log:
         return log
-    return _from_ptxas(ptx, target) or _estimate(ptx, target, log)
+    if exact := _from_ptxas(ptx, target):
+        return exact
+    if _IGNORED in log:
+        log = _estimate(ptx, target, log)
+    return f"{log}\n{_DOUBTED}" if _HELD_UP in log else log
 
 
 def _from_ptxas(ptx: str, target: str) -> str | None:

@@ -47,3 +47,32 @@ def test_only_what_the_traded_registers_cannot_hold_is_spilled(ptxas, monkeypatc
     assert "Used 168 registers" in fits
     assert "ignored" not in fits
     assert ("may spill more" in fits) == (ptxas != "installed")
+
+
+DIVIDES_BESIDE_WGMMA = """\
+.version 8.5
+.target sm_90a
+.address_size 64
+.visible .entry divide(.param .u64 first, .param .u64 second)
+{
+.reg .b64 a, b;
+.reg .f32 s<4>;
+ld.param.u64 a, [first];
+ld.param.u64 b, [second];
+wgmma.fence.sync.aligned;
+wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {s0, s1, s2, s3}, a, b, 0, 1, 1, 0, 0;
+wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {s0, s1, s2, s3}, b, a, 1, 1, 1, 0, 0;
+wgmma.commit_group.sync.aligned;
+wgmma.wait_group.sync.aligned 0;
+div.u64 a, a, b;
+st.global.v4.f32 [a], {s0, s1, s2, s3};
+ret;
+}
+"""
+
+
+def test_a_division_is_not_said_to_serialize_wgmma(monkeypatch):
+    assert "serialized" in assemble(DIVIDES_BESIDE_WGMMA, "sm_90a")
+    assert "serialize" not in assemble_as_driver(DIVIDES_BESIDE_WGMMA, "sm_90a")
+    monkeypatch.setattr(_process, "find_cuda_tool", lambda _: None)
+    assert "does not serialize" in assemble_as_driver(DIVIDES_BESIDE_WGMMA, "sm_90a")
