@@ -9,7 +9,7 @@ ROUNDS = 9
 # A card at its power limit settles on a clock within a few hundredths of a second. In a shorter
 # sample, each side would run at the clock that the other had earned.
 SAMPLE_SECONDS = 0.1
-# That clock also swings by several percent, about once a second. Sides that are level need many rounds.
+# That clock swings by several percent about once a second, so level sides need many rounds.
 LONG_ROUNDS = 32
 # A shared host's speed drifts within that time, so work that it bounds takes shorter turns.
 HOST_TURNS = 10

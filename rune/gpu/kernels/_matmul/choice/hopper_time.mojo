@@ -158,9 +158,8 @@ struct Tiling:
         )
 
         var stores, part_stores = _store_times(problem, plan)
-        var requests = self.a_lines / Float32(
-            plan.across
-        ) + self.b_lines / Float32(plan.down)
+        var down, across = Float32(plan.down), Float32(plan.across)
+        var requests = self.a_lines / across + self.b_lines / down
         var task = Each(_TASK)
         if problem.k % DEPTH:
             task += _RAGGED_DEPTH * requests

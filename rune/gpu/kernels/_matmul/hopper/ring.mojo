@@ -78,18 +78,13 @@ struct Ring(TrivialRegisterPassable):
 
     @always_inline
     def advance(mut self, layout: Layout):
-        var is_last = (
-            self._barriers == self.start - STAGE_BARRIER_BYTES * layout.stages
-        )
+        comptime step = STAGE_BARRIER_BYTES
+        var is_last = self._barriers == self.start - step * layout.stages
         self.address = (
             self.start if is_last else self.address + layout.stage_bytes()
         )
         # Mojo 1.2 miscompiles a choice between two bare fields here, so each side subtracts.
-        self._barriers = (
-            self.start
-            - STAGE_BARRIER_BYTES if is_last else self._barriers
-            - STAGE_BARRIER_BYTES
-        )
+        self._barriers = self.start - step if is_last else self._barriers - step
         self.lap ^= UInt32(is_last)
 
 
