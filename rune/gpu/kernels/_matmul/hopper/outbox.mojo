@@ -201,6 +201,8 @@ def _store_floats[F: Epilogue, //, *, is_part: Bool](piece: Piece, epilogue: F):
     var upper, row_bytes = piece.results.locate(
         piece.task, row, piece.left + Int32(lane % 4 * 2)
     )
+    comptime if not is_part:
+        row_bytes += Int(piece.zero())
     comptime for column in range(0, MOST_WIDTH, WIDTH_UNIT):
         var values: Unit
         comptime if is_part:
