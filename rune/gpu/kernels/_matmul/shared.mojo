@@ -2,6 +2,8 @@
 
 from rune.gpu import external_memory, inlined_assembly
 
+from .._ptx import do
+
 comptime Shared[dtype: DType] = Pointer[
     Scalar[dtype], MutUntrackedOrigin, address_space=.SHARED
 ]
@@ -37,6 +39,4 @@ def copy_or_zero[bytes: Int](dst: UInt32, src: Int, present: Int32):
         "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;" if bytes
         == 16 else "cp.async.ca.shared.global.L2::128B [$0], [$1], 4, $2;"
     )
-    inlined_assembly[instruction, NoneType, constraints="r,l,r,~{memory}"](
-        dst, Int64(src), present
-    )
+    do[instruction, "r,l,r"](dst, Int64(src), present)

@@ -5,15 +5,9 @@ memory. Either way, trades take turns at two sets of slots. A block cannot start
 before the others have sent their second, and by then they have read the first.
 """
 
-from rune.gpu import (
-    WARP_SIZE,
-    barrier,
-    block_dim,
-    block_idx,
-    inlined_assembly,
-    thread_idx,
-)
+from rune.gpu import WARP_SIZE, barrier, block_dim, block_idx, thread_idx
 
+from .._ptx import do
 from .._signals import SIGNAL_BYTES, peek, send
 
 comptime Slot = Pointer[UInt64, MutUntrackedOrigin, address_space=.SHARED]
@@ -33,7 +27,7 @@ def join_cluster(first_set: Slot, stride: Int):
     # ptxas turns a plain `if` into predicates, and racecheck then counts idle threads as writers.
     var set = UInt32(thread_idx.x)
     while set < 2:
-        _execute[
+        do[
             (
                 "mbarrier.init.shared::cta.b64 [$0], 1;"
                 " fence.mbarrier_init.release.cluster;"
@@ -41,9 +35,7 @@ def join_cluster(first_set: Slot, stride: Int):
             "r",
         ](_address(first_set, Int(set) * stride + _MBARRIER))
         set += UInt32(block_dim.x)
-    inlined_assembly[
-        "barrier.cluster.arrive.relaxed;", NoneType, constraints="~{memory}"
-    ]()
+    do["barrier.cluster.arrive.relaxed;"]()
 
 
 @always_inline
@@ -54,15 +46,13 @@ def trade_in_cluster(
     """
     var mbarrier = _address(slots, _MBARRIER)
     if turn == 0:
-        inlined_assembly[
-            "barrier.cluster.wait;", NoneType, constraints="~{memory}"
-        ]()
+        do["barrier.cluster.wait;"]()
     if thread_idx.x == 0:
-        _execute[
-            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"
-        ](mbarrier, UInt32(8 * blocks))
+        do["mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r"](
+            mbarrier, UInt32(8 * blocks)
+        )
     if Int32(thread_idx.x) < blocks:
-        _execute[
+        do[
             (
                 "{ .reg .b32 slot, twin; mapa.shared::cluster.u32 slot, $0,"
                 " $2; mapa.shared::cluster.u32 twin, $1, $2;"
@@ -71,7 +61,7 @@ def trade_in_cluster(
             ),
             "r,r,r,l",
         ](_address(slots, Int(rank)), mbarrier, UInt32(thread_idx.x), bits)
-    _execute[
+    do[
         (
             "{ .reg .pred done; WAIT:"
             " mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
@@ -85,7 +75,7 @@ def trade_in_cluster(
 def join_board(board: Int):
     """The rows before this one have pushed its signals out of the cache."""
     if thread_idx.x == 0:
-        _execute["prefetch.global.L2 [$0];", "l"](
+        do["prefetch.global.L2 [$0];", "l"](
             Int64(_signal(board, Int32(block_idx.x), 0))
         )
 
@@ -130,12 +120,3 @@ def _signal(board: Int, block: Int32, turn: UInt32) -> Int:
 @always_inline
 def _address(slots: Slot, index: Int) -> UInt32:
     return UInt32(Int(slots.unsafe_offset(index)))
-
-
-@always_inline
-def _execute[
-    text: StaticString, constraints: StaticString, *Operands: AnyType
-](*operands: *Operands):
-    inlined_assembly[text, NoneType, constraints=constraints + ",~{memory}"](
-        *operands
-    )

@@ -1,15 +1,9 @@
 """What the launches of one pass share: how digits are taken, and how keys are cut up."""
 
-from rune.gpu import (
-    WARP_SIZE,
-    ceildiv,
-    inlined_assembly,
-    lane_id,
-    size_of,
-    thread_idx,
-)
+from rune.gpu import WARP_SIZE, ceildiv, lane_id, size_of, thread_idx
 
 from .._order import float_rank, largest_number
+from .._ptx import do
 from .._vectors import Global, in_global
 
 comptime DIGIT_BITS = 8
@@ -121,6 +115,4 @@ def load_tile[
 
 @always_inline
 def count_one(counters: Shared[.uint32], digit: UInt32):
-    inlined_assembly[
-        "red.shared.add.u32 [$0], 1;", NoneType, constraints="r,~{memory}"
-    ](UInt32(Int(counters)) + 4 * digit)
+    do["red.shared.add.u32 [$0], 1;", "r"](UInt32(Int(counters)) + 4 * digit)

@@ -9,12 +9,12 @@ from rune.gpu import syncwarp, thread_idx, warpgroup_reg_alloc
 
 from ..._arrays import opaque
 from ..._overlap import await_earlier_work, work_out_now
+from ..._ptx import do
 from ..results import Epilogue
 from ..work import Operands, Work
 from . import slices, sums, tma
 from .layout import GROUP_WARPS, TWO_STRIP_REGISTERS, WARP_ROWS, Layout
 from .outbox import Outbox, Piece
-from .ptx import do
 from .ring import Place, Ring
 from .sums import SECOND_STRIP, Strip
 from .swapped import store_swapped

@@ -2,10 +2,10 @@
 
 from rune.gpu import block_idx, fence_mbarrier_init, grid_dim
 
+from ..._ptx import do
 from ..schedule import Task
 from ..shared import dynamic_shared
 from .layout import PRODUCERS, SPARE_BYTES, STAGE_BARRIER_BYTES, Layout
-from .ptx import do
 from .sums import SWIZZLE_BYTES
 from .tma import Barrier
 

@@ -5,10 +5,10 @@ Each width has a loop of its own, since a branch among widths would cost every t
 variables are PTX registers with fixed names.
 """
 
+from ..._ptx import do
 from ..work import Operands
 from . import sums
 from .layout import GROUP_WARPS, STAGE_BARRIER_BYTES, Layout
-from .ptx import do
 from .ring import Ring
 from .sums import (
     DEPTH,

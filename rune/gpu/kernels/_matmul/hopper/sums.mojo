@@ -9,8 +9,8 @@ from std.collections.string.string_span import get_static_string
 
 from rune.gpu import inlined_assembly
 
+from ..._ptx import do
 from ..work import Operands
-from .ptx import do
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES
 
 comptime WIDTH_UNIT = 16

@@ -6,12 +6,12 @@ four warps of a warpgroup fill a box together, and then each sends off 16 of its
 
 from rune.gpu import bitcast, elect_one_sync, size_of, st_matrix
 
+from ..._ptx import do
 from ..results import Epilogue, put
 from ..shared import shared
 from . import sums, tma
 from .layout import GROUP_WARPS, OUT_BOX_BYTES, WARP_ROWS, Layout
 from .outbox import Outbox, Piece, in_box
-from .ptx import do
 from .sums import MOST_WIDTH, WIDTH_UNIT, Unit
 from .tma import BOX_COLUMNS, BOX_ROW_BYTES, Box
 

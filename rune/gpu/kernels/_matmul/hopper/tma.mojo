@@ -13,8 +13,8 @@ from rune.gpu import (
     inlined_assembly,
 )
 
+from ..._ptx import do
 from ..matrix import Matrix
-from .ptx import do
 
 # A box's rows are as wide as the swizzle that keeps them free of bank conflicts.
 comptime BOX_ROW_BYTES = 128
