@@ -66,7 +66,7 @@ def layout_of(it: Problem, plan: Plan) raises -> Layout:
 
 def test_large_products_take_the_largest_tiles() raises:
     var plan = chosen(12288, 12288, 4096, Kernel.WGMMA)
-    assert_true(plan.height * plan.width >= 128 * 256)
+    assert_equal((plan.height, plan.width), (128, 256))
     assert_equal(chosen(8192, 8192, 4096, Kernel.FMA).width, 256)
     assert_equal(chosen(8192, 8192, 4096, Kernel.MMA, 108).width, 128)
 
@@ -74,11 +74,12 @@ def test_large_products_take_the_largest_tiles() raises:
 def test_a_tile_is_tall_only_if_its_results_can_leave_in_bulk() raises:
     # Tall tiles cover this in exactly one wave.
     var floats = problem(11 * 256, 12 * 192, 4096, Kernel.WGMMA)
-    assert_equal(choose_plan(floats, Kernel.WGMMA, 132).height, 256)
+    var plan = choose_plan(floats, Kernel.WGMMA, 132)
+    assert_equal((plan.height, plan.width), (256, 192))
     var unaligned, ragged = floats, floats
     floats.result_bytes, unaligned.c_alignment, ragged.n = 4, 8, 12 * 192 - 4
     for it in [floats, unaligned, ragged]:
-        assert_true(choose_plan(it, Kernel.WGMMA, 132).height <= 128)
+        assert_equal(choose_plan(it, Kernel.WGMMA, 132).height, 128)
 
 
 def test_only_a_large_matrix_that_is_read_once_streams() raises:
