@@ -21,7 +21,7 @@ import rune_py
 _ROTATED_BYTES = 160e6
 # A product of more operations runs long enough to reach the card's power limit.
 _HEAVY = {BF16: 2e10, torch.float32: 2e9}
-# In 16 bits, a product of more operations is within a few percent of its peer.
+# In 16 bits, most products of more operations are within a few percent of their peers.
 _LEVEL = 1e11
 
 
