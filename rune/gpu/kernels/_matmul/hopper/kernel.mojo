@@ -150,7 +150,10 @@ def _multiply[
         return
     if comptime (result != .float32) and layout.is_tall():
         warpgroup_reg_dealloc[PRODUCER_REGISTERS]()
-    if role < layout.consumer_warps() + PRODUCERS and elect_one_sync():
+    if role >= layout.consumer_warps() + PRODUCERS:
+        # racecheck hangs if a warp leaves without coming to the barriers.
+        await_barriers(layout)
+    elif elect_one_sync():
         if role == layout.consumer_warps():
             produce[first_along_k](first, work, layout, ring, is_b=trade)
         else:
