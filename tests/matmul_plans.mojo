@@ -54,7 +54,7 @@ def work_of(it: Problem, plan: Plan) raises -> Work:
     return Work(
         dense(it.m, it.k, it.element_bytes),
         dense(it.k, it.n, it.element_bytes),
-        Results(dense(it.m, it.n, it.result_bytes), schedule),
+        Results(dense(it.m, it.n, it.result_bytes), schedule, plan),
         schedule,
     )
 

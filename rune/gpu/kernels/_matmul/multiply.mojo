@@ -58,8 +58,7 @@ def multiply[
     var problem = computed.problem(operands.swapped(plan.is_swapped))
     var schedule = Schedule(problem, plan)
     var a, b = computed.stored(operands.swapped(plan.is_swapped))
-    var results = Results(computed.c, schedule, is_swapped=plan.is_swapped)
-    var work = Work(a, b, results, schedule)
+    var work = Work(a, b, Results(computed.c, schedule, plan), schedule)
     var scratch = _prepare[unsigned[size_of[operands.dtype]()]](
         queue,
         work,

@@ -14,12 +14,13 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 
+from ..._lanes import from_partner
 from .._arrays import opaque
 from .._card import GENERATION
 from .._functions import Captured, launch_body, restore
 from .._overlap import await_earlier_work, work_out_now
 from .._vectors import in_global
-from .results import QUAD, Epilogue, Quad
+from .results import QUAD, RUN, Epilogue, Quad
 from .work import Job, Work, kernel_name
 
 comptime _THREADS = 128
@@ -59,6 +60,15 @@ def _quads_a_block(splits: UInt32) -> UInt32:
 
 
 @always_inline
+def _trade_pairs(sums: Quad, *, is_odd: Bool) -> Quad:
+    """Two neighbouring threads each have two pairs. The even one takes both first pairs, and the odd one both second.
+    """
+    var near, far = sums.split()
+    var traded = from_partner(near if is_odd else far, 1)
+    return rebind[Quad](traded.join(far) if is_odd else near.join(traded))
+
+
+@always_inline
 def _add_parts[F: Epilogue, result: DType](job: Job[F]):
     var results, schedule = job[0].results, job[0].schedule
     var task = schedule.task(schedule.whole + UInt32(block_idx.x))
@@ -75,6 +85,9 @@ def _add_parts[F: Epilogue, result: DType](job: Job[F]):
     var row = task.top + down
     var column = task.left + Int32(index) - down * results.part_columns
     var end = min(Int32(results.c.columns), task.left + Int32(width))
+    var is_interleaved = comptime (GENERATION == 9.0) and results.is_interleaved
+    if is_interleaved:
+        column -= 2 * Int32(thread % (RUN // QUAD))
     var columns_left = end - column
     var is_inside = (
         down < results.part_rows
@@ -110,6 +123,12 @@ def _add_parts[F: Epilogue, result: DType](job: Job[F]):
         while group == 0 and other < _THREADS:
             sums += others[unsafe_offset=Int(other)]
             other += quads
+    if is_interleaved:
+        sums = _trade_pairs(sums, is_odd=thread % 2 == 1)
+        # An odd thread's quad now starts at the even one's second pair.
+        column += Int32(thread % 2 * (RUN // 2 - 2))
+        columns_left = end - column
+        is_inside &= columns_left > 0
     if group > 0 or not is_inside:
         return
     ref epilogue = restore[F](job[1])

@@ -6,6 +6,7 @@ from rune.gpu import size_of
 
 from .._vectors import in_global
 from .matrix import Matrix
+from .plan import Kernel, Plan
 from .schedule import Schedule, Task
 
 comptime Epilogue = def(Int, Int, Float32) -> Float32
@@ -14,6 +15,8 @@ comptime QUAD = 4
 comptime Quad = SIMD[.float32, QUAD]
 # The floats in a sector of memory.
 comptime _SECTOR = 8
+# An interleaved part reorders each run of so many columns.
+comptime RUN = 16
 
 
 @always_inline
@@ -38,14 +41,21 @@ struct Results(TrivialRegisterPassable):
     var has_aligned_quads: Bool
     var is_swapped: Bool
     """`c` is the transpose of the caller's result, so everything is stored through `unswapped`."""
+    var is_interleaved: Bool
+    """In a part, each run is in the order that `wgmma` deals it to four threads: 0 1 8 9, 2 3 10 11, and so on.
 
-    def __init__(
-        out self, c: Matrix, schedule: Schedule, *, is_swapped: Bool = False
-    ):
-        self.c, self.parts, self.is_swapped = c, 0, is_swapped
+    Their stores are then twice as long, so the L2 cache gets half as many.
+    """
+
+    def __init__(out self, c: Matrix, schedule: Schedule, plan: Plan):
+        self.c, self.parts, self.is_swapped = c, 0, plan.is_swapped
+        self.is_interleaved = (
+            plan.kernel == Kernel.WGMMA and not plan.is_swapped
+        )
+        var unit = RUN if self.is_interleaved else _SECTOR
         self.part_rows = Int32(min(Int(schedule.height), c.rows))
         self.part_columns = Int32(
-            align_up(min(Int(schedule.width), c.columns), _SECTOR)
+            align_up(min(Int(schedule.width), c.columns), unit)
         )
         self.has_aligned_quads = c.alignment() >= QUAD * c.element_bytes
 

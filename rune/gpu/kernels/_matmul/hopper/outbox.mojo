@@ -8,7 +8,7 @@ from rune.gpu import bitcast, elect_one_sync, st_matrix, syncwarp, thread_idx
 
 from ..._arrays import opaque
 from ..._vectors import Words
-from ..results import Epilogue, Results, put
+from ..results import QUAD, Epilogue, Results, put
 from ..schedule import Task
 from ..shared import shared
 from ..slab import Slab
@@ -113,12 +113,12 @@ struct Outbox(TrivialRegisterPassable):
         if piece.width <= 0:
             return
         if piece.task.part >= 0:
-            _store_floats[is_part=True](piece, epilogue)
+            _store_part(piece)
         elif not (layout.has_aligned_results and piece.width % 8 == 0):
             self._store_through_slab[result](piece, epilogue)
         else:
             comptime if result == .float32:
-                _store_floats[is_part=False](piece, epilogue)
+                _store_floats(piece, epilogue)
             else:
                 self.store_boxes[result](c, piece, epilogue, layout)
 
@@ -193,7 +193,27 @@ struct Outbox(TrivialRegisterPassable):
 
 
 @always_inline
-def _store_floats[F: Epilogue, //, *, is_part: Bool](piece: Piece, epilogue: F):
+def _store_part(piece: Piece):
+    """The part is interleaved, so a thread's two pairs in a row make one store.
+    """
+    var lane = piece.lane()
+    var row = piece.top + Int32(lane // 4)
+    var upper, row_bytes = piece.results.locate(
+        piece.task, row, piece.left + Int32(lane % 4 * QUAD)
+    )
+    comptime for column in range(0, MOST_WIDTH, WIDTH_UNIT):
+        if Int32(column) >= piece.width:
+            return
+        var values = sums.read[column]()
+        comptime for pair in range(2):
+            var near = values.slice[2, offset=2 * pair]()
+            var far = values.slice[2, offset=2 * pair + QUAD]()
+            if piece.has_row(row + Int32(8 * pair)):
+                put(upper + 8 * pair * row_bytes + 4 * column, near.join(far))
+
+
+@always_inline
+def _store_floats[F: Epilogue](piece: Piece, epilogue: F):
     """Four lanes' pairs fill a sector, so they go straight from the registers.
     """
     var lane = piece.lane()
@@ -201,14 +221,9 @@ def _store_floats[F: Epilogue, //, *, is_part: Bool](piece: Piece, epilogue: F):
     var upper, row_bytes = piece.results.locate(
         piece.task, row, piece.left + Int32(lane % 4 * 2)
     )
-    comptime if not is_part:
-        row_bytes += Int(piece.zero())
+    row_bytes += Int(piece.zero())
     comptime for column in range(0, MOST_WIDTH, WIDTH_UNIT):
-        var values: Unit
-        comptime if is_part:
-            values = sums.read[column]()
-        else:
-            values = piece.finished[.float32, column](epilogue, lane)
+        var values = piece.finished[.float32, column](epilogue, lane)
         comptime for pair in range(_PAIRS):
             comptime down, along = pair % 2 * 8, column + pair // 2 * 8
             if down == 0 and Int32(along) >= piece.width:
