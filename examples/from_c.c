@@ -30,9 +30,10 @@ int main(void) {
   check(cudaMalloc((void **)&y, sizeof result));
   check(cudaMemcpyAsync(x, logits, sizeof logits, cudaMemcpyHostToDevice, stream));
 
-  /* Each Span is a pointer and a length. The library picks the build for the GPU. */
+  /* Each tensor is a pointer, a rank, a shape, and strides or null. The library picks the build. */
+  const int64_t shape[] = {ROWS, COLUMNS};
   RuneQueue queue = {.device = 0, .stream = stream};
-  if (softmax_float32(&queue, y, COUNT, x, COUNT, COLUMNS)) {
+  if (softmax_float32(&queue, y, 2, shape, NULL, x, 2, shape, NULL)) {
     fprintf(stderr, "%s\n", softmax_last_error());
     return 1;
   }

@@ -2,21 +2,9 @@
 
 from std.testing import assert_almost_equal
 
-from rune.gpu import (
-    Queue,
-    TileTensor,
-    device_to_host,
-    host_to_device,
-    open_gpu,
-    row_major,
-    tanh,
-    tanh_approx,
-)
+from rune.gpu import In, Out, Queue, Shape, Tensor, tanh, tanh_approx
+from rune.gpu import device_to_host, host_to_device, open_gpu
 from rune.gpu.kernels import matmul
-
-comptime Rows = type_of(row_major(0, 0))
-comptime In[dtype: DType] = TileTensor[dtype, Rows, ImmutAnyOrigin]
-comptime Out[dtype: DType] = TileTensor[dtype, Rows, MutAnyOrigin]
 
 
 def linear_gelu[
@@ -26,11 +14,14 @@ def linear_gelu[
     y: Out[dtype],
     x: In[dtype],
     weight: In[dtype],
-    bias: Span[Scalar[dtype], ImmutAnyOrigin],
+    bias: In[dtype],
 ) raises:
     """Computes gelu(x @ weight.T + bias), with the tanh form of GELU."""
-    if len(bias) != Int(y.dim[1]()):
-        raise Error("linear_gelu: the bias needs an element for each column")
+    if bias.shape != Shape(y.shape[-1]) or not bias.is_contiguous():
+        raise Error(
+            "the bias must be contiguous, with an element for each column"
+        )
+    # An epilogue is never called out of bounds, so it can skip the check of `bias[column]`.
     var biases = bias.unsafe_ptr()
 
     def activate(row: Int, column: Int, value: Float32) {var biases} -> Float32:
@@ -40,7 +31,9 @@ def linear_gelu[
         # The tensor cores wait for this: it is one instruction, and `tanh` is 15.
         return half * tanh_approx(inner) + half
 
-    matmul(queue, y, x, weight.transpose(), activate)
+    matmul[a_is_row_major=True, b_is_row_major=False](
+        queue, y, x, weight.transpose(), activate
+    )
 
 
 def main() raises:
@@ -49,20 +42,16 @@ def main() raises:
     var weight = [BFloat16(i * 5 % 11 - 5) / 16 for i in range(n * k)]
     var bias = [BFloat16(i % 9 - 4) / 4 for i in range(n)]
     var ctx = open_gpu()
-    var on_x, on_weight = host_to_device(ctx, x), host_to_device(ctx, weight)
-    var on_bias = host_to_device(ctx, bias)
     var y = ctx.enqueue_create_buffer[.bfloat16](m * n)
-    linear_gelu[.bfloat16](
+    linear_gelu(
         ctx,
-        TileTensor(y, row_major(m, n)).as_unsafe_any_origin(),
-        TileTensor(on_x, row_major(m, k)).as_unsafe_any_origin(),
-        TileTensor(on_weight, row_major(n, k)).as_unsafe_any_origin(),
-        {unsafe_ptr = on_bias.unsafe_ptr().as_unsafe_any_origin(), length = n},
+        Tensor(y).reshape(m, n),
+        Tensor(host_to_device(ctx, x)).reshape(m, k),
+        Tensor(host_to_device(ctx, weight)).reshape(n, k),
+        host_to_device(ctx, bias),
     )
 
     var got = device_to_host(ctx, y)
-    # The op saw only addresses, so the buffers must live until it has run.
-    _ = on_x^, on_weight^, on_bias^
     for i in range(m * n):
         var z = Float64(bias[i % n])
         for step in range(k):

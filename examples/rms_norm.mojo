@@ -1,14 +1,11 @@
 """RMSNorm and its gradients, as two ops. Python, PyTorch and JAX all call them as they are.
 
-An op is a host function whose first argument is a `Queue`. The origins say which
-arrays it writes, and the names of the backward op's arguments say what they are.
+An op is a host function whose first argument is a `Queue`. `Out` marks the
+arrays that it writes, and the names of the backward op's arguments say what they are.
 """
 
-from rune.gpu import Queue, rsqrt
+from rune.gpu import In, Out, Queue, rsqrt
 from rune.gpu.kernels import PerColumn, Row, RowPart, WideType, transform_rows
-
-comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
-comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
 
 
 def rms_norm[
@@ -28,7 +25,7 @@ def rms_norm[
         var scale = rsqrt(row.mean(x * x) + eps.cast[Part.dtype]())
         return x * scale * weight
 
-    transform_rows(queue, of_row, y, x, PerColumn(weight), columns=len(weight))
+    transform_rows(queue, of_row, y, x, PerColumn(weight))
 
 
 def rms_norm_backward[
@@ -63,5 +60,4 @@ def rms_norm_backward[
         grad_y,
         x,
         PerColumn(weight),
-        columns=len(weight),
     )

@@ -1,10 +1,7 @@
 """SwiGLU as an op: `transform` runs one function on every element, at the speed of memory."""
 
-from rune.gpu import Queue, exp_approx, recip_approx
+from rune.gpu import In, Out, Queue, exp_approx, recip_approx
 from rune.gpu.kernels import transform
-
-comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
-comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
 
 
 def swiglu[

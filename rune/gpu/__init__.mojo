@@ -28,6 +28,14 @@ from .copy import device_to_host, host_to_device
 from .launch import launch, open_gpu
 from .queue import Queue
 
+# The array type
+from .shape import MAX_RANK, Shape
+from .tensor import In, Out, Tensor
+from .tensor_list import InList, OutList, TensorList
+
+# Random numbers
+from .random import RandomKey
+
 # Streams, events and graphs
 from max.gpu.host import (
     DeviceEvent,
@@ -35,6 +43,7 @@ from max.gpu.host import (
     DeviceGraphBuilder,
     DeviceStream,
 )
+from .graph import Graph
 
 # Device information
 from max.gpu.host.info import is_cpu, is_gpu

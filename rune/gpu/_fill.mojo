@@ -1,8 +1,9 @@
 """The kernels of `Queue.fill`."""
 
-from layout import TensorLayout, TileTensor
 from max.gpu import MAX_THREADS_PER_BLOCK_METADATA, global_idx
 from std.utils import StaticTuple
+
+from .tensor import Out
 
 comptime FILL_THREADS = 256
 
@@ -32,18 +33,12 @@ def fill_span[
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](FILL_THREADS)
 )
 def fill_tensor[
-    dtype: DType, Layout: TensorLayout
-](
-    dst: TileTensor[dtype, Layout, MutAnyOrigin],
-    value: Scalar[fixed_width[dtype]],
-):
+    dtype: DType
+](dst: Out[dtype], value: Scalar[fixed_width[dtype]]):
     """Adjacent threads take adjacent elements along the last axis."""
-    var shape = dst.layout.shape_coord().flatten()
-    var strides = dst.layout.stride_coord().flatten()
     var rest, offset = global_idx.x, 0
-    comptime for axis in reversed(range(dst.flat_rank)):
-        var extent = Int(shape[axis].value())
-        offset += rest % extent * Int(strides[axis].value())
-        rest //= extent
+    for axis in reversed(range(dst.shape.rank)):
+        offset += rest % dst.shape[axis] * dst.stride(axis)
+        rest //= dst.shape[axis]
     if rest == 0:
-        dst.ptr[unsafe_offset=offset] = value.cast[dtype]()
+        dst.unsafe_ptr()[unsafe_offset=offset] = value.cast[dtype]()

@@ -1,6 +1,5 @@
 """Where an op's work goes: a context, a stream, and a source of scratch memory."""
 
-from layout import TileTensor
 from max.gpu.host import (
     DeviceBuffer,
     DeviceContext,
@@ -19,8 +18,10 @@ from std.sys.defines import is_defined
 from ._driver import call, out_param, stream_handle
 from ._fill import FILL_THREADS, fill_span, fill_tensor, fixed_width
 from ._graph_memory import allocate_in_graph
+from ._recording import allocate_in_recording, is_recording
 from ._side_stream import SideStream
 from ._vendor import require_nvidia
+from .tensor import Out
 
 # A kernel must opt in to more dynamic shared memory than this.
 comptime _DEFAULT_MAX_SHARED_BYTES = 48 * 1024
@@ -123,10 +124,12 @@ struct Queue(ImplicitlyCopyable):
             MAX's handle for it.
 
         Raises:
-            If the context has no stream.
+            If the context has no stream, as while a `Graph` is recorded.
         """
         comptime if not _ALWAYS_LENT:
             if not self._lent:
+                if is_recording(self.context):
+                    raise Error("a queue that records a Graph has no stream")
                 return self.context.stream()
             if self._lent.value()[].side:
                 self._lent.value()[].side.value().before_work()
@@ -158,8 +161,8 @@ struct Queue(ImplicitlyCopyable):
     def scratch[dtype: DType](self, count: Int) raises -> DeviceBuffer[dtype]:
         """Allocates uninitialised device memory for this queue's launches, without synchronizing.
 
-        The memory comes from the op's caller, or else from MAX's pool. During a capture of the
-        queue's stream, the CUDA graph keeps it alive. Do not keep it after the op returns.
+        The memory comes from the op's caller, or else from MAX's pool. A `Graph`, or a CUDA graph that
+        captures the queue's stream, keeps it alive. Do not keep it after the op returns.
 
         Parameters:
             dtype: The element type.
@@ -194,6 +197,9 @@ struct Queue(ImplicitlyCopyable):
                 ref caller = lent.caller.value()
                 return caller.allocate(caller.call, bytes)
             return lent.side.value().allocate(bytes)
+        comptime if not _ALWAYS_LENT:
+            if is_recording(self.context):
+                return allocate_in_recording(self.context, bytes)
         comptime if _SERVES_CALLERS and not _ALWAYS_LENT:
             # The context's stream follows its caller's into a capture.
             var own = stream_handle(self.context.stream())
@@ -244,9 +250,7 @@ struct Queue(ImplicitlyCopyable):
                 block_dim=FILL_THREADS,
             )
 
-    def fill[
-        dtype: DType
-    ](self, dst: TileTensor[mut=True, dtype, ...], value: Scalar[dtype]) raises:
+    def fill[dtype: DType](self, dst: Out[dtype], value: Scalar[dtype]) raises:
         """Enqueues a fill of a tensor's elements. The gaps between strided elements are untouched.
 
         Parameters:
@@ -259,11 +263,15 @@ struct Queue(ImplicitlyCopyable):
         Raises:
             If the launch fails.
         """
-        if dst.num_elements() > 0:
-            self.enqueue_function[fill_tensor[dtype, dst.LayoutType]](
-                dst.as_unsafe_any_origin(),
+        if dst.is_contiguous():
+            self.fill(
+                Span(unsafe_ptr=dst.unsafe_ptr(), length=dst.size()), value
+            )
+        else:
+            self.enqueue_function[fill_tensor[dtype]](
+                dst,
                 value.cast[fixed_width[dtype]](),
-                grid_dim=ceildiv(dst.num_elements(), FILL_THREADS),
+                grid_dim=ceildiv(dst.size(), FILL_THREADS),
                 block_dim=FILL_THREADS,
             )
 

@@ -3,13 +3,20 @@
 Mojo's own symbol is the first 32 characters of the module, the function and its types, then a code
 for the punctuation among those, and then a hash. `py_ops_scale_DType6A6AcB6A6A_5f1882d34fb33b58`
 becomes `scale_5f1882d3`, which is the form that Mojo gives a kernel with `@__name`.
+
+A building block's kernel takes the name of the op that launches it: `rune_rows` becomes
+`rms_norm_rows`. One that several ops share keeps `rune_`.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from rune_py.binary import reachable_strings
 
 _MANGLED = re.compile(r"(\w+?)6A6A[0-9A-Za-z]*_([0-9a-f]{8})[0-9a-f]{8}")
 _KEPT_CHARACTERS = 32
+# names.mojo leaves this room in the symbol.
+_BLOCK_KERNEL = re.compile(r"rune(_\w+)_0{32}(_[0-9a-f]{8})")
 
 
 def with_readable_names(
@@ -20,6 +27,22 @@ def with_readable_names(
     for symbol in set(symbols):
         if (name := readable_name(symbol, functions)) and f"{symbol}\0".encode() in library:
             library = _renamed(library, symbol.encode(), name.encode())
+    return library
+
+
+def with_op_names(library: bytes, symbols: Iterable[str], ops: Mapping[str, str]) -> bytes:
+    """`ops` maps each op's exported symbol to its name."""
+    kernels = {symbol: parts for symbol in symbols if (parts := _BLOCK_KERNEL.fullmatch(symbol))}
+    if len(set(ops.values())) > 1 and kernels:
+        launched = reachable_strings(library, ops, kernels)
+    else:
+        launched = {export: set(kernels) for export in ops}
+    for symbol, parts in kernels.items():
+        names = {name for export, name in ops.items() if symbol in launched[export]}
+        op = names.pop() if len(names) == 1 and min(names).isascii() else "rune"
+        suffix = parts[1] + parts[2]
+        name = op[: len(symbol) - len(suffix)] + suffix
+        library = _renamed(library, symbol.encode(), name.encode())
     return library
 
 

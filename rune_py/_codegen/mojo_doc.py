@@ -57,7 +57,7 @@ def _obstacle(found: Declaration, overloads: list[dict[str, Any]]) -> str:
             for parameter in found.parameters
         )
         if re.search(rf"\b{re.escape(slot.name)}\.\w", slot.type) or (
-            slot.is_array and not slot.is_buffer and not has_origin
+            slot.is_array and not (slot.is_buffer or slot.is_key or has_origin)
         ):
             return (
                 f"the type of its argument {slot.name!r} is not complete. Give it an origin such "

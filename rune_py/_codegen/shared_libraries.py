@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rune_py._codegen.context_stream import any_uses_context_stream, users_of_context_stream
 from rune_py._codegen.exports import Exports, defined_functions
-from rune_py._codegen.kernel_names import with_readable_names
+from rune_py._codegen.kernel_names import with_op_names, with_readable_names
 from rune_py._codegen.size_dispatch import SizeDispatch
 from rune_py._codegen.snapshot import Snapshot
 from rune_py._codegen.wrappers import Binding, wrapper_modules
@@ -33,7 +33,7 @@ def binding_of(
     # Read the declaration again, since one from a pickle of Rune 0.1.0 lacks some fields.
     declaration = replace(exports.declarations[declaration.name], summary="")
     for slot in () if declaration.is_op else declaration.arguments:
-        if slot.is_buffer or slot.value_type in ("Int", "UInt"):
+        if slot.is_buffer or slot.is_list or slot.value_type in ("Int", "UInt"):
             raise unsupported(declaration, slot)
     module = snapshot.module_name(origin.file)
     return Binding(declaration, expression, str(origin.file), module, origin.name)
@@ -65,8 +65,10 @@ def build_libraries(
         with fs.scratch_folder() as out:
             built = _build(snapshot, bindings, chosen, arch, out / "built.so")
             kernels = embedded_kernels(built)
-            target, symbols = str(narrowest(kernels) or arch), (kernel.name for kernel in kernels)
+            target, symbols = str(narrowest(kernels) or arch), [kernel.name for kernel in kernels]
             code = with_readable_names(built.read_bytes(), symbols, defined_functions(snapshot))
+            ops = {f"__tvm_ffi_{b.symbol}": b.name for b in bindings if b.declaration.is_op}
+            code = with_op_names(code, symbols, ops)
             return target, snapshot.with_original_paths(code) if snapshot.options.debug else code
 
     return dict(in_parallel(build_for, archs, jobs))

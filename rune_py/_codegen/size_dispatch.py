@@ -24,10 +24,12 @@ class SizeSource:
     axis: int | None
 
     def expression(self, declaration: Declaration) -> str:
-        value = f"_{self.index}[]"
+        value, slot = f"_{self.index}[]", declaration.arguments[self.index]
+        if slot.is_tensor:
+            return f"{value}.size()" if self.axis is None else f"{value}.shape[{self.axis}]"
         if self.axis is not None:
             return f"Int({value}.dim[{self.axis}]())"
-        return f"len({value})" if declaration.arguments[self.index].is_array else f"Int({value})"
+        return f"len({value})" if slot.is_array else f"Int({value})"
 
 
 @dataclass(frozen=True)

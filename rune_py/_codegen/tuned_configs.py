@@ -23,7 +23,7 @@ from rune_py.calling import Declaration, bind, format_binding
 from rune_py.project import Project
 from rune_py.target import Architecture
 
-_SIZE_NAME = re.compile(r"(\w+)(?:\[(\d{1,2})\])?")
+_SIZE_NAME = re.compile(r"(\w+)(?:\[(-1|\d{1,2})\])?")
 
 
 @dataclass
@@ -123,9 +123,9 @@ def _size_source(declaration: Declaration, name: str) -> SizeSource:
     found = _SIZE_NAME.fullmatch(name)
     for index, slot in enumerate(declaration.arguments):
         if found and slot.name == found[1] and slot.has_size:
-            is_tensor = slot.is_array and not slot.is_flat
-            if is_tensor == bool(found[2]):
-                return SizeSource(index, int(found[2]) if is_tensor else None)
+            has_axes = slot.is_array and not slot.is_flat
+            if slot.is_tensor or (has_axes == bool(found[2]) and found[2] != "-1"):
+                return SizeSource(index, int(found[2]) if found[2] else None)
     raise TypeError(f"{declaration.name} has no argument with the size {name!r}")
 
 

@@ -150,6 +150,8 @@ def wrapper_modules(
     slots = [slot for binding in bindings for slot in binding.declaration.arguments]
     if any(_reader_module(slot) == "_tensors" for slot in slots):
         main.append("import rune_interop.tensors as _tensors\n")
+    if any(_reader_module(slot) == "_views" for slot in slots):
+        main.append("import rune_interop.views as _views\n")
     if any(slot.has_computed_default for slot in slots):
         main.append("import rune_interop.defaults as _defaults\n")
     if choices:
@@ -212,6 +214,8 @@ def _binding_text(
     body = variables + [line for i, slot in enumerate(slots) for line in _read(slot, i, reader)]
     if declaration.is_op:
         text += choice.definitions(n, scope, binding.symbol) if choice else ""
+        # A list owns memory, so a variable takes it, and frees it on every path.
+        body += [f"var _{i}_list = _{i}.unsafe_take_pointee()" for i in _lists(slots)]
         body += _call(declaration, n, choice, forks)
         return text + _OP.format(n=n, body="\n        ".join(body))
     body += [f"_kernel.add_parameter(end, _{i})" for i in range(len(slots))]
@@ -266,7 +270,13 @@ def _declare_variables(slot: Slot, i: int, n: int) -> Iterator[str]:
 
 
 def _reader_module(slot: Slot) -> str:
+    if slot.is_tensor or slot.is_list or slot.is_key:
+        return "_views"
     return "_tensors" if slot.value_type.startswith("TileTensor[") else "_arguments"
+
+
+def _lists(slots: Sequence[Slot]) -> list[int]:
+    return [i for i, slot in enumerate(slots) if slot.is_list]
 
 
 def _value_variable(slot: Slot, i: int) -> str:
@@ -289,6 +299,7 @@ def _call(declaration: Declaration, n: int, choice: SizeDispatch | None, forks: 
     values = ["queue" if takes_queue else "queue.context"]
     for i, slot in enumerate(declaration.arguments):
         value = f"_op.as_buffer(queue, _{i}[])" if slot.is_buffer else f"_{i}[]"
+        value = f"_{i}_list" if slot.is_list else value
         values.append(f"{slot.name}={value}" if slot.keyword_only else value)
 
     def run(function: str) -> list[str]:

@@ -24,6 +24,7 @@ from rune_py.binary.kernels import read_gpu_code as read_gpu_code
 from rune_py.binary.kernels import runs_on as runs_on
 from rune_py.binary.patchelf import relocate as relocate
 from rune_py.binary.patchelf import set_soname as set_soname
+from rune_py.binary.references import reachable_strings as reachable_strings
 from rune_py.binary.setmaxnreg import assemble_as_driver as assemble_as_driver
 from rune_py.binary.strings import data_contains as data_contains
 from rune_py.binary.strings import file_contains as file_contains

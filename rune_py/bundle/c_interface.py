@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rune_py._errors import RuneError
@@ -144,8 +144,15 @@ class _Function:
         function = cls(op.name(library))
         function._add("const RuneQueue *", "queue")
         for slot, argument in zip(op.declaration.arguments, op.arguments, strict=True):
-            if argument.kind in ("pointer", "tensor"):
+            if argument.kind in ("pointer", "tensor", "view"):
                 function._add_array(slot, argument)
+            elif argument.kind == "key":
+                function._add_numbers(replace(argument, kind="scalar", dtype=DTYPES["uint64"]))
+            elif argument.kind == "list":
+                raise RuneError(
+                    f"{op.expression} takes a list of tensors, which its C function cannot",
+                    "Leave it out with --exclude, or call its TVM FFI symbol in a --python bundle.",
+                )
             else:
                 function._add_numbers(argument)
         if op.declaration.returns:
@@ -179,9 +186,12 @@ class _Function:
     def _add_array(self, slot: Slot, argument: Argument) -> None:
         element = _TYPES.get(argument.dtype.name, "void")
         data = self._add(f"{'' if argument.writable else 'const '}{element} *", slot.name)
-        rank, strides = 1, "NULL"
-        if argument.kind == "tensor":
-            rank = len(argument.shape)
+        rank, strides = "1", "NULL"
+        if argument.kind != "pointer":
+            is_fixed = argument.kind == "tensor"
+            rank = (
+                str(len(argument.shape)) if is_fixed else self._add("int32_t ", f"{slot.name}_rank")
+            )
             shape = self._add("const int64_t *", f"{slot.name}_shape")
             strides = self._add("const int64_t *", f"{slot.name}_strides")
         elif slot.value_type.startswith("Pointer["):

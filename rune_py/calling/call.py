@@ -9,7 +9,14 @@ from . import native, streams
 from .array_libraries import Allocate, increment_versions
 from .arrays import Array, export, read_capsule, require_own_memory
 from .host_arrays import DeviceCopies
-from .signature import Argument, Value, check_argument, checked_int, with_argument_name
+from .signature import (
+    Argument,
+    Value,
+    check_argument,
+    checked_int,
+    expand_lists,
+    with_argument_name,
+)
 
 
 class Call:
@@ -28,7 +35,7 @@ class Call:
         self._name, self._support = name, support
         self._checked: list[tuple[Argument, Value]] = []
         self._written: list[object] = []
-        for argument, value in zip(arguments, values, strict=True):
+        for argument, value in expand_lists(name, arguments, values):
             with with_argument_name(name, argument.name):
                 checked = check_argument(argument, value, support.read_dlpack)
                 if argument.writable and isinstance(checked[0], Array):

@@ -10,6 +10,8 @@ from .dtypes import DTYPES
 from .pickling import Reduced, reduced_fields
 
 _ARRAY = re.compile(r"(Pointer|Span|TileTensor|DeviceBuffer)\[")
+# A user's own struct of numbers may have one of these names, but it has no origin.
+_VIEW = re.compile(r"(Tensor|TensorList)\[.*(Origin|origin).*\]")
 # The compiler writes a constant that it has folded as 0.5, as Int32(16) or as Float32("0").
 _LITERAL = re.compile(
     r"(?:(?:Optional(?:\[[\w\[\]]+\])?|Bool|U?Int\d*|B?Float\d\w*)\()*"
@@ -51,12 +53,25 @@ class Slot:
 
     @property
     def is_array(self) -> bool:
-        return bool(_ARRAY.match(self.value_type))
+        """A list counts too, and so does a random key, which frameworks pass as an array."""
+        return bool(_ARRAY.match(self.value_type)) or self.is_tensor or self.is_list or self.is_key
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.value_type.startswith("Tensor[") and bool(_VIEW.match(self.value_type))
+
+    @property
+    def is_list(self) -> bool:
+        return self.value_type.startswith("TensorList[") and bool(_VIEW.match(self.value_type))
+
+    @property
+    def is_key(self) -> bool:
+        return self.value_type == "RandomKey"
 
     @property
     def is_flat(self) -> bool:
         """Whether it is an array with no shape but its length."""
-        return self.is_array and not self.value_type.startswith("TileTensor[")
+        return self.value_type.startswith(("Pointer[", "Span[", "DeviceBuffer["))
 
     @property
     def is_buffer(self) -> bool:
@@ -65,24 +80,32 @@ class Slot:
     @property
     def is_written(self) -> bool:
         """Whether it is a mutable array. A DeviceBuffer has no origin, so it always is."""
-        return self.is_array and not re.search(r"\bImm\w*Origin\b", self.type)
+        return self.is_array and not self.is_key and not re.search(r"\bImm\w*Origin\b", self.type)
 
     @property
     def has_size(self) -> bool:
         """Whether every call gives it a length, a shape or an integer. A pointer has none."""
-        return bool(re.fullmatch(r"(Span|TileTensor|DeviceBuffer)\[.*|U?Int\d*", self.type))
+        sized = re.fullmatch(r"(Span|TileTensor|DeviceBuffer)\[.*|U?Int\d*", self.type)
+        return bool(sized) or (self.is_tensor and not self.is_optional)
 
     @property
     def takes_any_strides(self) -> bool:
         match = re.search(r"Layout\[TypeList\[.*\]\(\), TypeList\[(.*)\]\(\)\]", self.type)
-        return bool(match and "Comptime" not in match[1])
+        return self.is_tensor or self.is_list or bool(match and "Comptime" not in match[1])
+
+    def expanded(self, count: int) -> list["Slot"]:
+        """A list of `count` tensors, as the values that it is passed as."""
+        item = self.value_type.replace("TensorList[", "Tensor[", 1)
+        return [Slot(self.name, "Int"), *(Slot(f"{self.name}[{i}]", item) for i in range(count))]
 
     def mentions(self, parameter: "Slot") -> bool:
         return parameter.name in re.findall(r"(?<![.\w])\w+", self.type)
 
     def holds(self, dtype: "Slot") -> bool:
         """Whether its elements have exactly the type that this parameter names."""
-        return bool(re.search(rf"(Scalar|TileTensor|DeviceBuffer)\[{dtype.name}[\],]", self.type))
+        return bool(
+            re.search(rf"(Scalar|Tensor|TensorList|DeviceBuffer)\[{dtype.name}[\],]", self.type)
+        )
 
     def literal(self) -> list[Any]:
         """`[default]` if the default is a literal None, Bool or number, and otherwise `[]`."""

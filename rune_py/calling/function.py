@@ -83,7 +83,8 @@ class Function:
         if self._support.is_abi_v1:
             return
         slots = declaration.arguments
-        arguments = (self._names, tuple(slot.is_flat for slot in slots), self._defaults)
+        flat = tuple(None if slot.is_list else slot.is_flat for slot in slots)
+        arguments = (self._names, flat, self._defaults)
         written = tuple(slot.is_written for slot in slots)
         table = (
             FAST_PATH_TYPES,

@@ -5,6 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -31,6 +32,7 @@ from .signature import (
     check_array,
     check_numbers,
     checked_int,
+    checked_list,
     omitted_values,
     order_arguments,
     with_argument_name,
@@ -57,7 +59,8 @@ def operator(
     """Return `op` as a function for `jax.jit`, `jax.vmap` and, with `backward`, `jax.grad`.
 
     `outputs` and `backward` are as in `rune_py.torch.operator`. An array that the op updates in
-    index is returned after the outputs. Numbers are static, so they cannot be traced.
+    place is returned after the outputs. Numbers are static, so they cannot be traced. A `RandomKey`
+    takes a JAX key.
 
     XLA plans memory before it runs. `scratch` is the bytes that the op, or its backward op, may
     take from its queue: a number, or a function of the inputs as `outputs` is.
@@ -82,12 +85,37 @@ def operator(
         }
         size = scratch(*for_scratch(values)) if callable(scratch) and for_scratch else scratch
         known = {slot.name: value for slot, value in zip(roles.inputs, values, strict=True)}
-        found = _differentiable(roles, matched, known, shapes, size)
+        lists = {
+            s.name: known[s.name] for s in roles.inputs if s.is_list and known[s.name] is not None
+        }
+        for key, items in lists.items():
+            known |= {key: len(items)} | {f"{key}[{i}]": item for i, item in enumerate(items)}
+        found = _differentiable(
+            _with_lists(roles, known) if lists else roles, matched, known, shapes, size
+        )
+        for slot in (slot for slot in roles.mutated if slot.name in lists):
+            found[slot.name] = [found[item.name] for item in slot.expanded(known[slot.name])[1:]]
         results = tuple(found[s.name] for s in (*roles.outputs, *roles.mutated) if s.name in found)
         return results[0] if len(results) == 1 else results
 
     call.__name__, call.__qualname__, call.__doc__ = name, name, roles.declaration.summary
     return call
+
+
+def _with_lists(roles: ArgumentRoles, known: _Named) -> ArgumentRoles:
+    """Replace each list by the values that it is passed as. `known` has its length."""
+
+    def expanded(slots: Sequence[Slot]) -> tuple[Slot, ...]:
+        return tuple(
+            each
+            for s in slots
+            for each in (
+                s.expanded(known[s.name]) if s.is_list and known[s.name] is not None else [s]
+            )
+        )
+
+    declaration = replace(roles.declaration, arguments=expanded(roles.declaration.arguments))
+    return replace(roles, declaration=declaration, inputs=expanded(roles.inputs))
 
 
 def _checked(function: str, slot: Slot, value: Any) -> Any:
@@ -98,8 +126,18 @@ def _checked(function: str, slot: Slot, value: Any) -> Any:
             return value.item() if isinstance(value, jax.Array) and not value.ndim else value
         if value is None and slot.is_optional:
             return None
-        if not isinstance(value, jax.Array | numpy.ndarray):
-            raise TypeError(f"must be an array, not {type(value).__name__}")
+        if slot.is_list:
+            return [_checked_array(item) for item in checked_list(value)]
+        if slot.is_key:
+            # This serves every kind of JAX key, whatever its size.
+            bits = jax.random.bits(_checked_array(value), (2,), numpy.uint32)
+            return jax.lax.bitcast_convert_type(bits, numpy.int32)
+        return _checked_array(value)
+
+
+def _checked_array(value: object) -> Any:
+    if not isinstance(value, jax.Array | numpy.ndarray):
+        raise TypeError(f"must be an array, not {type(value).__name__}")
     return jax.numpy.asarray(value)
 
 
@@ -185,14 +223,21 @@ def _call(roles: ArgumentRoles, known: _Named, shapes: _Named, scratch: object) 
     index_of = {n: i for i, n in enumerate([*operands, *results])}
     indices: list[int] = []
     attributes: _Named = {}
-    for argument in entry.arguments:
+    arguments = (
+        each
+        for a in entry.arguments
+        for each in (
+            a.expanded(known[a.name]) if a.kind == "list" and known[a.name] is not None else [a]
+        )
+    )
+    for argument in arguments:
         with with_argument_name(name, argument.name):
             if argument.name in arrays:
                 check_array(argument, arrays[argument.name])
                 indices.append(index_of[argument.name])
             elif (value := argument.given(known[argument.name])) is None and argument.optional:
                 indices.append(-1)
-            elif argument.kind in ("pointer", "tensor"):
+            elif argument.kind not in ("scalar", "struct"):
                 raise TypeError("must be an array, not None")
             else:
                 for number in check_numbers(argument, value):

@@ -11,7 +11,7 @@ from .declarations import Declaration, Slot
 from .entry import Entry
 from .function import Function, KernelCalls, OpCalls
 from .pickling import Reduced, reduced
-from .signature import with_argument_name
+from .signature import checked_list, with_argument_name
 
 
 class KernelModule:
@@ -88,7 +88,8 @@ class _Template(Function):
             is_given = slot.is_array and not (value is None and slot.is_optional)
             if is_given and any(map(slot.mentions, self._declaration.parameters)):
                 with with_argument_name(self.__name__, slot.name):
-                    arrays[slot] = read_array(value, self._support.read_dlpack)
+                    for array in checked_list(value)[:1] if slot.is_list else [value]:
+                        arrays[slot] = read_array(array, self._support.read_dlpack)
         return self._entry_for_arrays(arrays)
 
     def _entry_for_arrays(self, arrays: dict[Slot, Array]) -> Entry:

@@ -59,9 +59,10 @@ class ArgumentRoles:
         if not any(value is OMITTED for value in values):
             return values
         kinds = {
-            slot.name: (dtype_name(value.dtype), value.ndim)
+            slot.name: (dtype_name(array.dtype), array.ndim)
             for slot, value in zip(self.inputs, values, strict=True)
-            if slot.is_array and hasattr(value, "dtype")
+            for array in (value[:1] if slot.is_list and value else [value])
+            if slot.is_array and hasattr(array, "dtype")
         }
         if self.infers_from_outputs and all(v is not OMITTED for v in self.rule_inputs(values)):
             for slot, described in zip(self.outputs, self.describe_outputs(values), strict=True):
@@ -175,6 +176,10 @@ def find_roles(op: object, rule: Rule | None) -> ArgumentRoles:
             f"`outputs` takes {_format_names(written)}, so {name} has no output left to describe. "
             "An input needs ImmutAnyOrigin, and a DeviceBuffer always counts as written"
         )
+    if lists := [slot for slot in outputs if slot.is_list]:
+        raise TypeError(
+            f"{name} can update a list only in place, so `outputs` must take {_format_names(lists)}"
+        )
     return ArgumentRoles(
         op, declaration, inputs, mutated, outputs, rule, arguments_for(rule, inputs)
     )
@@ -200,6 +205,8 @@ def match_backward(forward: ArgumentRoles, op: object) -> Backward:
             "backward op. Give `outputs` for what it computes, and ImmutAnyOrigin to what it only "
             "reads"
         )
+    if lists := [slot for slot in roles.inputs if slot.is_list]:
+        raise TypeError(f"a backward op cannot take a list, as {_format_names(lists)} is")
     known = {slot.name: slot for slot in forward.declaration.arguments}
     grad_inputs, grad_outputs, saved = {}, {}, []
     for slot in roles.inputs:

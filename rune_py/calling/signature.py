@@ -19,20 +19,24 @@ Value = Array | int | float | None
 OMITTED: Any = object()
 
 _SUPPORTED = (
-    "Pointer or Span of a Scalar, TileTensor with a flat layout, fixed-width numbers such as "
-    "Int32, Bool, structs of numbers, and Optional of any. An op also takes Int and DeviceBuffer"
+    "Tensor, Pointer or Span of a Scalar, TileTensor with a flat layout, RandomKey, fixed-width "
+    "numbers such as Int32, Bool, structs of numbers, and Optional of any. An op also takes Int, "
+    "DeviceBuffer and TensorList"
 )
+# As in shape.mojo and reader.mojo.
+_MAX_RANK, _MAX_AXIS = 8, 2**48
 
 
 @dataclass(frozen=True)
 class Argument:
-    """A `pointer` is a dense array of any shape. A `tensor` has the allowed values of each of its
-    extents and strides, and a `struct` has `fields` in index of a dtype. `default` holds the
-    computed default, if there is one: a number, None, or a struct's numbers.
+    """A `pointer` is a dense array of any shape, a `view` may have any strides too, and a `list`
+    holds views. A `tensor` has the allowed values of each of its extents and strides, and a
+    `struct` has `fields` in place of a dtype. A `key` is a seed or an array that holds one.
+    `default` holds the computed default, if there is one: a number, None, or a struct's numbers.
     """
 
     name: str
-    kind: Literal["scalar", "pointer", "tensor", "struct"]
+    kind: Literal["scalar", "pointer", "tensor", "struct", "view", "list", "key"]
     dtype: DType = DTYPES["uint8"]
     writable: bool = False
     shape: tuple[range, ...] = ()
@@ -48,6 +52,13 @@ class Argument:
         if not self.default:
             raise TypeError("is missing, and this build is too old to hold its default")
         return self.default[0]
+
+    def expanded(self, count: int) -> list["Argument"]:
+        """A list of `count` arrays is passed as its length, and then its items."""
+        items = (
+            Argument(f"{self.name}[{i}]", "view", self.dtype, self.writable) for i in range(count)
+        )
+        return [Argument(self.name, "scalar", DTYPES["int64"]), *items]
 
     def numbers(self) -> list["Argument"]:
         """A struct's numbers, with those of the structs inside it."""
@@ -102,7 +113,7 @@ def _argument(name: str, description: Any, optional: bool) -> Argument:
     axes = description.get("axes", [])
     return Argument(
         name,
-        "tensor" if "axes" in description else "pointer",
+        description.get("kind", "tensor" if "axes" in description else "pointer"),
         DTYPES[BY_DLPACK[description["dtype"]]],
         bool(description["writable"]),
         shape=tuple(range(axis[0], axis[1] + 1) for axis in axes),
@@ -155,6 +166,24 @@ def _prefixed(start: str) -> Iterator[None]:
         raise kind(f"{start} {error}") from None
 
 
+def expand_lists(
+    function: str, arguments: Sequence[Argument], values: Sequence[Any]
+) -> Iterator[tuple[Argument, object]]:
+    for argument, value in zip(arguments, values, strict=True):
+        if argument.kind != "list" or (value is None and argument.optional):
+            yield argument, value
+        else:
+            with with_argument_name(function, argument.name):
+                items = checked_list(value)
+            yield from zip(argument.expanded(len(items)), [len(items), *items], strict=True)
+
+
+def checked_list(value: object) -> Sequence[Any]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"must be a list of arrays, not {type(value).__name__}")
+    return value
+
+
 def check_argument(
     argument: Argument, value: object, read_dlpack: Callable[[object], Any]
 ) -> list[Value]:
@@ -162,6 +191,8 @@ def check_argument(
         return [None]
     if argument.kind in ("scalar", "struct"):
         return [*check_numbers(argument, value)]
+    if argument.kind == "key" and isinstance(value, numbers.Integral):
+        return [_number(DTYPES["uint64"], value)]
     return [check_array(argument, read_array(value, read_dlpack))]
 
 
@@ -172,8 +203,14 @@ def check_array(argument: Argument, array: Array) -> Array:
         raise ValueError("is read-only, and the kernel may write it (ImmutAnyOrigin says it won't)")
     if array.address % argument.dtype.size:
         raise ValueError(f"is not aligned to its {argument.dtype.size}-byte elements")
+    if len(array.shape) > _MAX_RANK and argument.kind == "view":
+        raise ValueError(f"has {len(array.shape)} axes, and a Tensor has at most {_MAX_RANK}")
+    if argument.kind == "key" and array.shape != (2,):
+        raise ValueError(f"must be an integer or an array of shape (2,), not {array.shape}")
     expected = argument.strides
-    if argument.kind == "pointer":
+    if argument.kind == "view":
+        expected = (range(-_MAX_AXIS, _MAX_AXIS + 1),) * len(array.shape)
+    elif argument.kind in ("pointer", "key"):
         expected = tuple(range(stride, stride + 1) for stride in dense_strides(array.shape))
     elif len(array.shape) != len(argument.shape) or not all(
         map(operator.contains, argument.shape, array.shape)

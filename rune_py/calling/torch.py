@@ -26,7 +26,7 @@ from .operators import (
 from .signature import default_values
 from .torch_autograd import AutogradKernel
 from .torch_registry import Operator, register, registry
-from .torch_schema import Schema, dtype_name
+from .torch_schema import Schema, device_of, dtype_name, tensors_in
 
 # The first release whose compile caches have `cache_key_tag`.
 OLDEST_PYTORCH = (2, 7)
@@ -36,7 +36,7 @@ require_version("PyTorch", torch.__version__, OLDEST_PYTORCH)
 _contiguous = torch.Tensor.contiguous
 # PyTorch 2.7 lacks the native function, which is faster.
 _any_requires_grad = getattr(torch._C, "_any_requires_grad", None) or (
-    lambda *args: any(getattr(value, "requires_grad", False) for value in args)
+    lambda *args: any(tensor.requires_grad for tensor in tensors_in(args))
 )
 
 
@@ -46,6 +46,8 @@ def operator(name: str, op: object, *, outputs: Rule | None = None, backward: ob
     The arrays that the op may write are the operator's results. `outputs` takes any of the other
     arguments by name, and describes each result by a tensor like it, or by a shape and a
     dtype. With no `outputs`, the operator writes its arguments in place.
+
+    A `RandomKey` that a call leaves out is drawn from PyTorch's generator.
 
     `backward` is an op that writes `grad_x` for an input `x`, reads `grad_y` for an output `y`, and
     may read any of the forward op's arguments under the same name. It is registered too, with
@@ -85,8 +87,8 @@ class _Kernels:
         defaults = list(map(default_values(inputs).get, (slot.name for slot in inputs)))
         # The dispatcher leaves out the last arguments if they have their defaults.
         self._trailing_defaults = [defaults[args:] for args in range(len(inputs) + 1)]
-        self._arrays = [i for i, slot in enumerate(inputs) if slot.is_array]
-        self._mutated = [inputs.index(slot) for slot in roles.mutated]
+        # A list is never copied, and the op itself increments its tensors' versions.
+        self._mutated = [inputs.index(slot) for slot in roles.mutated if not slot.is_list]
         self._conversions: list[tuple[int, Callable[[Any], Any]]] = [
             (i, convert)
             for i, slot in enumerate(inputs)
@@ -133,12 +135,12 @@ class _Kernels:
             for slot, value in zip(all_slots, values, strict=True)
             if isinstance(value, torch.Tensor)
         }
-        facts = [(v.shape, v.dtype) if isinstance(v, torch.Tensor) else v for v in values]
+        facts = list(map(_facts, values))
         return self._name, facts, self._matched and self._matched.computed_defaults(arrays)
 
     def _autograd(self, keys: Any, *args: Any) -> Any:
         if (_any_requires_grad(*args) and torch.is_grad_enabled()) or (
-            forward_ad._current_level >= 0 and any(map(_has_tangent, args))
+            forward_ad._current_level >= 0 and any(map(_has_tangent, tensors_in(args)))
         ):
             return self.autograd.call(keys, (*args, *self._trailing_defaults[len(args)]))
         if keys.raw_repr() in self._direct_keysets:
@@ -180,8 +182,13 @@ class _Kernels:
     def _allocate(self, output: int, described: Any, values: Sequence[Any]) -> Any:
         shape, dtype = self._roles.shape_and_dtype(self._roles.outputs[output], described)
         dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
-        device = next((values[i].device for i in self._arrays if values[i] is not None), "cuda")
-        return torch.empty(shape, dtype=dtype, device=device)
+        return torch.empty(shape, dtype=dtype, device=device_of(values))
+
+
+def _facts(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_facts, value))
+    return (value.shape, value.dtype) if isinstance(value, torch.Tensor) else value
 
 
 def _write_back(tensor: Any, written: Any) -> None:
@@ -190,6 +197,6 @@ def _write_back(tensor: Any, written: Any) -> None:
     torch.autograd.graph.increment_version(tensor)
 
 
-def _has_tangent(value: object) -> bool:
+def _has_tangent(tensor: Any) -> bool:
     """A dual tensor of forward-mode AD needs autograd even without `requires_grad`."""
-    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+    return forward_ad.unpack_dual(tensor).tangent is not None

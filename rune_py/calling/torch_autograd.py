@@ -21,6 +21,7 @@ class AutogradKernel:
     ) -> None:
         self._name, self._roles, self._run = name, roles, run
         self._backward: Backward | None = None
+        self._lists = [i for i, slot in enumerate(roles.inputs) if slot.is_list]
         # The class gives its name to each result's `grad_fn`.
         methods = {"forward": self._forward, "backward": self._differentiate}
         members = {key: staticmethod(method) for key, method in methods.items()}
@@ -56,6 +57,9 @@ class AutogradKernel:
                 f"{self._name} writes in place, so it has no gradient; "
                 "call it under torch.no_grad()"
             )
+        for i in self._lists:
+            if any(tensor.requires_grad for tensor in inputs[i] or ()):
+                raise no_gradient(self._roles, self._backward, self._roles.inputs[i])
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError(f"torch.func cannot differentiate {self._name}; use torch.autograd")
         return self._apply(keys, *inputs)

@@ -3,7 +3,7 @@
 import numbers
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -58,6 +58,8 @@ class Schema:
             call = _taking_wide_integers(call, wide)
         if any(slot.can_be_omitted for slot in inputs[: self.required]):
             call = self._filling_in_defaults(call)
+        if keys := {i: self._names[i] for i, slot in enumerate(inputs) if slot.is_key}:
+            call = _drawing_keys(call, keys)
         pairs = zip(inputs, self._names, strict=True)
         renamed = {slot.name: name for slot, name in pairs if slot.name != name}
         return _renaming(call, renamed) if renamed else call
@@ -93,6 +95,7 @@ class Schema:
 
 
 def _kind(array: Any) -> object:
+    array = array[0] if isinstance(array, list | tuple) and array else array
     return (array.dtype, array.ndim) if isinstance(array, torch.Tensor) else None
 
 
@@ -104,6 +107,7 @@ def _type(slot: Slot, index: int) -> str:
     """A struct is a list of its numbers."""
     if slot.is_array:
         kind = f"Tensor(a{index}!)" if slot.is_written else "Tensor"
+        kind += "[]" if slot.is_list else ""
     else:
         kinds = (
             k for pattern, k in _SCALAR_TYPES.items() if re.fullmatch(pattern, slot.value_type)
@@ -149,6 +153,36 @@ def _renaming(call: Caller, renamed: dict[str, str]) -> Caller:
         return call(*args, **{renamed.get(name, name): value for name, value in kwargs.items()})
 
     return wrapper
+
+
+def _drawing_keys(call: Caller, keys: dict[int, str]) -> Caller:
+    """Draw each omitted random key with an operator of PyTorch's own.
+
+    So seeding, checkpointing, CUDA graphs and the compiler treat it as they treat `dropout`.
+    """
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        for index, name in keys.items():
+            if index >= len(args) and name not in kwargs:
+                device = device_of((*args, *kwargs.values()))
+                key = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=device)
+                args, kwargs = (
+                    ((*args, key), kwargs) if index == len(args) else (args, kwargs | {name: key})
+                )
+        return call(*args, **kwargs)
+
+    return wrapper
+
+
+def tensors_in(values: Iterable[object]) -> Iterator[Any]:
+    for value in values:
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, torch.Tensor):
+                yield item
+
+
+def device_of(values: Iterable[object]) -> Any:
+    return next((tensor.device for tensor in tensors_in(values)), "cuda")
 
 
 def _taking_wide_integers(call: Caller, wide: dict[int, str]) -> Caller:

@@ -159,6 +159,8 @@ def _check_names(declared: TuningSpec, found: Declaration) -> None:
             raise TypeError(
                 f"give {slot.name!r} a value, as in fixed={{{slot.name!r}: (None, None)}}"
             )
+    if lists := [slot.name for slot in found.arguments if slot.is_list]:
+        raise TypeError(f"its argument {lists[0]!r} is a list, and only arrays can be checked")
     sized = [slot.name for slot in found.arguments if slot.has_size]
     for name in declared.key:
         if name not in sized:

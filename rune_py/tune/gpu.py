@@ -7,6 +7,7 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,11 @@ def on_gpu(entry: Entry, values: Sequence[object]) -> Iterator["Sample"]:
         closing(PrimaryContext(call.device)) as context,
     ):
         slots = zip(entry.declaration.arguments, values, strict=True)
-        names = [slot.name for slot, value in slots if slot.is_array and value is not None]
+        names = [
+            slot.name
+            for slot, value in slots
+            if slot.is_array and not isinstance(value, Integral | None)
+        ]
         arrays = dict(zip(names, (v for v in device_values if isinstance(v, Array)), strict=True))
         yield Sample(context, call, device_values, arrays)
 

@@ -75,8 +75,11 @@ class Trial:
         for slot in (slot for slot in self._op.arguments if slot.has_size):
             if not slot.is_array:
                 sizes[slot.name] = min(max(int(self._arguments[slot.name]), 0), 2**63 - 1)
-            elif slot.is_flat:
-                sizes[slot.name] = int(np.prod(self._sample.arrays[slot.name].shape))
+            elif slot.is_flat or slot.is_tensor:
+                shape = self._sample.arrays[slot.name].shape
+                sizes[slot.name] = int(np.prod(shape))
+                # A Tensor's rank may vary, so only its last axis counts.
+                sizes |= {f"{slot.name}[-1]": (1, *shape)[-1]} if slot.is_tensor else {}
             else:
                 axes = enumerate(self._sample.arrays[slot.name].shape)
                 sizes |= {f"{slot.name}[{axis}]": size for axis, size in axes}

@@ -9,6 +9,7 @@ from rune_py.calling import Declaration, Slot
 # A Mojo function may be named `int` or `float`, so the stub refers to built-ins through `_b`.
 _PREAMBLE = """\
 import builtins as _b
+from collections.abc import Sequence as _Sequence
 from typing import Any as _Any, Protocol as _Protocol, Self as _Self
 
 from {measurement_module} import Measurement as _Measurement
@@ -21,6 +22,7 @@ class _CudaArray(_Protocol):
     def __cuda_array_interface__(self) -> _Any: ...
 
 _Array = _DLPack | _CudaArray
+_Arrays = _Sequence[_Array]
 _Sizes = _b.int | _b.tuple[_b.int, ...]
 """
 _SCALAR_TYPES = {
@@ -98,6 +100,8 @@ def _parameters(slots: Sequence[Slot], keywords: dict[str, str]) -> str:
 
 def _type(slot: Slot) -> str:
     annotation = "_Array" if slot.is_array else _scalar_type(slot.value_type)
+    if slot.is_list or slot.is_key:
+        annotation = "_Arrays" if slot.is_list else "_Array | _b.int"
     return f"{annotation} | None" if slot.is_optional else annotation
 
 

@@ -9,3 +9,10 @@ from .data import (
     flush,
     sentinel,
 )
+from .views import (
+    Strided,
+    broadcast_index,
+    offsets_of,
+    random_shape,
+    random_view,
+)

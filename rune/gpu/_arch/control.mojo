@@ -1,6 +1,6 @@
 """Control flow that the compiler cannot see, and limits on how it schedules instructions."""
 
-from std.sys import inlined_assembly, size_of
+from std.sys import inlined_assembly, is_nvidia_gpu, size_of
 
 from .ptx import asm
 
@@ -25,6 +25,13 @@ def ret():
     """Returns from the function that this is inlined into. The compiler does not know that.
     """
     asm["ret;"]()
+
+
+@always_inline
+def no_unroll():
+    """Keeps the loop whose body it starts from being unrolled."""
+    comptime if is_nvidia_gpu():
+        inlined_assembly['.pragma "nounroll";', NoneType, constraints=""]()
 
 
 @always_inline

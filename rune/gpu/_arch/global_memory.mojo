@@ -22,6 +22,24 @@ def st_relaxed_gpu(address: Int, value: UInt64):
 
 
 @always_inline
+def ld_constant_or(address: Int, otherwise: UInt64) -> UInt64:
+    """Loads two 32-bit words that the kernel does not write, unless `address` is 0.
+
+    The compiler takes it for a pure function, and so merges repeated calls and what follows them.
+    """
+    return inlined_assembly[
+        (
+            "{ .reg .pred p; .reg .b32 low, high; setp.ne.u64 p, $1, 0;"
+            " mov.b64 {low, high}, $2; @p ld.global.b32 low, [$1];"
+            " @p ld.global.b32 high, [$1+4]; mov.b64 $0, {low, high}; }"
+        ),
+        UInt64,
+        constraints="=l,l,l",
+        has_side_effect=False,
+    ](Int64(address), otherwise)
+
+
+@always_inline
 def prefetch_global_l2(address: Int):
     asm["prefetch.global.L2 [$0];", "l"](Int64(address))
 

@@ -61,3 +61,15 @@ def vote_ballot_same_bit[bit: Int](value: UInt32) -> UInt32:
         UInt32,
         constraints="=r,r,n",
     ](value, Int32(1 << bit))
+
+
+@always_inline
+def mul_wide(a: UInt32, b: UInt32) -> UInt64:
+    """With a constant, the compiler would multiply in 64 bits, which takes another instruction.
+    """
+    return inlined_assembly[
+        "mul.wide.u32 $0, $1, $2;",
+        UInt64,
+        constraints="=l,r,r",
+        has_side_effect=False,
+    ](a, b)

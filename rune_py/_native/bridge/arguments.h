@@ -1,8 +1,9 @@
 /* Parses a call's arguments and launch configuration from Python objects into a Frame. */
 
-enum { MAX_VALUES = 256, MAX_AXES = 1024 };
+/* A call has room for these, and `reserve` adds more for a list. */
+enum { MAX_VALUES = 256, MAX_AXES = 1024, AXES_PER_ITEM = 16 };
 
-/* The fields of `table`, the tuple passed to `make_fast_path`. */
+/* The fields of `table`, the tuple passed to `make_fast_path`. FLAT is None for a list of arrays. */
 enum { LIBRARIES, KNOWN_CALLS, NAMES, FLAT, DEFAULTS, FALLBACK, DEFAULT_BLOCK, WRITTEN };
 
 typedef struct {
@@ -14,22 +15,59 @@ typedef struct {
   Library library;
   /* The last array's type. */
   Object array_type;
-  int count, axes_used, key_used, unused_names, count_is_argument, written_count;
-  RuneAny result, values[MAX_VALUES];
-  RuneTensor tensors[MAX_VALUES];
-  Object written[MAX_VALUES];
-  int64_t axes[MAX_AXES];
+  int count, capacity, axes_left, key_used, unused_names, count_is_argument, written_count;
+  RuneAny result, *values;
+  Object *written;
+  /* Where the next array is described. */
+  RuneTensor *tensor;
+  int64_t *axes;
+  /* A chain of the blocks that `reserve` has allocated. */
+  void **blocks;
+  struct {
+    RuneAny values[MAX_VALUES];
+    RuneTensor tensors[MAX_VALUES];
+    Object written[MAX_VALUES];
+    int64_t axes[MAX_AXES];
+  } own;
   uint64_t key[2 * MAX_VALUES + 1];
   char message[RUNE_MESSAGE_BYTES];
 } Frame;
 
 /* A Frame is too large to clear whole on every call. */
 static void init_frame(Frame *frame) {
-  memset(frame, 0, offsetof(Frame, values));
+  memset(frame, 0, offsetof(Frame, own));
   frame->launch.caller = (RuneCaller){.mark = RUNE_CALLER, .message = frame->message};
+  frame->values = frame->own.values, frame->written = frame->own.written;
+  frame->tensor = frame->own.tensors, frame->axes = frame->own.axes;
+  frame->capacity = MAX_VALUES, frame->axes_left = MAX_AXES;
 }
 
+static void free_blocks(Frame *frame) {
+  for (void **block = frame->blocks, **next; block; block = next) next = *block, PyMem_Free(block);
+}
+
+#define FRAME(name) \
+  __attribute__((cleanup(free_blocks))) Frame name; \
+  init_frame(&name)
+
 /* Each function below returns 1 on success, or 0 if the fast path does not apply. */
+
+/* Makes room for `more` arrays. Those described so far stay where they are. */
+static int reserve(Frame *frame, ptrdiff_t more) {
+  if (more > INT32_MAX / 2 / AXES_PER_ITEM - frame->capacity) return 0;
+  size_t capacity = frame->capacity + more, axes = frame->axes_left + AXES_PER_ITEM * more;
+  size_t each = sizeof(RuneAny) + sizeof(Object) + sizeof(RuneTensor);
+  void **block = PyMem_Malloc(sizeof *block + capacity * each + axes * sizeof(int64_t));
+  if (!block) return 0;
+  *block = frame->blocks, frame->blocks = block;
+  frame->values = memcpy(block + 1, frame->values, frame->count * sizeof(RuneAny));
+  frame->written =
+      memcpy(frame->values + capacity, frame->written, frame->written_count * sizeof(Object));
+  frame->tensor = (RuneTensor *)(frame->written + capacity);
+  frame->axes = (int64_t *)(frame->tensor + capacity);
+  frame->capacity = capacity, frame->axes_left = axes;
+  return 1;
+}
 
 static int parse_scalar(Object object, RuneAny *value) {
   Object type = type_of(object);
@@ -50,10 +88,10 @@ static int parse_scalar(Object object, RuneAny *value) {
   return value->type == RUNE_BOOL || object == NONE;
 }
 
-/* Appends a value that points to `tensors[count]`, which the caller has filled in. */
+/* Appends a value that points to `tensor`, which the caller has filled in. */
 static void add_tensor(Frame *frame) {
-  RuneTensor *tensor = &frame->tensors[frame->count];
-  frame->axes_used += 2 * tensor->rank;
+  RuneTensor *tensor = frame->tensor++;
+  frame->axes += 2 * tensor->rank, frame->axes_left -= 2 * tensor->rank;
   frame->values[frame->count++] = (RuneAny){RUNE_TENSOR, 0, (int64_t)tensor};
 }
 
@@ -65,17 +103,17 @@ static int has_dense_rows(const RuneTensor *tensor) {
 }
 
 static int parse_value(Frame *frame, Object libraries, Object object, int is_flat) {
-  if (frame->count == MAX_VALUES || frame->key_used == 2 * MAX_VALUES) return 0;
+  if (frame->count == frame->capacity || frame->key_used == 2 * MAX_VALUES) return 0;
   uint64_t *key = &frame->key[frame->key_used++];
   Object type = type_of(object);
   Object info = type == frame->array_type ? frame->library.info : PyDict_GetItem(libraries, type);
   if (info) {
     if (!frame->library.info) frame->library = unpack_library(info);
     if (info != frame->library.info) return 0;
-    RuneTensor *tensor = &frame->tensors[frame->count];
-    int read_only, room = MAX_AXES - frame->axes_used;
-    int64_t *axes = frame->axes + frame->axes_used;
-    if (!read_tensor(object, &frame->library, is_flat, tensor, axes, room, &read_only) ||
+    RuneTensor *tensor = frame->tensor;
+    int read_only;
+    if (!read_tensor(object, &frame->library, is_flat, tensor, frame->axes, frame->axes_left,
+                     &read_only) ||
         tensor->device_type != RUNE_CUDA)
       return 0;
     frame->array_type = type, frame->launch.caller.device = tensor->device;
@@ -97,6 +135,27 @@ static int parse_value(Frame *frame, Object libraries, Object object, int is_fla
   return 1;
 }
 
+/* A list's key is the union of its items', whose dtypes the compiled function checks. */
+static int parse_list(Frame *frame, Object libraries, Object list, int is_written) {
+  if (type_of(list) != &PyList_Type && type_of(list) != &PyTuple_Type) return 0;
+  ptrdiff_t count = PySequence_Size(list);
+  if (frame->key_used == 2 * MAX_VALUES || !reserve(frame, count + 1)) return 0;
+  frame->values[frame->count++] = (RuneAny){RUNE_INT, 0, count};
+  uint64_t key = 0xfe;
+  for (ptrdiff_t i = 0; i < count; i++) {
+    Object item = PySequence_GetItem(list, i);
+    Py_DecRef(item);
+    RuneTensor *described = frame->tensor;
+    if (!item || type_of(item) == &PyTuple_Type || !parse_value(frame, libraries, item, 0) ||
+        frame->tensor == described)
+      return 0;
+    key |= frame->key[--frame->key_used];
+    if (is_written) frame->written[frame->written_count++] = item;
+  }
+  frame->key[frame->key_used++] = key;
+  return 1;
+}
+
 static Object find(Object named, Object name) { return named ? PyDict_GetItem(named, name) : NULL; }
 
 /* Returns the call's key, or null if the fast path does not apply. `named` may be null. */
@@ -111,9 +170,15 @@ static Object parse_arguments(Frame *frame, Object table, Object given, Object n
     frame->unused_names -= name && value;
     frame->count_is_argument |= name == names.count && value;
     if (!value) value = PyDict_GetItem(PyTuple_GetItem(table, DEFAULTS), name);
-    if (!value || !parse_value(frame, libraries, value, PyTuple_GetItem(flat, i) == TRUE))
-      return NULL;
-    if (PyTuple_GetItem(written, i) == TRUE && value != NONE && frame->written_count < MAX_VALUES)
+    if (!value) return NULL;
+    Object is_flat = PyTuple_GetItem(flat, i);
+    int is_written = PyTuple_GetItem(written, i) == TRUE && value != NONE;
+    if (is_flat == NONE && value != NONE) {
+      if (!parse_list(frame, libraries, value, is_written)) return NULL;
+      continue;
+    }
+    if (!parse_value(frame, libraries, value, is_flat == TRUE)) return NULL;
+    if (is_written && frame->written_count < frame->capacity)
       frame->written[frame->written_count++] = value;
   }
   if (positional > count || !frame->library.info) return NULL;

@@ -85,7 +85,6 @@ static Object finish(Frame *frame) {
 
 /* Returns the cached entry for this call's key, or null. */
 static Object find_entry(Frame *frame, Object table, Object given, Object named) {
-  init_frame(frame);
   Object key = parse_arguments(frame, table, given, named);
   Object entry = key ? PyDict_GetItem(PyTuple_GetItem(table, KNOWN_CALLS), key) : NULL;
   Py_DecRef(key);
@@ -119,7 +118,7 @@ static Object run_fast_path(Frame *frame, Object entry, int64_t stream) {
 
 /* call(args, named, stream), and for a kernel call(args, named, stream, grid, block, shared). */
 static Object call(Object table, Object const *arguments, ptrdiff_t count) {
-  Frame frame;
+  FRAME(frame);
   Object entry = find_entry(&frame, table, arguments[0], arguments[1]);
   if (entry && count > 3 && !parse_launch_config(&frame.launch, arguments + 3)) entry = NULL;
   return run_fast_path(&frame, entry, entry ? PyLong_AsLong(arguments[2]) : 0);
@@ -128,7 +127,7 @@ static Object call(Object table, Object const *arguments, ptrdiff_t count) {
 /* Has the signature of the kernel or op, and calls FALLBACK if the fast path does not apply.
  * An op's DEFAULT_BLOCK is None. */
 static Object call_directly(Object table, Object given, Object named) {
-  Frame frame;
+  FRAME(frame);
   Object entry = find_entry(&frame, table, given, named);
   Object default_block = PyTuple_GetItem(table, DEFAULT_BLOCK);
   if (entry && default_block != NONE && !parse_keywords(&frame, named, default_block)) entry = NULL;
@@ -140,8 +139,7 @@ static Object call_directly(Object table, Object given, Object named) {
 
 /* remember_call(args, named, entry) lets later calls with the same key go to `entry`. */
 static Object remember_call(Object table, Object const *arguments, ptrdiff_t count) {
-  Frame frame;
-  init_frame(&frame);
+  FRAME(frame);
   Object key = parse_arguments(&frame, table, arguments[0], arguments[1]);
   Object known_calls = PyTuple_GetItem(table, KNOWN_CALLS);
   if (key && !PyDict_GetItem(known_calls, key)) PyDict_SetItem(known_calls, key, arguments[2]);
@@ -161,20 +159,19 @@ static int32_t relaunch(Frame *frame, int64_t stream, void *unused, char *messag
  * `measure`, unless None, is called instead, with `relaunch` and its frame. */
 static Object invoke(Object self, Object const *arguments, ptrdiff_t count) {
   Object values = arguments[1], config = arguments[5], measure = arguments[6];
-  Frame frame;
-  init_frame(&frame);
+  FRAME(frame);
   int32_t device = frame.launch.caller.device = PyLong_AsLong(arguments[2]);
-  int ok = PyTuple_Size(values) <= MAX_VALUES;
+  int ok = reserve(&frame, PyTuple_Size(values));
   while (ok && frame.count < PyTuple_Size(values)) {
     Object value = PyTuple_GetItem(values, frame.count);
-    RuneTensor *tensor = &frame.tensors[frame.count];
+    RuneTensor *tensor = frame.tensor;
     if (type_of(value) != &PyTuple_Type) {
       ok = parse_scalar(value, &frame.values[frame.count++]);
       continue;
     }
     *tensor = (RuneTensor){(void *)integer_at(value, 0), RUNE_CUDA, device, 0, integer_at(value, 1)};
-    ok = copy_axes(PyTuple_GetItem(value, 2), PyTuple_GetItem(value, 3), 1, tensor,
-                      frame.axes + frame.axes_used, MAX_AXES - frame.axes_used);
+    ok = copy_axes(PyTuple_GetItem(value, 2), PyTuple_GetItem(value, 3), 1, tensor, frame.axes,
+                   frame.axes_left);
     add_tensor(&frame);
   }
   if (ok && config != NONE) {
@@ -183,7 +180,7 @@ static Object invoke(Object self, Object const *arguments, ptrdiff_t count) {
     ok = parse_launch_config(&frame.launch, parts);
   }
   if (!ok)
-    return PyErr_SetString(PyExc_ValueError, "a call takes at most 256 values and 512 axes"), NULL;
+    return PyErr_SetString(PyExc_ValueError, "the call's arrays have too many axes"), NULL;
   frame.explicit_stream = PyLong_AsLong(arguments[3]);
   set_target(&frame, arguments[0], frame.explicit_stream, arguments[4]);
   if (measure != NONE)

@@ -14,7 +14,8 @@
 
 /* The type of a RuneAny. The numbers are TVM FFI's, but for RUNE_UNSIGNED, which holds an integer
  * of 2^63 or more. RUNE_TENSOR points to a RuneTensor, and RUNE_TENSOR_OBJECT to one that follows
- * a header. A struct is passed as its numbers, one after another. */
+ * a header. A struct is passed as its numbers, one after another, and a list of tensors as its
+ * length and then its tensors. */
 enum {
   RUNE_NONE = 0,
   RUNE_INT = 1,

@@ -23,7 +23,9 @@ Object PyTuple_New(ptrdiff_t), PyTuple_GetItem(Object, ptrdiff_t), PyDict_GetIte
 Object PyObject_Call(Object, Object, Object), PyList_New(ptrdiff_t), PyErr_Occurred(void);
 /* It joined the stable ABI in 3.12, and 3.11 exports it unchanged. */
 Object PyObject_Vectorcall(Object, Object const *, size_t, Object);
-ptrdiff_t PyTuple_Size(Object), PyDict_Size(Object);
+Object PySequence_GetItem(Object, ptrdiff_t);
+void *PyMem_Malloc(size_t), PyMem_Free(void *);
+ptrdiff_t PyTuple_Size(Object), PySequence_Size(Object), PyDict_Size(Object);
 int PyTuple_SetItem(Object, ptrdiff_t, Object), PyDict_SetItem(Object, Object, Object);
 int PyList_Append(Object, Object), PyCapsule_IsValid(Object, const char *), PyGILState_Ensure(void);
 double PyFloat_AsDouble(Object);
@@ -33,7 +35,7 @@ void *PyCapsule_GetPointer(Object, const char *), *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *), PyGILState_Release(int), Py_IncRef(Object), Py_DecRef(Object);
 void PyErr_Clear(void), PyErr_SetObject(Object, Object), PyErr_SetString(Object, const char *);
 void PyErr_Fetch(Object *, Object *, Object *), PyErr_Restore(Object, Object, Object);
-extern char PyFloat_Type, PyLong_Type, PyTuple_Type;
+extern char PyFloat_Type, PyList_Type, PyLong_Type, PyTuple_Type;
 extern char _Py_NoneStruct, _Py_TrueStruct, _Py_FalseStruct, _Py_NotImplementedStruct;
 extern Object PyExc_ValueError;
 

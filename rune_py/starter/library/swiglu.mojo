@@ -1,10 +1,7 @@
 """SwiGLU and its gradients. An op is a function whose first argument is a `Queue`."""
 
-from rune.gpu import Queue, exp
+from rune.gpu import In, Out, Queue, exp
 from rune.gpu.kernels import transform
-
-comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
-comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
 
 
 def swiglu[

@@ -11,7 +11,7 @@ from rune.gpu.kernels._matmul.sm90.layout import (
 )
 from rune.gpu.kernels._matmul.matrix import Matrix
 from rune.gpu.kernels._matmul.gemv.kernel import THREADS, GemvAccess
-from rune.gpu.kernels._matmul.aliasing import may_alias, may_self_alias
+from rune.gpu._overlap import may_overlap, may_self_overlap
 from rune.gpu.kernels._matmul.plan import GemmKernel, GemmPlan, Problem
 from rune.gpu.kernels._matmul.results import Results
 from rune.gpu.kernels._matmul.schedule import Schedule
@@ -357,7 +357,9 @@ def test_no_overlap_is_missed() raises:
         var x, y = random_matrix(random), random_matrix(random)
         var in_x = bytes_touched(x)
         var in_y = bytes_touched(y)
-        var own, common = may_self_alias(x), may_alias(x, y)
+        var own, common = may_self_overlap(x.view()), may_overlap(
+            x.view(), y.view()
+        )
         for byte in range(len(in_x)):
             if (in_x[byte] > 1 and not own) or (
                 in_x[byte] and in_y[byte] and not common
@@ -372,11 +374,16 @@ def test_blocks_of_one_matrix_do_not_overlap() raises:
         )
 
     assert_false(
-        may_self_alias(block(0, 0)) or may_self_alias(block(0, 0).transposed())
+        may_self_overlap(block(0, 0).view())
+        or may_self_overlap(block(0, 0).transposed().view())
     )
     for row, column in [(0, 10), (10, 0), (5, 90), (10, 5)]:
-        assert_false(may_alias(block(0, 0), block(row, column).transposed()))
-    assert_true(may_alias(block(0, 0), block(9, 9)))
+        assert_false(
+            may_overlap(
+                block(0, 0).view(), block(row, column).transposed().view()
+            )
+        )
+    assert_true(may_overlap(block(0, 0).view(), block(9, 9).view()))
 
 
 def main() raises:

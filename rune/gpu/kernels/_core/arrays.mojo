@@ -4,8 +4,9 @@ from rune.gpu import StaticTuple
 
 from .closures import call
 from .numbers import Number, as_number, output_at, output_type, simd_type_of
-from .operands import Extents, Signature
+from .operands import Operands
 from .prefetch import prefetch
+from .signature import Signature
 from .words import (
     VECTOR_BYTES,
     Words,
@@ -36,10 +37,10 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
     comptime _is_indices[i: Int] = Self.bytes[i] == 0
 
     @always_inline
-    def __init__(out self, extents: Extents):
+    def __init__(out self, operands: Operands):
         self.addresses = {fill = 0}
         comptime for i in range(Self.signature.count):
-            self.addresses[i] = extents[i].address
+            self.addresses[i] = operands[i].address
 
     @always_inline
     def as_scalars(self) -> Arrays[Self.signature, 1]:
@@ -86,27 +87,29 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
 
     @always_inline
     def load[i: Int](self, index: Int) -> Words:
-        """Loads an aligned vector. For `Indices`, the result holds the first index.
+        """Loads an aligned vector. For indices, the result holds the first one and their step.
         """
         comptime if Self._is_indices[i]:
-            return pack(index)
+            return pack(SIMD[.int, 2](index, 1))
         else:
             comptime bytes = Self.width * Self.bytes[i]
             return load_words[bytes](self.address[i](index))
 
     @always_inline
-    def load_masked[i: Int](self, index: Int, lanes: UInt32) -> Words:
+    def load_masked[
+        i: Int
+    ](self, index: Int, lanes: UInt32, stride: Int = 1) -> Words:
         """Loads the elements whose bits are set in the mask `lanes`, one load each.
         """
         comptime if Self._is_indices[i]:
-            return pack(index)
+            return pack(SIMD[.int, 2](index, stride))
         else:
             comptime Bits = unsigned[Self.bytes[i]]
             var first = in_global[Bits](self.address[i](index))
             var values = SIMD[Bits, Self.width](0)
             comptime for lane in range(Self.width):
                 if lanes & (1 << UInt32(lane)):
-                    values[lane] = first[unsafe_offset=lane]
+                    values[lane] = first[unsafe_offset=lane * stride]
             return pack(values)
 
     @always_inline
@@ -145,28 +148,11 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
         return loaded
 
     @always_inline
-    def load_strided[
-        steps: Int, stride: Int, aligned: Bool
-    ](self, split: VectorSplit[Self.width], first: Int) -> Array[
-        Loaded[Self.signature], steps
-    ]:
-        """Loads `steps` vectors of each input, `stride` apart. Those past the end are zero.
-        """
-        var loaded = Array[Loaded[Self.signature], steps](uninitialized=True)
-        comptime for step in range(steps):
-            var vector = first + step * stride
-            loaded[step] = {fill = 0}
-            if vector < split.vectors:
-                loaded[step] = self.load_inputs[aligned](
-                    split.vector_index(vector)
-                )
-        return loaded^
-
-    @always_inline
     @staticmethod
     def element[i: Int, to: DType](words: Words, lane: Int) -> Scalar[to]:
         comptime if Self._is_indices[i]:
-            return (unpack[.int, 1](words) + lane).cast[to]()
+            var first_and_step = unpack[.int, 2](words)
+            return (first_and_step[0] + lane * first_and_step[1]).cast[to]()
         else:
             return element[Self.dtype[i], to](words, lane)
 
@@ -202,12 +188,16 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
         store_words[bytes](self.address[i](index), words)
 
     @always_inline
-    def store_masked[i: Int](self, index: Int, words: Words, lanes: UInt32):
+    def store_masked[
+        i: Int
+    ](self, index: Int, words: Words, lanes: UInt32, stride: Int = 1):
         comptime Bits = unsigned[Self.bytes[i]]
         var first = in_global[Bits](self.address[i](index))
         comptime for lane in range(Self.width):
             if lanes & (1 << UInt32(lane)):
-                first[unsafe_offset=lane] = element[Bits, Bits](words, lane)
+                first[unsafe_offset=lane * stride] = element[Bits, Bits](
+                    words, lane
+                )
 
     @always_inline
     @staticmethod
@@ -224,9 +214,17 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
     @always_inline
     def store_result[Result: AnyType](self, index: Int, result: Result):
         """Stores one element of each output."""
+        self.store_result(
+            StaticTuple[Int, Self.signature.count](fill=index), result
+        )
+
+    @always_inline
+    def store_result[
+        Result: AnyType
+    ](self, offsets: StaticTuple[Int, Self.signature.count], result: Result):
         comptime for i in range(Self.signature.outputs):
             self.as_scalars().store[i](
-                index, pack(output_at[i, Self.dtype[i]](result))
+                offsets[i], pack(output_at[i, Self.dtype[i]](result))
             )
 
 

@@ -4,6 +4,7 @@ A closure is its captured values, so it is passed as their bytes. Mojo 1.2 canno
 store a closure that has been matched to a signature, but reflection lists its fields.
 """
 
+from std.memory import unsafe_memcpy
 from std.reflection import reflect
 from std.traits import IsTriviallyDeinitable
 
@@ -39,7 +40,7 @@ def _require_own_values[F: AnyType]():
         )
         comptime assert IsTriviallyDeinitable[T], String(
             t"a function for the GPU cannot capture '{name}', which owns"
-            t" memory. Capture numbers, or a buffer's unsafe_ptr()."
+            t" memory. Capture numbers, or a Tensor that views it."
         )
         comptime if reflect[T].base_name() == "__storage":
             _require_own_values[T]()
@@ -52,10 +53,11 @@ def capture[F: AnyType](function: F) -> Captured[F]:
         _require_own_values[F]()
     var captured = Captured[F](fill=0)
     comptime if _captured_bytes[F]():
-        comptime Bytes = StaticTuple[UInt8, _captured_bytes[F]()]
-        Pointer(to=captured).unsafe_bitcast[Bytes]()[] = Pointer(
-            to=function
-        ).unsafe_bitcast[Bytes]()[]
+        unsafe_memcpy(
+            dest=Pointer(to=captured).unsafe_bitcast[UInt8](),
+            src=Pointer(to=function).unsafe_bitcast[UInt8](),
+            count=comptime (_captured_bytes[F]()),
+        )
     return captured
 
 

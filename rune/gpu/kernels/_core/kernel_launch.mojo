@@ -11,9 +11,11 @@ from rune.gpu import (
     size_of,
 )
 
+from .names import symbol_of
 from .pdl import pdl_attributes
 
-comptime _Bits[Job: AnyType] = StaticTuple[UInt64, ceildiv(size_of[Job](), 8)]
+# A job stays in the kernel's parameters, where it can be indexed at run time without a copy.
+comptime _Bits[Job: AnyType] = Array[UInt64, ceildiv(size_of[Job](), 8)]
 
 
 @always_inline
@@ -58,10 +60,11 @@ def launch_body[
 
 # Mojo treats any function with a closure among its parameters as capturing, and a queue cannot
 # launch those. These entry points take the body as an opaque type, which avoids that.
-@__name(t"{name}")
+@__name(t"{symbol_of(name)}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(threads))
 )
+@__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _kernel[
     Body: TrivialRegisterPassable,
     body: Body,
@@ -70,15 +73,15 @@ def _kernel[
     threads: Int,
 ](bits: _Bits[Job]):
     comptime run = rebind[def(Job) thin capturing -> None](body)
-    var copy = bits
-    run(Pointer(to=copy).unsafe_bitcast[Job]()[])
+    run(Pointer(to=bits).unsafe_bitcast[Job]()[])
 
 
-@__name(t"{name}")
+@__name(t"{symbol_of(name)}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(threads)),
     `nvvm.minctasm`=SIMDLength(min_blocks_per_sm),
 )
+@__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _kernel_with_min_blocks[
     Body: TrivialRegisterPassable,
     body: Body,
@@ -88,5 +91,4 @@ def _kernel_with_min_blocks[
     min_blocks_per_sm: Int,
 ](bits: _Bits[Job]):
     comptime run = rebind[def(Job) thin capturing -> None](body)
-    var copy = bits
-    run(Pointer(to=copy).unsafe_bitcast[Job]()[])
+    run(Pointer(to=bits).unsafe_bitcast[Job]()[])

@@ -2,32 +2,9 @@
 
 from std.reflection import reflect
 
-from .words import convert
+from rune.gpu._numeric import Numeric
 
-comptime DTYPES = [
-    DType.float32,
-    DType.bfloat16,
-    DType.float16,
-    DType.float64,
-    DType.int,
-    DType.int32,
-    DType.int64,
-    DType.uint32,
-    DType.uint64,
-    DType.int8,
-    DType.uint8,
-    DType.int16,
-    DType.uint16,
-    DType.bool,
-    DType.uint,
-    DType.int128,
-    DType.uint128,
-    DType.float8_e4m3fn,
-    DType.float8_e5m2,
-    DType.float8_e4m3fnuz,
-    DType.float8_e5m2fnuz,
-    DType.float8_e8m0fnu,
-]
+from .words import convert
 
 # What a user's function may take: a SIMD of any width, or a Bool.
 comptime Number = TrivialRegisterPassable & Defaultable
@@ -50,25 +27,17 @@ struct SimdType(TrivialRegisterPassable):
     var width: Int
 
 
-def simd_type_of[T: AnyType, width: Int = 1, index: Int = 0]() -> SimdType:
-    """Returns the dtype and width of `T`.
-
-    Mojo cannot pattern-match a generic type, so this tries each SIMD type in turn.
-    """
+def simd_type_of[T: AnyType]() -> SimdType:
     comptime if T == Bool:
         return {.bool, 1}
-    elif width > 32:
+    elif conforms_to(T, Numeric):
+        comptime assert T._rune_width() <= 32, "a RowPart has at most 32 items"
+        return {T._rune_dtype(), T._rune_width()}
+    else:
         comptime assert False, String(
             t"a function for the GPU must take and return numbers, not a"
             t" {reflect[T].base_name()}"
         )
-    elif index == len(DTYPES):
-        return simd_type_of[T, 2 * width]()
-    elif T == SIMD[DTYPES[index], width]:
-        comptime dtype = DTYPES[index]
-        return {dtype, width}
-    else:
-        return simd_type_of[T, width, index + 1]()
 
 
 @always_inline
@@ -98,6 +67,9 @@ trait _Outputs:
     ](self) -> SIMD[dtype, width]:
         ...
 
+    def _rune_last[T: ImplicitlyCopyable](self) -> T:
+        ...
+
 
 __extension Tuple(_Outputs):
     @staticmethod
@@ -114,14 +86,30 @@ __extension Tuple(_Outputs):
     ](self) -> SIMD[dtype, width]:
         return output_at[0, dtype, width](self[i])
 
+    @always_inline
+    def _rune_last[T: ImplicitlyCopyable](self) -> T:
+        comptime assert Self.Ts[len(Self.Ts) - 1] == T, (
+            "transform_reduce: the function's last result must have the type of"
+            " the identity"
+        )
+        return rebind[T](self[len(Self.Ts) - 1])
+
 
 def output_count[Result: AnyType]() -> Int:
-    """Returns how many outputs a result has: a tuple's length, or 1 for a number.
+    """Returns how many outputs a result has: a tuple's length, 1 for a number, or 0 for None.
     """
     comptime if conforms_to(Result, _Outputs):
         return Result._rune_count()
     else:
-        return 1
+        return Int(Result != NoneType and Result != type_of(None))
+
+
+@always_inline
+def last_output[
+    Result: AnyType, //, T: ImplicitlyCopyable
+](result: Result) -> T:
+    comptime assert conforms_to(Result, _Outputs)
+    return result._rune_last[T]()
 
 
 def output_type[Result: AnyType, i: Int]() -> SimdType:

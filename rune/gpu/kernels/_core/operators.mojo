@@ -19,6 +19,11 @@ def plus[dtype: DType](a: Scalar[dtype], b: Scalar[dtype]) -> Scalar[dtype]:
         return a + b
 
 
+@always_inline
+def either[dtype: DType](a: Scalar[dtype], b: Scalar[dtype]) -> Scalar[dtype]:
+    return a | b
+
+
 # The type in which elements are compared.
 comptime CompareType[dtype: DType]: DType = WideType[
     dtype

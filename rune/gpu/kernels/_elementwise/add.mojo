@@ -1,10 +1,11 @@
 """Elementwise addition."""
 
-from rune.gpu import DeviceBuffer, Queue
+from rune.gpu import Queue
 from rune.gpu._vendor import require_nvidia
 
 from .._core.device import COMPUTE_CAPABILITY
 from .._core.operators import plus
+from .._core.signature import kind_of
 from .transform import enqueue_transform
 
 # On Hopper, 1,536 resident threads reach about 1% more bandwidth than the full 2,048. That
@@ -16,17 +17,19 @@ comptime _min_blocks_per_sm[
 
 
 def add[
-    dtype: DType
-](
-    ctx: Queue,
-    dst: DeviceBuffer[dtype],
-    a: DeviceBuffer[dtype],
-    b: DeviceBuffer[dtype],
-) raises:
-    """Enqueues `dst[i] = a[i] + b[i]`, for any length and alignment.
+    Dst: AnyType,
+    A: AnyType,
+    B: AnyType,
+    //,
+    dtype: DType = kind_of[Dst]().dtype,
+](ctx: Queue, dst: Dst, a: A, b: B) raises:
+    """Enqueues `dst[i] = a[i] + b[i]`, for any shapes, strides and alignment.
 
     Parameters:
-        dtype: The element type.
+        Dst: The type of `dst`.
+        A: The type of `a`.
+        B: The type of `b`.
+        dtype: The type to add in.
 
     Args:
         ctx: The queue or context to enqueue on.
@@ -35,15 +38,9 @@ def add[
         b: The second operand.
 
     Raises:
-        If the lengths differ, or the launch fails.
+        If the shapes do not match, or the launch fails.
     """
     require_nvidia["add"]()
-    var length = len(dst)
-    if len(a) != length or len(b) != length:
-        raise Error(
-            t"add: the lengths differ: dst has {length} elements, a has"
-            t" {len(a)} and b has {len(b)}"
-        )
-    enqueue_transform[_THREADS, _min_blocks_per_sm[dtype]](
+    enqueue_transform["add", _THREADS, _min_blocks_per_sm[dtype]](
         ctx, plus[dtype], dst, a, b
     )

@@ -1,6 +1,7 @@
 """Viewing a buffer or a tensor as a batch of matrices."""
 
 from rune.gpu import DeviceBuffer, TensorLayout, TileTensor, size_of
+from rune.gpu._view import View
 
 from .._core.words import VECTOR_BYTES
 from .matrix import Matrix
@@ -88,31 +89,31 @@ def in_tensor(tensor: TileTensor) -> Matrix:
     comptime assert (
         rank == tensor.flat_rank and 2 <= rank <= 3
     ), "matmul takes tensors of two dimensions, or of three for a batch"
+    return in_view(tensor._rune_view())
+
+
+@no_inline
+def in_view(view: View) -> Matrix:
+    """It has two axes, or three for a batch."""
+    var row = view.shape.rank - 2
     return Matrix(
-        Int(tensor.ptr),
-        size_of[tensor.dtype](),
-        Int(tensor.dim[0]()) if rank == 3 else 1,
-        Int(tensor.dim[rank - 2]()),
-        Int(tensor.dim[rank - 1]()),
-        Int(tensor.layout.stride[0]().value()),
-        Int(tensor.layout.stride[rank - 2]().value()),
-        Int(tensor.layout.stride[rank - 1]().value()),
+        view.address,
+        view.element_bytes,
+        view.shape[-3],
+        view.extent(row),
+        view.extent(row + 1),
+        view.stride(0),
+        view.stride(row),
+        view.stride(row + 1),
         ends_mid_vector=False,
     )
 
 
-def may_be[Layout: TensorLayout](transposed: Bool) -> Bool:
-    """Tells whether the layout's static strides allow that orientation. Only those are compiled.
-    """
+def is_row_major[Layout: TensorLayout]() -> Optional[Bool]:
+    """Returns the orientation that the layout's static strides fix, if any."""
     comptime row = Layout.static_stride[Layout.rank - 2]
     comptime column = Layout.static_stride[Layout.rank - 1]
     # A stride that is known only at run time is -1 here.
-    comptime is_dynamic = row == -1 and column == -1
-    return is_dynamic or transposed == (row == 1 and column != 1)
-
-
-@always_inline
-def is_transposed[Layout: TensorLayout](matrix: Matrix) -> Bool:
-    comptime if may_be[Layout](True) and may_be[Layout](False):
-        return matrix.row_stride == 1 and matrix.column_stride != 1
-    return comptime (may_be[Layout](True))
+    if row == -1 and column == -1:
+        return None
+    return not (row == 1 and column != 1)

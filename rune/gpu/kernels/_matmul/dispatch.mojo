@@ -1,9 +1,11 @@
 """The overloads of `matmul`: on buffers or on tensors, and with or without an epilogue."""
 
-from rune.gpu import DeviceBuffer, Queue, TileTensor
+from rune.gpu import DeviceBuffer, In, Out, Queue, TileTensor
 from rune.gpu._vendor import require_nvidia
 
-from .arguments import Strides, in_buffer, in_tensor, is_transposed, may_be
+from .arguments import Strides, in_buffer, in_tensor, is_row_major
+from .batches import Batches
+from .matrix import Matrix
 from .multiply import choose_and_multiply
 from .params import OperandSpec
 from .product import Product
@@ -151,15 +153,100 @@ def matmul[
     """
     require_nvidia["matmul"]()
     var product = Product(in_tensor(c), in_tensor(a), in_tensor(b))
+    _multiply_views[
+        c.dtype,
+        a.dtype,
+        is_row_major[a.LayoutType](),
+        is_row_major[b.LayoutType](),
+    ](ctx, product, epilogue)
+
+
+def matmul[
+    result: DType,
+    dtype: DType,
+    //,
+    *,
+    a_is_row_major: Optional[Bool] = None,
+    b_is_row_major: Optional[Bool] = None,
+](queue: Queue, c: Out[result], a: In[dtype], b: In[dtype]) raises:
+    """Enqueues `c = a @ b` for tensors with any strides, whose shapes are as for NumPy's `matmul`.
+
+    Parameters:
+        result: The element type of `c`.
+        dtype: That of the operands.
+        a_is_row_major: Whether the rows of `a` are contiguous, or else its columns. If it is
+            given, only that layout's kernels are compiled, and any other view is copied first.
+        b_is_row_major: The same for `b`. It is False for a transposed weight.
+
+    Args:
+        queue: The queue or context to enqueue on.
+        c: The result.
+        a: The M by K operand.
+        b: The K by N operand.
+
+    Raises:
+        If the shapes do not match, `c` overlaps an operand, or a launch fails.
+    """
+    require_nvidia["matmul"]()
+    var batches = Batches(c._rune_view(), a._rune_view(), b._rune_view())
+    for i in range(batches.count):
+        _multiply_views[result, dtype, a_is_row_major, b_is_row_major](
+            queue, batches[i], no_epilogue
+        )
+
+
+def matmul[
+    result: DType,
+    dtype: DType,
+    F: Epilogue,
+    //,
+    *,
+    a_is_row_major: Optional[Bool] = None,
+    b_is_row_major: Optional[Bool] = None,
+](queue: Queue, c: Out[result], a: In[dtype], b: In[dtype], epilogue: F) raises:
+    """Enqueues the product of tensors with an epilogue. Their leading axes must flatten to one.
+    """
+    require_nvidia["matmul"]()
+    var batches = Batches(c._rune_view(), a._rune_view(), b._rune_view())
+    if batches.count > 1:
+        raise Error(
+            t"matmul: with an epilogue, the leading axes of {c.shape} must"
+            t" flatten to one in each tensor"
+        )
+    if batches.count:
+        _multiply_views[result, dtype, a_is_row_major, b_is_row_major](
+            queue, batches[0], epilogue
+        )
+
+
+@always_inline
+def _multiply_views[
+    F: Epilogue,
+    //,
+    result: DType,
+    dtype: DType,
+    a_is_row_major: Optional[Bool],
+    b_is_row_major: Optional[Bool],
+](queue: Queue, product: Product, epilogue: F) raises:
     comptime for transpose_a in [False, True]:
         comptime for transpose_b in [False, True]:
-            comptime if may_be[a.LayoutType](transpose_a) and may_be[
-                b.LayoutType
-            ](transpose_b):
-                if (
-                    is_transposed[a.LayoutType](product.a) == transpose_a
-                    and is_transposed[b.LayoutType](product.b) == transpose_b
-                ):
+            comptime if _allows(a_is_row_major, transpose_a) and _allows(
+                b_is_row_major, transpose_b
+            ):
+                if _has[a_is_row_major](product.a, transpose_a) and _has[
+                    b_is_row_major
+                ](product.b, transpose_b):
                     choose_and_multiply[
-                        c.dtype, OperandSpec(a.dtype, transpose_a, transpose_b)
-                    ](ctx, product, epilogue)
+                        result, OperandSpec(dtype, transpose_a, transpose_b)
+                    ](queue, product, epilogue)
+
+
+def _allows(row_major: Optional[Bool], transposed: Bool) -> Bool:
+    return row_major.or_else(not transposed) != transposed
+
+
+@always_inline
+def _has[row_major: Optional[Bool]](matrix: Matrix, transposed: Bool) -> Bool:
+    comptime if row_major:
+        return True
+    return transposed == (matrix.row_stride == 1 and matrix.column_stride != 1)

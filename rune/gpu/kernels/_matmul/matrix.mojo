@@ -1,5 +1,7 @@
 """A strided batch of matrices in device memory, for both the host and the kernels."""
 
+from rune.gpu._view import View
+
 from .._core.words import VECTOR_BYTES
 
 comptime LINE_BYTES = 128
@@ -28,6 +30,18 @@ struct Matrix(TrivialRegisterPassable):
             + row * self.row_stride
             + column * self.column_stride
         )
+
+    @no_inline
+    def view(self) -> View:
+        var view = View(self.address, self.element_bytes, length=self.batch)
+        view.shape.rank, view.extent(1), view.extent(2) = (
+            3,
+            self.rows,
+            self.columns,
+        )
+        view.stride(0), view.stride(1) = self.batch_stride, self.row_stride
+        view.stride(2) = self.column_stride
+        return view
 
     def is_empty(self) -> Bool:
         return self.batch == 0 or self.rows == 0 or self.columns == 0

@@ -1,6 +1,7 @@
 """The three matrices of a product, checked, and their description as a `Problem`."""
 
-from .aliasing import may_alias, may_self_alias
+from rune.gpu._overlap import may_overlap, may_self_overlap
+
 from .matrix import Matrix
 from .params import OperandSpec
 from .plan import Problem
@@ -53,9 +54,9 @@ struct Product(TrivialRegisterPassable):
                 t"matmul: cannot multiply {shape_of(a)} and {shape_of(b)} into"
                 t" {shape_of(c)}"
             )
-        if may_self_alias(c):
+        if may_self_overlap(c.view()):
             raise Error("matmul: c's strides make its elements overlap")
-        if may_alias(c, a) or may_alias(c, b):
+        if may_overlap(c.view(), a.view()) or may_overlap(c.view(), b.view()):
             raise Error("matmul: c overlaps an operand")
         self.c, self.a, self.b = c.normalized(), a.normalized(), b.normalized()
         self.a.batch = self.b.batch = c.batch

@@ -4,16 +4,18 @@ They use `reduce` with functions of whole vectors. Only the few floats of one ve
 in Float32. The accumulator is Float64, so the error does not grow with the length.
 """
 
-from rune.gpu import DeviceBuffer, Queue, size_of
+from rune.gpu import DeviceBuffer, Queue, Tensor, size_of
 from rune.gpu._arch.integer import dp_ones
 from rune.gpu._driver import call, out_param, stream_handle
 from rune.gpu._vendor import require_nvidia
 
 from .._core.device import COMPUTE_CAPABILITY
-from .._core.operands import Extents, kind_of, signature_of
-from .._core.operators import plus
+from .._core.operands import Operands
+from .._core.operators import pass_through, plus
+from .._core.signature import kind_of, signature_of
 from .._core.words import convert, pack, vector_width
-from .reduce import enqueue_reduce
+from .axis import enqueue_along_axis
+from .kernel import enqueue_reduce
 
 comptime SumType[dtype: DType]: DType = (
     (
@@ -41,51 +43,59 @@ comptime _Vector[dtype: DType] = SIMD[dtype, vector_width[dtype]]
 
 
 def sum[
-    dtype: DType, result: DType
-](ctx: Queue, dst: DeviceBuffer[result], src: DeviceBuffer[dtype],) raises:
-    """Enqueues the sum of `src` into `dst`, for any length and alignment.
+    Dst: AnyType,
+    Src: AnyType,
+    //,
+    dtype: DType = kind_of[Src]().dtype,
+    result: DType = kind_of[Dst]().dtype,
+](queue: Queue, dst: Dst, src: Src) raises:
+    """Enqueues the sum of `src` into `dst`, for any shape, strides and alignment.
 
     Parameters:
-        dtype: The element type.
-        result: The type that the finished sum is cast to.
+        Dst: The type of `dst`.
+        Src: The type of `src`.
+        dtype: The element type of `src`.
+        result: The element type of `dst`, which the finished sum is cast to.
 
     Args:
-        ctx: The queue or context to enqueue on.
-        dst: A buffer of one element, for the result.
+        queue: The queue or context to enqueue on.
+        dst: An array of one element, for the result.
         src: The values. If it is empty, the sum is zero.
 
     Raises:
         If `dst` is not one element long, or a launch fails.
     """
     require_nvidia["sum"]()
-    if len(dst) != 1:
-        raise Error(t"sum: dst must have 1 element but has {len(dst)}")
-    _sum[dtype, result](ctx, Extents("sum", 1, dst, src))
+    comptime signature = signature_of["sum", 1, 1, Dst, Src]()
+    comptime assert (
+        signature.kinds[0].dtype == result
+        and signature.kinds[1].dtype == dtype
+        and signature.kinds[1].bytes > 0
+    ), "sum: dst and src must be arrays in memory, of the dtypes that are given"
+    enqueue_reduce[signature, "sum", _min_blocks_per_sm[dtype]](
+        queue,
+        _sum_vector[dtype],
+        plus[_PartialType[dtype]],
+        Scalar[_PartialType[dtype]](0),
+        Operands("sum", 1, dst, src),
+    )
 
 
 def sum[
-    dtype: DType, result: DType, //
-](
-    queue: Queue,
-    dst: Span[mut=True, Scalar[result], _],
-    src: Span[Scalar[dtype], _],
-) raises:
-    """Enqueues the sum of a span of device memory, such as an op's argument.
-
-    Parameters:
-        dtype: The element type.
-        result: The type that the finished sum is cast to.
-
-    Args:
-        queue: The queue or context to enqueue on.
-        dst: A span of one element, for the result.
-        src: The values.
-
-    Raises:
-        If `dst` is not one element long, or a launch fails.
+    Dst: AnyType, Src: AnyType, //
+](queue: Queue, dst: Dst, src: Src, *, axis: Int) raises:
+    """Enqueues the sums along an `axis`, as `reduce` does. They accumulate in `SumType`.
     """
     require_nvidia["sum"]()
-    _sum[dtype, result](queue, Extents("sum", 1, dst, src))
+    comptime T = Scalar[SumType[kind_of[Src]().dtype]]
+    enqueue_along_axis[signature_of["sum", 1, 1, Dst, Src](), "sum"](
+        queue,
+        pass_through[T],
+        plus[T.dtype],
+        T(0),
+        Operands("sum", 1, dst, src),
+        axis,
+    )
 
 
 def sum[
@@ -106,6 +116,17 @@ def sum[
     Raises:
         If a launch fails.
     """
+    return _sum_now[dtype](ctx, src)
+
+
+def sum(queue: Queue, src: Tensor) raises -> Scalar[SumType[src.dtype]]:
+    """Sums a tensor and waits for the result."""
+    return _sum_now[src.dtype](queue, src)
+
+
+def _sum_now[
+    Src: AnyType, //, dtype: DType
+](ctx: Queue, src: Src) raises -> Scalar[SumType[dtype]]:
     require_nvidia["sum"]()
     var dst = ctx.scratch[SumType[dtype]](1)
     sum(ctx, dst, src)
@@ -134,10 +155,10 @@ def dot[
         queue: The queue or context to enqueue on.
         dst: An array of one element, for the result.
         a: The first operand.
-        b: The second, of the same dtype and length.
+        b: The second, of the same dtype. The two are broadcast together.
 
     Raises:
-        If a length is wrong, or a launch fails.
+        If the shapes do not match, or a launch fails.
     """
     require_nvidia["dot"]()
     comptime dtype = kind_of[A]().dtype
@@ -150,21 +171,7 @@ def dot[
         _dot_vectors[dtype],
         plus[_PartialType[dtype]],
         Scalar[_PartialType[dtype]](0),
-        Extents("dot", 1, dst, a, b),
-    )
-
-
-@always_inline
-def _sum[dtype: DType, result: DType](queue: Queue, extents: Extents) raises:
-    comptime signature = signature_of[
-        "sum", 1, 1, DeviceBuffer[result], DeviceBuffer[dtype]
-    ]()
-    enqueue_reduce[signature, "sum", _min_blocks_per_sm[dtype]](
-        queue,
-        _sum_vector[dtype],
-        plus[_PartialType[dtype]],
-        Scalar[_PartialType[dtype]](0),
-        extents,
+        Operands("dot", 1, dst, a, b),
     )
 
 

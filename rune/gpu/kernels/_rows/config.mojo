@@ -29,8 +29,8 @@ struct TeamLimits(TrivialRegisterPassable):
     """The maximum block size. An SM can always hold this many threads."""
     var cluster_blocks: Int
     """The maximum cluster size, or 1 without clusters."""
-    var signal_blocks: Int
-    """The maximum number of blocks that may communicate through signals, or 0."""
+    var signal_multiprocessors: Int
+    """The SMs that a team may fill if it communicates through signals, or 0."""
 
 
 def threads_with_edges(columns: Int, width: Int, vectors: Int) -> Int:
@@ -39,13 +39,11 @@ def threads_with_edges(columns: Int, width: Int, vectors: Int) -> Int:
     return max(ceildiv(columns // width + EDGES, vectors), EDGES)
 
 
-def max_signal_blocks(multiprocessors: Int, threads_per_sm: Int) -> Int:
-    """Returns the most blocks that a team may have if it communicates through signals.
-
-    Its blocks spin until all are resident. So it uses at most 8 SMs, and at most an eighth of
-    the stream's, which leaves room for the partly resident teams of other streams.
+def signal_multiprocessors(multiprocessors: Int) -> Int:
+    """Such a team's blocks spin until all are resident. So it takes at most an eighth of the
+    stream's SMs, which leaves room for the partly resident teams of other streams.
     """
-    return min(multiprocessors // 8, 8) * (threads_per_sm // _SMALL_BLOCK)
+    return multiprocessors // 8
 
 
 def prefers_signals(needed: Int, limits: TeamLimits) -> Bool:
@@ -78,10 +76,16 @@ struct RowConfig(TrivialRegisterPassable, Writable):
     def __init__(out self, *, needed: Int, limits: TeamLimits):
         """Configures for a row that fills the registers of `needed` threads."""
         var wanted = ceildiv(needed, _SMALL_BLOCK)
-        self.uses_signals = (
-            prefers_signals(needed, limits) and wanted <= limits.signal_blocks
+        # One warp gathers the signals, so blocks grow once there are as many as its lanes.
+        var signalling = max(1, min(wanted, WARP_SIZE))
+        var per_sm = limits.threads // align_up(
+            max(1, ceildiv(needed, signalling)), WARP_SIZE
         )
-        self.blocks = wanted if self.uses_signals else max(
+        self.uses_signals = (
+            prefers_signals(needed, limits)
+            and signalling <= limits.signal_multiprocessors * per_sm
+        )
+        self.blocks = signalling if self.uses_signals else max(
             1, min(wanted, limits.cluster_blocks)
         )
         self.chunks = max(1, ceildiv(needed, self.blocks * limits.threads))

@@ -8,12 +8,15 @@ from rune.gpu._vendor import require_nvidia
 from .._core.closures import capture
 from .._core.device import MAX_CLUSTER_SIZE, multiprocessors
 from .._core.kernel_launch import launch_body
+from .._core.names import kernel_name
 from .._core.numbers import Number, output_count
-from .._core.operands import Extents, signature_of
+from .._core.operands import Operands
 from .._core.operators import pass_through, plus
 from .._core.partition import GUARANTEED_CLUSTER_SIZE, Partition, partition_of
 from .._core.prefetch import prefetch_distance
+from .._core.signature import signature_of
 from .._core.signals import new_signals
+from .._core.strided import aligned_arrays
 from .._core.words import span_at, unsigned
 from .._reduce.columns import enqueue_columns
 from .all_gather import SIGNALS_PER_BLOCK
@@ -23,17 +26,24 @@ from .config import (
     RAGGED,
     TeamLimits,
     RowConfig,
-    max_signal_blocks,
+    signal_multiprocessors,
     threads_with_edges,
     prefers_signals,
 )
 from .function import Roles, roles_of
 from .kernel import transform_each_row
-from .params import RowArrays, RowParams, shifts_of
+from .params import RowArrays, RowCall, RowParams
 from .row import Row
+from .shapes import (
+    RoleMasks,
+    aligned_rows,
+    leading_axes,
+    match_flat,
+    match_shapes,
+)
 from .team import TeamLayout
 
-comptime _NAMES = ["rune_rows", "rune_rows_ragged", "rune_rows_long"]
+comptime _NAMES = ["rows", "rows_ragged", "rows_long"]
 # More SMs than a team ever uses.
 comptime _ANY_MULTIPROCESSORS = 1024
 
@@ -44,12 +54,14 @@ def transform_rows[
     F: def(mut Row, /, * args: * Args) -> Result,
     //,
     *Given: AnyType,
-](queue: Queue, function: F, *arrays: *Given, columns: Int) raises:
+](
+    queue: Queue, function: F, *arrays: *Given, columns: Optional[Int] = None
+) raises:
     """Enqueues `outputs[row] = function(row, inputs[row])`, for rows of any length.
 
-    An array that the function takes or returns as a `RowPart` is a dense row-major
-    matrix, unless it is marked `PerColumn`. One that it takes or returns as a single
-    number has one element for each row.
+    An array that the function takes or returns as a `RowPart` is a matrix, unless it is marked
+    `PerColumn`. Its last axis is the row, and it may have any leading axes. One that the
+    function takes or returns as a single number has those leading axes alone.
 
     Parameters:
         Args: The types that the function takes after its `Row`. Each input is cast to
@@ -62,20 +74,52 @@ def transform_rows[
         queue: The queue or context to enqueue on.
         function: Each thread of a row calls it, and on a long row more than once.
         arrays: The outputs, then the inputs. A matrix may be both.
-        columns: The length of a row.
+        columns: The length of a row. It is needed only if no matrix has a shape.
 
     Raises:
-        If a length is wrong, the arrays overlap otherwise, or a launch fails.
+        If the shapes do not match, the arrays overlap otherwise, or a launch fails.
     """
     require_nvidia["transform_rows"]()
     comptime signature = signature_of[
         "transform_rows", output_count[Result](), len(Args), *Given
     ]()
     comptime roles = roles_of[signature, Args, Result]()
-    var extents = Extents("transform_rows", signature.outputs, *arrays)
-    var rows = _checked_rows[roles](extents, columns)
-    var on_gpu = RowArrays[roles](extents)
-    var is_aligned = _has_aligned_rows[roles](on_gpu, columns)
+    comptime masks = roles.masks()
+    var operands = Operands("transform_rows", signature.outputs, *arrays)
+    comptime match_arrays = match_shapes if signature.has_shapes() else match_flat
+    var shape = match_arrays(operands, masks, columns)
+    for i in range(signature.outputs):
+        # One thread writes a per-row output while others may not yet have read the input.
+        operands.require_no_overlap(
+            i, allow_in_place=masks.matrices >> i & 1 != 0
+        )
+    _enqueue[roles](queue, function, operands, shape[0], shape[1])
+
+
+@always_inline
+def _enqueue[
+    Args: TypeList[Trait=Number, ...],
+    Result: Movable & Deinitable,
+    F: def(mut Row, /, * args: * Args) -> Result,
+    //,
+    roles: Roles,
+](
+    queue: Queue, function: F, operands: Operands, rows: Int, columns: Int
+) raises:
+    comptime signature, width = roles.signature, roles.width()
+    var leading = Operands("transform_rows", 0)
+    var aligned: Int
+    var row_stride = columns
+    comptime if signature.has_shapes():
+        leading = leading_axes(operands, comptime (roles.masks()))
+        aligned = aligned_rows(operands, leading, width)
+        row_stride = leading[comptime (roles.first_matrix())].last_stride()
+    else:
+        aligned = aligned_arrays(operands, width, 0)
+    var is_aligned = columns > 0 and columns % width == 0
+    comptime for i in range(signature.count):
+        comptime if roles.has_vectors(i):
+            is_aligned &= aligned >> i & 1 != 0
     var variant, config = _choose_config[roles](
         columns, is_aligned, Partition(_ANY_MULTIPROCESSORS, MAX_CLUSTER_SIZE)
     )
@@ -86,8 +130,9 @@ def transform_rows[
     var params = RowParams(
         rows=rows,
         columns=columns,
+        row_stride=row_stride,
         inverse_columns=1 / Float32(columns),
-        inner_rows=max(rows - 2, 0) if columns >= on_gpu.width else 0,
+        inner_rows=max(rows - 2, 0) if columns >= width else 0,
         teams=rows,
         chunks=config.chunks,
         layout=TeamLayout(config),
@@ -98,24 +143,25 @@ def transform_rows[
         prefetch_length=ceildiv(
             columns * config.teams_in_block, config.blocks * config.chunks
         ),
-        is_in_place=extents.is_in_place(),
+        is_in_place=operands.is_in_place(),
     )
+    var call = RowCall[roles](operands, leading, params)
     var copies = Array[Optional[DeviceBuffer[.uint8]], signature.count](
         fill=None
     )
     comptime for i in range(signature.count):
         comptime if roles.is_column_input(i):
             if variant != ALIGNED:
-                copies[i] = shifts_of[roles](on_gpu, columns).enqueue_copies[
-                    unsigned[on_gpu.bytes[i]]
-                ](queue, on_gpu.addresses[i], rows)
-                on_gpu.addresses[i] = Int(copies[i].value().unsafe_ptr())
+                copies[i] = call.shifts().enqueue_copies[
+                    unsigned[signature.kinds[i].bytes]
+                ](queue, operands[i].address, operands[i].last_stride(), rows)
+                call.arrays.addresses[i] = Int(copies[i].value().unsafe_ptr())
     comptime if roles.column_sum_count():
         _launch_with_sums[roles](
-            queue, function, on_gpu, params, config, variant
+            queue, function, call^, operands, config, variant
         )
     else:
-        _launch[roles](queue, function, on_gpu, params, config, variant)
+        _launch[roles](queue, function, call^, config, variant)
     _ = copies^
 
 
@@ -152,44 +198,13 @@ def _choose_config[
             and variant != LONG
             and prefers_signals(needed, limits)
         ):
-            limits.signal_blocks = max_signal_blocks(
-                partition.multiprocessors, limits.threads
+            limits.signal_multiprocessors = signal_multiprocessors(
+                partition.multiprocessors
             )
         var config = RowConfig(needed=needed, limits=limits)
         if config.chunks == 1 or variant == LONG:
             return variant, config
         variant += 1
-
-
-def _checked_rows[roles: Roles](extents: Extents, columns: Int) raises -> Int:
-    comptime first_matrix = roles.first_matrix()
-    var rows = extents.rows_in(extents[first_matrix].length, columns)
-    comptime for i in range(roles.signature.count):
-        comptime if roles.is_per_row(i):
-            # With no columns, only a per-row array gives the number of rows.
-            if columns == 0 and rows == 0:
-                rows = extents[i].length
-            extents.require_length(i, i + 1, rows)
-        elif roles.is_per_column(i):
-            extents.require_length(i, i + 1, columns)
-        else:
-            extents.require_length(i, i + 1, rows * columns)
-    comptime for i in range(roles.signature.outputs):
-        # One thread writes a per-row output while others may not yet have read the input.
-        comptime is_matrix = roles.is_matrix(i)
-        extents.require_no_overlap(i, allow_in_place=is_matrix)
-    return rows
-
-
-@always_inline
-def _has_aligned_rows[
-    roles: Roles
-](arrays: RowArrays[roles], columns: Int) -> Bool:
-    var is_aligned = columns > 0 and columns % arrays.width == 0
-    comptime for i in range(roles.signature.count):
-        comptime if roles.has_vectors(i):
-            is_aligned &= arrays.is_aligned[i](0)
-    return is_aligned
 
 
 @always_inline
@@ -202,24 +217,23 @@ def _launch[
 ](
     queue: Queue,
     function: F,
-    arrays: RowArrays[roles],
-    var params: RowParams,
+    var call: RowCall[roles],
     config: RowConfig,
     variant: Int,
 ) raises:
-    if params.rows == 0:
+    var grid = config.grid(call.params.teams)
+    if call.params.rows == 0:
         return
     var signals = Optional[DeviceBuffer[.uint64]]()
     if config.uses_signals:
-        signals = new_signals(
-            queue, config.grid(params.teams) * SIGNALS_PER_BLOCK
-        )
-        params.signals = Int(signals.value().unsafe_ptr())
+        signals = new_signals(queue, grid * SIGNALS_PER_BLOCK)
+        call.params.signals = Int(signals.value().unsafe_ptr())
+    var job = (call^, capture(function))
     comptime for each in [ALIGNED, RAGGED, LONG]:
         if each == variant:
             launch_body[
                 transform_each_row[F, roles, each],
-                _NAMES[each],
+                kernel_name[F](_NAMES[each]),
                 roles.max_threads(each),
                 # Left to itself, ptxas may spill hundreds of bytes to fit two large blocks.
                 min_blocks_per_sm=Int(
@@ -228,8 +242,8 @@ def _launch[
                 ),
             ](
                 queue,
-                (arrays, params, capture(function)),
-                grid=config.grid(params.teams),
+                job,
+                grid=grid,
                 threads=config.block_threads(),
                 cluster=config.cluster(),
             )
@@ -246,8 +260,8 @@ def _launch_with_sums[
 ](
     queue: Queue,
     function: F,
-    arrays: RowArrays[roles],
-    var params: RowParams,
+    var call: RowCall[roles],
+    operands: Operands,
     config: RowConfig,
     variant: Int,
 ) raises:
@@ -258,24 +272,27 @@ def _launch_with_sums[
     )
     # Blocks are whole teams, and the shifts of ragged rows repeat with the width.
     var unit = max(
-        config.teams_in_block, 1 if variant == ALIGNED else arrays.width
+        config.teams_in_block, 1 if variant == ALIGNED else call.arrays.width
     )
-    params.teams = min(params.rows, max(align_down(resident, unit), unit))
+    var teams = min(call.params.rows, max(align_down(resident, unit), unit))
     comptime dtype = roles.sum_dtype()
-    var each = params.teams * params.columns
+    var each = teams * call.params.columns
     var scratch = queue.scratch[dtype](roles.column_sum_count() * each)
-    var with_scratch, free = arrays, Int(scratch.unsafe_ptr())
+    var free = Int(scratch.unsafe_ptr())
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_column_sum(i):
-            with_scratch.addresses[i] = free
+            call.arrays.addresses[i] = free
             free += each * size_of[dtype]()
-    _launch[roles](queue, function, with_scratch, params, config, variant)
+    call.params.teams = teams
+    var partials = call.arrays.addresses
+    _launch[roles](queue, function, call^, config, variant)
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_column_sum(i):
-            var dst = span_at[arrays.dtype[i]](
-                arrays.addresses[i], params.columns
-            )
-            var src = span_at[dtype](with_scratch.addresses[i], each)
+            var src = span_at[dtype](partials[i], each)
+            var dst = span_at[RowArrays[roles].dtype[i]](0, 0)
+            var pair = Operands("transform_rows", 1, dst, src)
+            # One axis with a stride is within what a flat call's kernel can index.
+            pair[0] = operands[i]
             enqueue_columns[
                 signature_of[
                     "transform_rows", 1, 1, type_of(dst), type_of(src)
@@ -286,6 +303,6 @@ def _launch_with_sums[
                 pass_through[Scalar[dtype]],
                 plus[dtype],
                 Scalar[dtype](0),
-                Extents("transform_rows", 1, dst, src),
+                pair^,
             )
     _ = scratch^

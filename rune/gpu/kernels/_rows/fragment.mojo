@@ -10,12 +10,21 @@ row's own columns, the same ones in every array. An out-of-bounds vector copies 
 whole vector, unless the row is short. All other padding copies column 0.
 """
 
-from rune.gpu import StaticTuple, ceildiv, load_vector, store_vector
+from rune.gpu import StaticTuple, ceildiv, load_vector, size_of, store_vector
 from rune.gpu._arch.control import opaque
+from rune.gpu._failure import fail
 
 from .._core.arrays import Arrays
-from .._core.operands import Signature
-from .._core.words import Words, blend, in_global, pack, unpack, unsigned
+from .._core.signature import Signature
+from .._core.words import (
+    VECTOR_BYTES,
+    Words,
+    blend,
+    in_global,
+    pack,
+    unpack,
+    unsigned,
+)
 from .config import EDGES, ALIGNED, LONG, RAGGED
 
 # Far longer than any chunk, so a distance to the row's end can be clamped to 32 bits.
@@ -137,6 +146,53 @@ struct VectorBounds(TrivialRegisterPassable):
             return opaque(self._last_lanes)
         return _low_bits(self.width)
 
+    @always_inline
+    def items_at(self, column: Int) -> UInt32:
+        """Returns a bit for each of the thread's items that is at `column`, or pads with it.
+        """
+        if UInt(column) >= UInt(self.columns):
+            fail["a column is out of its row's range"]()
+        var items = UInt32(0)
+        for vector in range(self.vectors):
+            var lane, lanes = column - self.first - self.source(
+                vector
+            ), self.source_lanes(vector)
+            var hits = (1 << UInt32(lane)) & lanes if UInt(lane) < UInt(
+                self.width
+            ) else 0
+            hits |= lanes ^ _low_bits(self.width) if column == 0 else 0
+            items |= hits << UInt32(vector * self.width)
+        return items
+
+    @always_inline
+    def gather[
+        dtype: DType, //, items: Int, width: Int
+    ](
+        self, row: Pointer[Scalar[dtype], _, address_space=.GLOBAL], stride: Int
+    ) -> SIMD[dtype, items]:
+        """Loads the thread's items of a row that has any address and stride."""
+        comptime alignment = min(width * size_of[dtype](), VECTOR_BYTES)
+        var part = SIMD[dtype, items]()
+        comptime for vector in range(items // width):
+            var lanes, values = self.source_lanes(vector), SIMD[dtype, width]()
+            var first = row.unsafe_offset(
+                (self.first + self.source(vector)) * stride
+            )
+            if (
+                (lanes == _low_bits(width))
+                & (stride == 1)
+                & (Int(first) & (alignment - 1) == 0)
+            ):
+                values = first.unsafe_load[width=width, alignment=alignment]()
+            elif self.columns:
+                comptime for lane in range(width):
+                    values[lane] = (
+                        first[] if lanes & (1 << UInt32(lane)) else row[]
+                    )
+                    first = first.unsafe_offset(opaque(stride))
+            part = part.insert[offset=vector * width](values)
+        return part
+
 
 @always_inline
 def _clamped(count: Int, variant: Int) -> Int32:
@@ -214,24 +270,25 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
         start: Int,
         column_zero: Words,
         *,
+        stride: Int,
         is_inner: Bool,
     ) -> Self.Vectors:
         """An inner row has a vector or more of its array on each side. `pad_edge` must follow.
         """
         var bounds = self.bounds
-        var own = arrays.advanced(start + bounds.first)
+        var own = arrays.advanced(start + bounds.first * stride)
         var is_within = ~bounds.is_short & (is_inner | ~bounds.is_edge)
-        if own.is_aligned[i](0) & is_within:
+        if own.is_aligned[i](0) & is_within & (stride == 1):
             return self.load_aligned[i](arrays, start)
         var loaded = Self.Vectors(fill=0)
         comptime for vector in range(Self.vectors):
-            var source = bounds.source(vector)
+            var source = bounds.source(vector) * stride
             if bounds.is_masked(vector):
                 loaded[vector] = own.load_masked[i](
-                    source, bounds.source_lanes(vector)
+                    source, bounds.source_lanes(vector), stride
                 )
             elif bounds.source_lanes(vector):
-                loaded[vector] = own.load_masked[i](source, UInt32.MAX)
+                loaded[vector] = own.load_masked[i](source, UInt32.MAX, stride)
             else:
                 loaded[vector] = self._copies[arrays.bytes[i]](column_zero)
         return loaded
@@ -259,18 +316,21 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
 
     @always_inline
     def store[
-        signature: Signature, //, i: Int, *, is_first_matrix: Bool
+        signature: Signature, //, i: Int, *, leads: Bool
     ](
         self,
         arrays: Arrays[signature, Self.width],
         first: Int,
+        stride: Int,
         values: Self.Vectors,
     ):
-        """`first` is the index of the first vector. Vectors follow the first matrix's alignment.
+        """`first` is the index of the first vector. Vectors are aligned in the array that `leads`.
         """
         var bounds, own = self.bounds, arrays.advanced(first)
         var is_aligned = (
-            is_first_matrix or bounds.variant == ALIGNED or own.is_aligned[i](0)
+            leads
+            or bounds.variant == ALIGNED
+            or own.is_aligned[i](0) & (stride == 1)
         )
         comptime for vector in range(Self.vectors):
             # The compiler sinks each vector's arithmetic into this branch, which saves registers.
@@ -280,7 +340,10 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
                     own.store[i](index, values[vector])
                 else:
                     own.store_masked[i](
-                        index, values[vector], bounds.lanes(vector)
+                        index * stride,
+                        values[vector],
+                        bounds.lanes(vector),
+                        stride,
                     )
 
     @always_inline

@@ -4,10 +4,11 @@ from rune.gpu import StaticTuple
 
 from .._core.device import HAS_CLUSTERS
 from .._core.numbers import Number, SimdType, output_type, simd_type_of
-from .._core.operands import Signature
+from .._core.signature import Signature
 from .._core.words import VECTOR_BYTES, bytes_of
 from .config import LONG, MAX_LONG_THREADS
 from .row import Row
+from .shapes import RoleMasks
 
 
 struct Roles(TrivialRegisterPassable):
@@ -44,6 +45,13 @@ struct Roles(TrivialRegisterPassable):
 
     def has_vectors(self, i: Int) -> Bool:
         return not self.is_per_row(i) and not self.is_column_sum(i)
+
+    def masks(self) -> RoleMasks:
+        var masks = RoleMasks(0, 0)
+        for i in range(self.signature.count):
+            masks.matrices |= Int(self.is_matrix(i)) << i
+            masks.per_row |= Int(self.is_per_row(i)) << i
+        return masks
 
     def column_sum_count(self) -> Int:
         var count = 0
@@ -132,9 +140,10 @@ def roles_of[
             or not roles.types[i].dtype.is_integral()
             or roles.sum_dtype().is_integral()
         ), "transform_rows: the sums must be all floats, or all integers"
-        comptime assert (
-            roles.is_per_row(i) or signature.kinds[i].bytes
-        ), "transform_rows: in place of Indices, use row.columns()"
+        comptime assert roles.is_per_row(i) or signature.kinds[i].bytes, (
+            "transform_rows: in place of Indices or Coordinates, use"
+            " row.columns()"
+        )
     return roles
 
 

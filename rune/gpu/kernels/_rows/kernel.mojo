@@ -13,27 +13,27 @@ from .._core.numbers import Number
 from .._core.pdl import wait_for_prior_grid
 from .config import ALIGNED, EDGES, LONG
 from .fragment import Fragment, VectorBounds
-from .function import Roles, call
+from .function import Roles, call as call_function
 from .load_store import (
     ColumnSums,
     as_arguments,
     load_row,
     prefetch_rows,
+    store_offsets,
     store_row,
 )
-from .params import RowArrays, RowFragment, RowParams, shifts_of
+from .params import RowCall, RowFragment, RowParams
 from .replay import Replay
 from .row import Row
 from .team import Team
 
 
 @fieldwise_init
-struct _ChunkArguments[F: AnyType, roles: Roles](TrivialRegisterPassable):
+struct _ChunkArguments[F: AnyType, roles: Roles](Movable):
     """The block-uniform arguments of `_process_chunk`. By value, they would need a stack.
     """
 
-    var arrays: RowArrays[Self.roles]
-    var params: RowParams
+    var call: RowCall[Self.roles]
     var captured: Captured[Self.F]
     var team: Team
     var replay: Replay
@@ -47,36 +47,35 @@ def transform_each_row[
     F: def(mut Row, /, * args: * Args) -> Result,
     roles: Roles,
     variant: Int,
-](job: Tuple[RowArrays[roles], RowParams, Captured[F]]):
+](job: Tuple[RowCall[roles], Captured[F]]):
     """In `job`, each column sum's output is replaced by scratch memory with one row per team.
 
     Unless the rows are aligned, each `PerColumn` input is replaced by its shifted copies.
     """
-    var arrays, params = job[0], job[1]
+    ref call = job[0]
+    var params = call.params
     comptime may_use_signals = roles.may_use_signals(variant)
     var team = Team(params.layout, params.signals if may_use_signals else 0)
-    var first = team.thread_rank * Int32(arrays.width)
+    var first = team.thread_rank * Int32(call.arrays.width)
     comptime if variant != ALIGNED:
         # All of a team's rows have the same head, since `teams` is a multiple of the width.
-        first += Int32(
-            shifts_of[roles](arrays, params.columns).head(team.index)
-        )
+        first += Int32(call.shifts().head(team.index))
     wait_for_prior_grid()
     if team.index >= params.rows:
         return
     comptime if variant == LONG:
         var arguments = unsafe_stack_allocation[
             1, _ChunkArguments[F, roles], address_space=.SHARED
-        ]()
+        ]().unsafe_address_space_cast[.GENERIC]()
         var replay = Replay(params.chunks)
         if thread_idx.x == 0:
-            arguments[] = {arrays, params, job[2], team, replay}
+            arguments.unsafe_write({call.copy(), job[1], team, replay})
         # Publishes thread 0's write to the block.
         barrier()
         var index = team.index
         while index < params.rows:
             _process_chunk[F, roles](
-                arguments,
+                arguments.unsafe_address_space_cast[.SHARED](),
                 index,
                 replay.chunk,
                 replay.completed,
@@ -87,12 +86,13 @@ def transform_each_row[
             if not replay.advance(team):
                 index += params.teams
     else:
-        _process_rows[roles, variant](
-            restore[F](job[2]), arrays, params, team, first
-        )
+        _process_rows[roles, variant](restore[F](job[1]), call, team, first)
 
 
-@always_inline
+# A call to the user's function would pass its parts through local memory, so LLVM inlines all.
+@__llvm_metadata(
+    `llvm.flatten`=__mlir_attr.`""`, `llvm.alwaysinline`=__mlir_attr.`""`
+)
 def _process_rows[
     Args: TypeList[Trait=Number, ...],
     Result: Movable & Deinitable,
@@ -100,33 +100,28 @@ def _process_rows[
     //,
     roles: Roles,
     variant: Int,
-](
-    function: F,
-    arrays: RowArrays[roles],
-    params: RowParams,
-    var team: Team,
-    var first: Int32,
-):
+](function: F, call: RowCall[roles], var team: Team, var first: Int32,):
     """Processes a team's rows, each of which fits in its registers."""
     comptime has_sums = roles.column_sum_count() > 0
     # Column sums lower occupancy, so each thread loads its next row while it computes.
     comptime loads_early = has_sums and variant == ALIGNED
+    var params = call.params
     var sums = ColumnSums[roles]()
     var index = team.index
     var early = load_row[roles, variant](
-        arrays, params, _fragment_of[roles, variant](params, team, first), index
+        call, _fragment_of[roles, variant](params, team, first), index
     )
     while True:
         comptime if has_sums:
             index, first = opaque(index), opaque(first)
         var fragment = _fragment_of[roles, variant](params, team, first)
-        var loads = load_row[roles, variant](arrays, params, fragment, index)
+        var loads = load_row[roles, variant](call, fragment, index)
         # Here the prefetch neither delays the loads nor waits for them.
         if thread_idx.x == 0:
             var start = (
                 opaque(index) * params.columns + params.prefetch_distance
             )
-            prefetch_rows[roles](arrays, params, start, team)
+            prefetch_rows[roles](call, start, team)
         var loaded = loads.padded(fragment)
         var next = index + params.teams
         comptime if loads_early:
@@ -134,19 +129,20 @@ def _process_rows[
                 comptime if roles.is_matrix(i):
                     loaded[i] = early.vectors[i]
             if next < params.rows:
-                early = load_row[roles, variant](arrays, params, fragment, next)
-        # If this were computed at the store, both terms would stay live until then.
-        var offset = opaque(index * params.columns + fragment.bounds.first)
+                early = load_row[roles, variant](call, fragment, next)
+        var offsets = store_offsets[roles, variant](call, fragment, index)
         var row = _row_of(params, team, None, fragment, index)
-        var result = call(function, row, as_arguments[Args, roles](loaded))
-        store_row[roles](arrays, params, fragment, row, index, offset, result)
+        var result = call_function(
+            function, row, as_arguments[Args, roles](loaded)
+        )
+        store_row[roles, variant](call, fragment, row, offsets, result)
         comptime if not has_sums:
             return
         sums.add(result)
         team, index = row._team, next
         var is_done = UInt32(index >= params.rows)
         if is_done:
-            sums.save(arrays, fragment, team, accumulate=False)
+            sums.save(call.arrays, fragment, team, accumulate=False)
         # The warp reconverges before any team exits, so its shuffles need no divergence check.
         exit_if(is_done)
 
@@ -172,34 +168,28 @@ def _process_chunk[
     exchanges: UInt32,
     first: Int32,
 ):
-    var uniform = arguments[]
-    var arrays, params, team, replay = (
-        uniform.arrays,
-        uniform.params,
-        uniform.team,
-        uniform.replay,
-    )
+    ref uniform = arguments.unsafe_address_space_cast[.GENERIC]()[]
+    ref call = uniform.call
+    var params, team, replay = call.params, uniform.team, uniform.replay
     team.thread_rank, team.exchanges = thread_rank, exchanges
     replay.chunk, replay.completed = chunk, completed
     var fragment = _fragment_of[roles, LONG](params, team, first, replay.chunk)
-    var loads = load_row[roles, LONG](arrays, params, fragment, index)
+    var loads = load_row[roles, LONG](call, fragment, index)
     if thread_idx.x == 0 and replay.chunk > 0:
         var next = (replay.chunk - 1) * Int(team.size()) * roles.items
-        prefetch_rows[roles](
-            arrays, params, index * params.columns + next, team
-        )
+        prefetch_rows[roles](call, index * params.columns + next, team)
     var loaded = loads.padded(fragment)
     var row = _row_of(params, team, replay, fragment, index)
     replay.begin_call()
-    var result = call(
+    var result = call_function(
         restore[F](uniform.captured), row, as_arguments[Args, roles](loaded)
     )
     replay.end_call()
-    var offset = index * params.columns + fragment.bounds.first
-    store_row[roles](arrays, params, fragment, row, index, offset, result)
+    var offsets = store_offsets[roles, LONG](call, fragment, index)
+    store_row[roles, LONG](call, fragment, row, offsets, result)
     var sums = ColumnSums[roles]()
     sums.add(result)
-    sums.save(arrays, fragment, team, accumulate=index > team.index)
+    sums.save(call.arrays, fragment, team, accumulate=index > team.index)
     replay.save_exchanges(row._team)
 
 

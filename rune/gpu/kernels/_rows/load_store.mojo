@@ -1,12 +1,14 @@
 """Prefetching, loading and storing one row of all the arrays of `transform_rows`."""
 
 from rune.gpu import StaticTuple, size_of
+from rune.gpu._arch.control import opaque
 
+from .._core.index_map import Offsets
 from .._core.numbers import Number, as_number, output_at
 from .._core.words import Words, convert, pack
 from .config import ALIGNED
 from .function import Roles
-from .params import RowArrays, RowFragment, RowParams, shifts_of
+from .params import RowArrays, RowCall, RowFragment
 from .row import Row
 from .team import Team
 
@@ -16,16 +18,16 @@ comptime _Loaded[roles: Roles] = StaticTuple[
 
 
 @always_inline
-def prefetch_rows[
-    roles: Roles
-](arrays: RowArrays[roles], params: RowParams, first: Int, team: Team):
+def prefetch_rows[roles: Roles](call: RowCall[roles], first: Int, team: Team):
     """The team's blocks prefetch consecutive ranges into L2, starting at element `first`.
     """
+    var params = call.params
     var start = first + Int(team.block_rank) * params.prefetch_length
     var end = min(start + params.prefetch_length, params.rows * params.columns)
     comptime for i in range(roles.signature.outputs, roles.signature.count):
         comptime if roles.is_matrix(i):
-            arrays.prefetch[i](start, end)
+            if call.strides.is_contiguous[i]():
+                call.arrays.prefetch[i](start, end)
 
 
 @fieldwise_init
@@ -51,34 +53,37 @@ struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
 def load_row[
     roles: Roles, variant: Int
 ](
-    arrays: RowArrays[roles],
-    params: RowParams,
-    fragment: RowFragment[roles],
-    index: Int,
+    call: RowCall[roles], fragment: RowFragment[roles], index: Int
 ) -> _PendingLoads[roles, variant]:
+    var arrays, params = call.arrays, call.params
     var loaded = _Loaded[roles](fill=RowFragment[roles].Vectors(fill=0))
-    var start = index * params.columns
+    var starts = call.strides.starts(index, params.columns)
     var is_inner = UInt(index - 1) < UInt(params.inner_rows)
     var column_zero = StaticTuple[Words, roles.signature.count](fill=0)
     comptime inputs = range(roles.signature.outputs, roles.signature.count)
     comptime for i in inputs:
         comptime if roles.is_per_row(i):
-            loaded[i][0] = arrays.as_scalars().load[i](index)
+            loaded[i][0] = arrays.as_scalars().load[i](starts[i])
         elif variant == ALIGNED:
             comptime is_matrix = roles.is_matrix(i)
             loaded[i] = fragment.load_aligned[i](
-                arrays, start if is_matrix else 0
+                arrays, starts[i] if is_matrix else 0
             )
         elif roles.is_per_column(i):
-            var in_copy = shifts_of[roles](arrays, params.columns).start(index)
-            loaded[i] = fragment.load_aligned[i](arrays, in_copy)
+            loaded[i] = fragment.load_aligned[i](
+                arrays, call.shifts().start(index)
+            )
         else:
             if params.columns:
-                column_zero[i] = arrays.as_scalars().load[i](start)
+                column_zero[i] = arrays.as_scalars().load[i](starts[i])
     comptime for i in inputs:
         comptime if variant != ALIGNED and roles.is_matrix(i):
             loaded[i] = fragment.load_ragged[i](
-                arrays, start, column_zero[i], is_inner=is_inner
+                arrays,
+                starts[i],
+                column_zero[i],
+                stride=call.strides.of_columns[i, variant](),
+                is_inner=is_inner & call.strides.is_contiguous[i](),
             )
     return {loaded, column_zero}
 
@@ -103,19 +108,40 @@ def as_arguments[
 
 
 @always_inline
+def store_offsets[
+    roles: Roles, variant: Int
+](call: RowCall[roles], fragment: RowFragment[roles], index: Int) -> Offsets[
+    roles.signature.count
+]:
+    """Returns where this thread's first vector goes in each matrix, or a row's single result.
+
+    If they were computed at the store, all their terms would stay live until then.
+    """
+    var offsets = call.strides.starts(index, call.params.columns)
+    comptime first = roles.first_matrix()
+    comptime for i in range(roles.signature.outputs):
+        comptime if roles.is_matrix(i) and (
+            i == first or roles.signature.has_shapes()
+        ):
+            var stride = call.strides.of_columns[i, variant]()
+            offsets[i] = opaque(offsets[i] + fragment.bounds.first * stride)
+        elif roles.is_matrix(i):
+            offsets[i] = offsets[first]
+    return offsets
+
+
+@always_inline
 def store_row[
-    Result: AnyType, //, roles: Roles
+    Result: AnyType, //, roles: Roles, variant: Int
 ](
-    arrays: RowArrays[roles],
-    params: RowParams,
+    call: RowCall[roles],
     fragment: RowFragment[roles],
     mut row: Row,
-    index: Int,
-    offset: Int,
+    offsets: Offsets[roles.signature.count],
     result: Result,
 ):
-    """`offset` is the index of this thread's first vector in a matrix."""
-    if params.is_in_place and not row._has_reduced:
+    var arrays = call.arrays
+    if call.params.is_in_place and not row._has_reduced:
         # Other threads must have copied their padding before it is overwritten.
         row._team.synchronize()
     comptime for i in range(roles.signature.outputs):
@@ -123,7 +149,7 @@ def store_row[
         comptime if roles.is_per_row(i):
             if row._team.thread_rank == 0:
                 arrays.as_scalars().store[i](
-                    index, pack(output_at[i, dtype](result))
+                    offsets[i], pack(output_at[i, dtype](result))
                 )
         elif roles.is_matrix(i):
             var items = output_at[i, roles.types[i].dtype, roles.items](result)
@@ -132,8 +158,12 @@ def store_row[
                 comptime first = vector * arrays.width
                 var values = items.slice[arrays.width, offset=first]()
                 vectors[vector] = pack(convert[dtype](values))
-            fragment.store[i, is_first_matrix=i == roles.first_matrix()](
-                arrays, offset, vectors
+            comptime leads = i == roles.first_matrix() and not roles.signature.has_shapes()
+            fragment.store[i, leads=leads](
+                arrays,
+                offsets[i],
+                call.strides.of_columns[i, variant](),
+                vectors,
             )
 
 

@@ -1,6 +1,9 @@
 """The parameters that the host passes to the kernel of `transform_rows`."""
 
 from .._core.arrays import Arrays
+from .._core.index_map import IndexMap, Offsets
+from .._core.operands import Operands
+from .config import ALIGNED
 from .fragment import Fragment
 from .function import Roles
 from .shifted import Shifts
@@ -17,6 +20,8 @@ struct RowParams(TrivialRegisterPassable):
 
     var rows: Int
     var columns: Int
+    var row_stride: Int
+    """That of the first matrix, along its innermost leading axis."""
     var inverse_columns: Float32
     var inner_rows: Int
     """The number of rows after the first with at least a vector of the matrix on each side."""
@@ -32,8 +37,69 @@ struct RowParams(TrivialRegisterPassable):
     var is_in_place: Bool
 
 
-@always_inline
-def shifts_of[
-    roles: Roles
-](arrays: RowArrays[roles], columns: Int) -> Shifts[roles.width()]:
-    return {columns, arrays.skew[roles.first_matrix()]()}
+struct RowStrides[roles: Roles](Copyable):
+    """Where each array's rows and columns are. For flat arrays it is empty."""
+
+    comptime _count = Self.roles.signature.count
+    comptime _has_shapes = Self.roles.signature.has_shapes()
+
+    var _rows: Array[IndexMap[Self._count], Int(Self._has_shapes)]
+    var _columns: Array[Int, Self._count * Int(Self._has_shapes)]
+    var _contiguous: Array[Bool, Self._count * Int(Self._has_shapes)]
+
+    @always_inline
+    def __init__(out self, operands: Operands, leading: Operands):
+        """`leading` holds the arrays' simplified leading axes."""
+        self._rows = {uninitialized = True}
+        self._columns = {uninitialized = True}
+        self._contiguous = {uninitialized = True}
+        comptime if Self._has_shapes:
+            self._rows.unsafe_ptr().unsafe_write({leading})
+            for i in range(Self._count):
+                self._columns[i] = operands[i].last_stride()
+                self._contiguous[i] = operands[i].is_contiguous()
+
+    @always_inline
+    def starts(self, index: Int, columns: Int) -> Offsets[Self._count]:
+        """Returns where a row starts in each matrix, and its element of each per-row array.
+        """
+        comptime if Self._has_shapes:
+            return self._rows.unsafe_ptr()[].offsets(index)
+        var starts = Offsets[Self._count](fill=index)
+        comptime for i in range(Self._count):
+            comptime if Self.roles.is_matrix(i):
+                starts[i] *= columns
+        return starts
+
+    @always_inline
+    def of_columns[i: Int, variant: Int](self) -> Int:
+        comptime if Self._has_shapes and variant != ALIGNED:
+            return self._columns[i]
+        return 1
+
+    @always_inline
+    def is_contiguous[i: Int](self) -> Bool:
+        comptime if Self._has_shapes:
+            return self._contiguous[i]
+        return True
+
+
+struct RowCall[roles: Roles](Copyable):
+    """All that a kernel is given but the function."""
+
+    var arrays: RowArrays[Self.roles]
+    var params: RowParams
+    var strides: RowStrides[Self.roles]
+
+    @always_inline
+    def __init__(
+        out self, operands: Operands, leading: Operands, params: RowParams
+    ):
+        self.arrays = {operands}
+        self.params = params
+        self.strides = {operands, leading}
+
+    @always_inline
+    def shifts(self) -> Shifts[Self.roles.width()]:
+        var skew = self.arrays.skew[Self.roles.first_matrix()]()
+        return {self.params.columns, self.params.row_stride, skew}

@@ -5,11 +5,9 @@ that reduction. The next pass replays the result and stops at the second reducti
 In the last pass the function returns. It therefore never continues with a partial result.
 """
 
-from std.ffi import external_call
-from std.os import abort
-
 from rune.gpu import barrier, thread_idx, unsafe_stack_allocation
 from rune.gpu._arch.control import ret
+from rune.gpu._failure import fail
 from rune.gpu._warp import SharedValues
 
 from .all_gather import Slot
@@ -73,7 +71,7 @@ struct Replay(TrivialRegisterPassable):
             return False
         self.completed += 1
         if self.completed > _MAX_REDUCTIONS:
-            _fail["a function may reduce so long a row at most 4096 times"]()
+            fail["a function may reduce so long a row at most 4096 times"]()
         return True
 
     @always_inline
@@ -122,14 +120,4 @@ struct Replay(TrivialRegisterPassable):
 @always_inline
 def _require_inlined(holds: Bool):
     if not holds:
-        _fail["a function that reduces so long a row cannot be recursive"]()
-
-
-@always_inline
-def _fail[message: StringLiteral]():
-    """Fails the launch as CUDA's `assert` does, which prints the message."""
-    external_call["__assertfail", NoneType](
-        message.ptr(), "rune.gpu".ptr(), UInt32(0), "transform_rows".ptr(), 1
-    )
-    # Otherwise every live register would be saved across that call.
-    abort()
+        fail["a function that reduces so long a row cannot be recursive"]()

@@ -1,14 +1,28 @@
 """What a user's function sees of its row."""
 
+from rune.gpu import Tensor, exp, log
 from rune.gpu._arch.control import opaque
+from rune.gpu._failure import fail
 
 from .._core.numbers import WideType
-from .._core.operators import CompareType, extremum, extremum_identity, plus
+from .._core.operators import (
+    CompareType,
+    either,
+    extremum,
+    extremum_identity,
+    plus,
+)
 from .._core.words import convert
 from .config import ALIGNED
+from .exponentials import (
+    ScaledSum,
+    combine_scaled_sums,
+    fast_exp,
+    finite_or_zero,
+)
 from .fragment import RUN, ItemMask, VectorBounds, Fragment
 from .replay import Replay
-from .team import Team
+from .team import Team, from_bits, to_bits
 
 # Mojo 1.2 crashes if a closure's signature depends on a function call, so this has none.
 comptime _is_wide[dtype: DType] = (
@@ -85,6 +99,88 @@ struct Row:
         return columns
 
     @always_inline
+    def gather[
+        dtype: DType, items: Int = 16 if _is_wide[dtype] else 32, *Ts: Indexer
+    ](self, table: Tensor, *indices: *Ts) -> RowPart[dtype, items]:
+        """Loads a row of another tensor, with vector loads where it is aligned.
+
+        Parameters:
+            dtype: The type to cast the elements to.
+            items: The length of the function's parts.
+            Ts: The indices' types.
+
+        Args:
+            table: A tensor whose last axis is as long as this row.
+            indices: One for each of its other axes. One out of range fails the launch.
+
+        Returns:
+            This thread's part of that row.
+        """
+        table._require_rank(len(Ts) + 1)
+        var first, is_inside = table._locate(*indices)
+        if not is_inside:
+            fail["an index is out of its tensor's range"]()
+        if table.shape[len(Ts)] != self.length:
+            fail["row.gather needs a tensor with rows of this row's length"]()
+        var stride, part = table.stride(len(Ts)), SIMD[table.dtype, items]()
+        # The width is a constant once this is inlined, so only one of these remains.
+        comptime for width in [1, 2, 4, 8, 16]:
+            comptime if width <= items:
+                if self._bounds.width == width:
+                    part = self._bounds.gather[items, width](first, stride)
+        return convert[dtype](part)
+
+    @always_inline
+    def one_hot[
+        dtype: DType, items: Int = 16 if _is_wide[dtype] else 32
+    ](self, column: Some[Indexer]) -> RowPart[dtype, items]:
+        """Returns 1 at one column, and 0 at the others. It is faster than comparing `columns`.
+
+        Parameters:
+            dtype: The type of the result.
+            items: The length of the function's parts.
+
+        Args:
+            column: The column. One out of range fails the launch.
+
+        Returns:
+            This thread's part of the row.
+        """
+        var hits, part = (
+            self._bounds.items_at(index(column)),
+            RowPart[dtype, items](),
+        )
+        comptime for item in range(items):
+            part[item] = Scalar[dtype](1 if hits & (1 << UInt32(item)) else 0)
+        return part
+
+    @always_inline
+    def at(mut self, part: SIMD, column: Some[Indexer]) -> Scalar[part.dtype]:
+        """Finds a value at one column. It counts as a reduction.
+
+        Args:
+            part: This thread's part of the values.
+            column: The column, the same in all the row's threads. One out of range fails the
+                launch.
+
+        Returns:
+            The value.
+        """
+        comptime Bits = Scalar[
+            DType.uint64 if _is_wide[part.dtype] else DType.uint32
+        ]
+        var own, hits = Scalar[part.dtype](), self._bounds.items_at(
+            index(column)
+        )
+        if hits:
+            comptime for item in range(part.length):
+                own = part[item] if hits & (1 << UInt32(item)) else own
+        var bits = self._reduce_team(
+            either[Bits.dtype], Bits(0), to_bits(own).cast[Bits.dtype]()
+        )
+        return from_bits[part.dtype](UInt64(bits))
+
+    @always_inline
     def sum(mut self, part: SIMD) -> Scalar[part.dtype]:
         """Adds a value over the row.
 
@@ -152,6 +248,38 @@ struct Row:
         return self._extreme[is_max=False](part)
 
     @always_inline
+    def softmax(mut self, part: SIMD) -> type_of(part):
+        """Computes `exp(part) / sum(exp(part))` without overflow, in one reduction.
+
+        Args:
+            part: This thread's part of the values, in Float32 or Float64. Float32 uses
+                `exp_approx`.
+
+        Returns:
+            Its part of the probabilities.
+        """
+        var own = self._own_max(part)
+        var powers = fast_exp(part - finite_or_zero(own))
+        var largest, total = self._sum_scaled(own, powers)
+        return powers * (fast_exp(own - largest) / total)
+
+    @always_inline
+    def logsumexp(mut self, part: SIMD) -> Scalar[part.dtype]:
+        """Computes `log(sum(exp(part)))` as `softmax` does.
+
+        Args:
+            part: This thread's part of the values, in Float32 or Float64.
+
+        Returns:
+            The result.
+        """
+        var own = self._own_max(part)
+        var largest, total = self._sum_scaled(
+            own, fast_exp(part - finite_or_zero(own))
+        )
+        return largest + log(total)
+
+    @always_inline
     def reduce[
         dtype: DType,
         items: SIMDLength,
@@ -184,6 +312,39 @@ struct Row:
     @always_inline
     def _sum[dtype: DType](mut self, part: SIMD) -> Scalar[dtype]:
         return self.reduce(plus[dtype], Scalar[dtype](0), convert[dtype](part))
+
+    @always_inline
+    def _own_max(self, part: SIMD) -> Scalar[part.dtype]:
+        comptime assert (
+            part.dtype == .float32 or part.dtype == .float64
+        ), "softmax and logsumexp take a RowPart of Float32 or Float64"
+        return part.reduce_max()
+
+    @always_inline
+    def _sum_scaled[
+        dtype: DType, //
+    ](mut self, own_max: Scalar[dtype], powers: SIMD[dtype, _]) -> Tuple[
+        Scalar[dtype], Scalar[dtype]
+    ]:
+        """Returns the row's maximum, and its sum of powers relative to that. This thread's are
+        relative to `own_max`.
+        """
+        var zero = Scalar[dtype](0)
+        var own = self._reduce_thread(plus[dtype], zero, powers)
+        comptime if dtype == .float32:
+            var both = ScaledSum(own_max.cast[.float32](), own.cast[.float32]())
+            var total = ScaledSum(
+                bits=self._reduce_team(
+                    combine_scaled_sums, ScaledSum.empty().bits(), both.bits()
+                )
+            )
+            return total.largest.cast[dtype](), total.sum.cast[dtype]()
+        else:
+            var largest = self._reduce_team(
+                extremum[True, dtype], Scalar[dtype].MIN, own_max
+            )
+            own *= 1 if own_max == largest else exp(own_max - largest)
+            return largest, self._reduce_team(plus[dtype], zero, own)
 
     @always_inline
     def _extreme[*, is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:

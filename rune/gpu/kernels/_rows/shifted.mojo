@@ -7,22 +7,24 @@ saves a quarter of the kernel's registers.
 
 from rune.gpu import DeviceBuffer, Queue, size_of
 
-from .._core.operands import Indices
+from .._core.markers import Indices
 from .._core.words import in_global, span_at
-from .._elementwise.transform import transform
+from .._elementwise.transform import enqueue_transform
 
 
 @fieldwise_init
 struct Shifts[width: Int](TrivialRegisterPassable):
-    """`skew` is how many elements past a vector boundary the first row starts.
+    """`skew` is how many elements past a vector boundary the first row starts, and `step` is
+    the distance between rows.
     """
 
     var columns: Int
+    var step: Int
     var skew: Int
 
     @always_inline
     def of_row(self, row: Int) -> Int:
-        return (self.skew + row * self.columns) & (Self.width - 1)
+        return (self.skew + row * self.step) & (Self.width - 1)
 
     @always_inline
     def head(self, row: Int) -> Int:
@@ -42,21 +44,23 @@ struct Shifts[width: Int](TrivialRegisterPassable):
 
     def enqueue_copies[
         bits: DType
-    ](self, queue: Queue, address: Int, rows: Int) raises -> DeviceBuffer[
-        .uint8
-    ]:
+    ](
+        self, queue: Queue, address: Int, stride: Int, rows: Int
+    ) raises -> DeviceBuffer[.uint8]:
         var shifts = self
 
-        def element(i: Int) {var shifts, var address} -> Scalar[bits]:
+        def element(
+            i: Int,
+        ) {var shifts, var address, var stride} -> Scalar[bits]:
             var column = i - shifts.start(i // shifts.copy_length())
             if not 0 <= column < shifts.columns:
                 column = 0
             if shifts.columns == 0:
                 return 0
-            return in_global[bits](address)[unsafe_offset=column]
+            return in_global[bits](address)[unsafe_offset=column * stride]
 
         var length = min(rows, Self.width) * self.copy_length()
         var copies = queue.scratch[.uint8](length * size_of[bits]())
         var dst = span_at[bits](Int(copies.unsafe_ptr()), length)
-        transform(queue, element, dst, Indices(length))
+        enqueue_transform["shift_columns"](queue, element, dst, Indices(length))
         return copies

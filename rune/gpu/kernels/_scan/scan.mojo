@@ -13,11 +13,14 @@ from .._core.arrays import Arrays
 from .._core.closures import Captured, capture, restore
 from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
+from .._core.names import kernel_name
 from .._core.numbers import Number, WideType, output_count, require_scalars
-from .._core.operands import Extents, Signature, kind_of, signature_of
+from .._core.operands import Operands
 from .._core.operators import pass_through, plus
 from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch_distance
+from .._core.signature import Signature, kind_of, signature_of
+from .._elementwise.contiguous import Contiguous
 from .lookback import TileStatus, TileStatusBuffer
 from .tiling import ScanTiling, WarpPrefixes
 
@@ -76,32 +79,33 @@ def scan[
         combine: An associative operator. It need not be commutative: its first
             argument is the earlier one.
         identity: The identity element of `combine`.
-        arrays: The outputs, then the inputs, all of one length. An output may be one
-            of the inputs.
+        arrays: The outputs, then the inputs, whose elements count in row-major order. An output
+            may be one of the inputs.
         exclusive: Whether to leave element `i` itself out.
 
     Raises:
-        If the lengths differ, the arrays overlap in any other way, or a launch fails.
+        If the shapes do not match, the arrays overlap in any other way, or a launch fails.
     """
     require_nvidia["scan"]()
     require_scalars["scan", Args]()
     comptime signature = signature_of[
         "scan", output_count[T](), len(Args), *Given
     ]()
-    var extents = Extents("scan", signature.outputs, *arrays)
-    var length = extents.input_length()
-    extents.require_length(0, signature.outputs, length)
-    extents.require_no_overlap(allow_in_place=True)
+    var operands = Operands("scan", signature.outputs, *arrays)
+    operands.match[signature.has_shapes()]()
+    operands.require_no_overlap(allow_in_place=True)
+    var length = operands.length(0)
     if length == 0:
         return
-    var on_gpu = Arrays[signature, signature.width()](extents)
+    var contiguous = Contiguous[signature](queue, operands)
+    var on_gpu = Arrays[signature, signature.width()](operands)
     var tiling = _Tiling[signature, T](
         length, on_gpu.skew(), prefetch_distance(queue, signature.input_bytes())
     )
     var status_buffer = TileStatusBuffer[T](queue, tiling.count())
     launch_body[
         _scan_tile[Map, Combine, signature],
-        "rune_scan",
+        kernel_name[Map]("scan"),
         _THREADS,
         _min_blocks_per_sm(signature, size_of[T]()),
     ](
@@ -118,6 +122,7 @@ def scan[
         grid=tiling.count(),
     )
     _ = status_buffer^
+    contiguous.finish(queue, operands)
 
 
 def scan[
@@ -148,7 +153,7 @@ def scan[
         exclusive: Whether to leave each element out of its own result.
 
     Raises:
-        If the lengths differ, the arrays partly overlap, or a launch fails.
+        If the shapes do not match, the arrays partly overlap, or a launch fails.
     """
     require_nvidia["scan"]()
     scan(
@@ -174,7 +179,7 @@ def prefix_sum[
         exclusive: Whether to leave each element out of its own sum.
 
     Raises:
-        If the lengths differ, the arrays partly overlap, or a launch fails.
+        If the shapes do not match, the arrays partly overlap, or a launch fails.
     """
     require_nvidia["prefix_sum"]()
     comptime result = kind_of[Dst]().dtype

@@ -24,12 +24,15 @@ from .._core.arrays import Arrays
 from .._core.closures import Captured, capture, restore
 from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
+from .._core.names import kernel_name
 from .._core.numbers import Number, require_scalars
-from .._core.operands import Extents, Signature, signature_of
+from .._core.operands import Operands
 from .._core.operators import plus
 from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch_distance
+from .._core.signature import Signature, signature_of
 from .._core.words import VECTOR_BYTES, element, in_global, pack, unsigned
+from .._elementwise.contiguous import Contiguous
 from .lookback import TileStatus, TileStatusBuffer
 from .tiling import MAX_ITEMS_PER_THREAD, ScanTiling, WarpPrefixes, warp_index
 
@@ -69,7 +72,7 @@ def select[
         queue: The queue or context to enqueue on.
         keep: Takes one element of each input.
         arrays: An array of one integer, which receives the number of elements selected.
-            Then the outputs, all of one length, and the inputs, all of one length. Output `i`
+            Then the outputs, all of one length, and the inputs, in row-major order. Output `i`
             receives the selected elements of input `i`, cast to its dtype, until it is full.
             Any further inputs, such as a mask, are only passed to `keep`.
 
@@ -85,13 +88,15 @@ def select[
         " many inputs, one for each argument of the function"
     )
     comptime signature = signature_of["select", outputs, len(Args), *Given]()
-    var extents = Extents("select", outputs, *arrays)
-    var length, capacity = extents.input_length(), extents[1].length
-    extents.require_length(0, 1, 1)
-    extents.require_length(1, outputs, capacity)
-    extents.require_representable[signature.kinds[0].dtype](length)
-    extents.require_no_overlap(allow_in_place=False)
-    var on_gpu = _Arrays[signature](extents)
+    var operands = Operands("select", outputs, *arrays)
+    operands.match[signature.has_shapes()](outputs)
+    var length, capacity = operands.length(outputs), operands.length(1)
+    operands.require_length(0, 1, 1)
+    operands.require_length(1, outputs, capacity)
+    operands.require_representable[signature.kinds[0].dtype](length)
+    operands.require_no_overlap(allow_in_place=False)
+    var contiguous = Contiguous[signature](queue, operands, fills_outputs=False)
+    var on_gpu = _Arrays[signature](operands)
     var tiling = _Tiling[signature](
         length,
         on_gpu.skew[outputs](),
@@ -100,7 +105,7 @@ def select[
     var status_buffer = TileStatusBuffer[Int](queue, tiling.count())
     launch_body[
         _select_tile[Keep, signature],
-        "rune_select",
+        kernel_name[Keep]("select"),
         _THREADS,
         # With one output, the registers allow four blocks, and more would not be faster.
         min_blocks_per_sm=4 if outputs == 2
@@ -111,6 +116,7 @@ def select[
         grid=tiling.count(),
     )
     _ = status_buffer^
+    contiguous.finish(queue, operands)
 
 
 @always_inline

@@ -19,7 +19,7 @@ from rune.gpu._warp import SharedValues, Value, shfl_idx, shfl_up, warp_scan
 
 from .._core.arrays import Arrays, Loaded, bounds_mask
 from .._core.numbers import Number, output_at
-from .._core.operands import Signature
+from .._core.signature import Signature
 from .._core.words import Words
 from .lookback import TileStatus
 

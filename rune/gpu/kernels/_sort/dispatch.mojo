@@ -7,10 +7,12 @@ from rune.gpu._vendor import require_nvidia
 
 from .._core.device import COMPUTE_CAPABILITY, HAS_CLUSTERS, multiprocessors
 from .._core.kernel_launch import launch_body
-from .._core.operands import Extents, signature_of
+from .._core.operands import Operands
 from .._core.partition import partition_of
 from .._core.prefetch import prefetch_distance
+from .._core.signature import Signature, signature_of
 from .._core.words import unsigned
+from .._elementwise.contiguous import Contiguous
 from .digits import THREADS, DigitExtractor, Histograms
 from .histogram import (
     MAX_SEGMENTS,
@@ -47,21 +49,15 @@ def sort[
         descending: Whether the largest come first. Equal keys still keep their order.
 
     Raises:
-        If the lengths differ, the arrays partly overlap, or a launch fails.
+        If the shapes do not match, the arrays partly overlap, or a launch fails.
     """
     require_nvidia["sort"]()
-    comptime kinds = signature_of["sort", 1, 1, Dst, Src]().kinds
+    comptime signature = signature_of["sort", 1, 1, Dst, Src]()
+    comptime kinds = signature.kinds
     comptime assert (
         kinds[0].dtype == kinds[1].dtype and kinds[1].bytes > 0
     ), "sort: dst and src must be arrays in memory, of one dtype"
-    var extents = Extents("sort", 1, dst, src)
-    _sort[kinds[0].dtype, 0](
-        queue,
-        extents,
-        Pairs(extents[0].address, 0),
-        Pairs(extents[1].address, 0),
-        descending,
-    )
+    _sort[signature](queue, Operands("sort", 1, dst, src), descending)
 
 
 def sort_pairs[
@@ -93,34 +89,57 @@ def sort_pairs[
         descending: Whether the largest come first. Equal keys still keep their order.
 
     Raises:
-        If the lengths differ, the arrays overlap in any other way, or a launch fails.
+        If the shapes do not match, the arrays overlap in any other way, or a launch fails.
     """
     require_nvidia["sort_pairs"]()
-    comptime kinds = signature_of[
+    comptime signature = signature_of[
         "sort_pairs", 2, 2, DstKeys, DstValues, Keys, Values
-    ]().kinds
+    ]()
+    comptime kinds = signature.kinds
     comptime for i in range(2):
         comptime assert (
             kinds[i].dtype == kinds[i + 2].dtype and kinds[i + 2].bytes > 0
         ), "sort_pairs: each input must be in memory, with its output's dtype"
-    var extents = Extents("sort_pairs", 2, dst_keys, dst_values, keys, values)
-    _sort[kinds[0].dtype, kinds[1].bytes](
+    _sort[signature](
         queue,
-        extents,
-        Pairs(extents[0].address, extents[1].address),
-        Pairs(extents[2].address, extents[3].address),
+        Operands("sort_pairs", 2, dst_keys, dst_values, keys, values),
         descending,
     )
 
 
+@always_inline
 def _sort[
+    signature: Signature
+](queue: Queue, var operands: Operands, descending: Bool) raises:
+    comptime outputs, dtype = signature.outputs, signature.kinds[0].dtype
+    comptime value_bytes = signature.kinds[1].bytes if outputs == 2 else 0
+    operands.match[signature.has_shapes()]()
+    operands.require_no_overlap(allow_in_place=True)
+    var contiguous = Contiguous[signature](queue, operands)
+    enqueue_sort[dtype, value_bytes](
+        queue,
+        Pairs(operands[0].address, operands[1].address if value_bytes else 0),
+        Pairs(
+            operands[outputs].address, operands[3].address if value_bytes else 0
+        ),
+        operands.length(0),
+        descending,
+    )
+    contiguous.finish(queue, operands)
+
+
+def enqueue_sort[
     dtype: DType, value_bytes: Int
 ](
-    queue: Queue, extents: Extents, dst: Pairs, src: Pairs, descending: Bool
+    queue: Queue,
+    dst: Pairs,
+    src: Pairs,
+    length: Int,
+    descending: Bool,
+    digits: Int = size_of[dtype](),
 ) raises:
-    var length = extents.input_length()
-    extents.require_length(0, extents.outputs, length)
-    extents.require_no_overlap(allow_in_place=True)
+    """Sorts by the lowest `digits` bytes of the keys. If they are odd and above 1, `dst` is not `src`.
+    """
     if length == 0:
         return
     # Large tiles store longer runs, but their latency shows unless there are many of them.
@@ -130,20 +149,27 @@ def _sort[
             2 if value_bytes and items > 16 else 3, _MAX_BLOCKS_PER_SM
         )
         _enqueue_passes[dtype, value_bytes, items, min_blocks_per_sm](
-            queue, dst, src, length, descending
+            queue, dst, src, length, descending, digits
         )
     else:
         _enqueue_passes[dtype, value_bytes, items // 2, _MAX_BLOCKS_PER_SM](
-            queue, dst, src, length, descending
+            queue, dst, src, length, descending, digits
         )
 
 
 def _enqueue_passes[
     dtype: DType, value_bytes: Int, items: Int, min_blocks_per_sm: Int
-](queue: Queue, dst: Pairs, src: Pairs, length: Int, descending: Bool) raises:
-    comptime passes = size_of[dtype]()
-    comptime bits, is_float = unsigned[passes], dtype.is_floating_point()
-    var is_cached = length * (passes + value_bytes) <= _CACHED_BYTES
+](
+    queue: Queue,
+    dst: Pairs,
+    src: Pairs,
+    length: Int,
+    descending: Bool,
+    digits: Int,
+) raises:
+    comptime key_size = size_of[dtype]()
+    comptime bits, is_float = unsigned[key_size], dtype.is_floating_point()
+    var is_cached = length * (key_size + value_bytes) <= _CACHED_BYTES
     var cluster = 1
     comptime if HAS_CLUSTERS:
         if not is_cached:
@@ -155,8 +181,8 @@ def _enqueue_passes[
             multiprocessors(queue) * _HISTOGRAM_BLOCKS_PER_SM, MAX_SEGMENTS
         ),
     )
-    var prefetch_ahead = prefetch_distance(queue, passes + value_bytes)
-    var key_bytes = align_up(length * passes, 128)
+    var prefetch_ahead = prefetch_distance(queue, key_size + value_bytes)
+    var key_bytes = align_up(length * key_size, 128)
     var scratch = queue.scratch[.uint8](
         histograms.bytes() + key_bytes + length * value_bytes
     )
@@ -165,12 +191,12 @@ def _enqueue_passes[
     var spare = Pairs(after, after + key_bytes)
     # Passes alternate between `dst` and the spare buffer, and the last must write `dst`.
     # One-byte keys take one pass, or two if sorted in place, where the second changes nothing.
-    var rounds = 2 if passes == 1 and dst.shares_an_array_with(src) else passes
+    var rounds = 2 if digits == 1 and dst.shares_an_array_with(src) else digits
     var source = src
     for round in range(rounds):
         var target = dst if (rounds - round) % 2 else spare
         var digit = DigitExtractor[bits, is_float].of_pass[dtype](
-            round % passes, descending
+            round % digits, descending
         )
         if histograms.tiles > 1:
             launch_body[

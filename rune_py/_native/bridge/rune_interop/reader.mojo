@@ -11,6 +11,8 @@ from .foreign import Text, at
 
 # An empty array may have no address, and a Mojo pointer cannot be null.
 comptime _DANGLING = 256
+# No memory is this large. CuPy's DLPack gives a negative stride as an even larger positive one.
+comptime MAX_AXIS = 2**48
 
 
 struct Reader:
@@ -44,11 +46,12 @@ struct Reader:
         message.add(" ")
         message.add(self.reason)
 
+    def next_is(self, type: Int32) -> Bool:
+        return self.position < self.count and self._peek().type == type
+
     def skip_none(mut self) -> Bool:
         """Consumes the next value if it is None."""
-        var is_none = (
-            self.position < self.count and self._peek().type == RUNE_NONE
-        )
+        var is_none = self.next_is(RUNE_NONE)
         self.position += Int(is_none)
         return is_none
 

@@ -9,10 +9,7 @@ from std.sys import size_of
 from .arguments import Type, describe_array
 from .foreign import StackPointer, Text
 from .numbers import dlpack_type
-from .reader import Reader
-
-# No memory is this large. CuPy's DLPack gives a negative stride as an even larger positive one.
-comptime _MAX_AXIS = 2**48
+from .reader import MAX_AXIS, Reader
 
 comptime _Axes = TypeList[Trait=CoordLike, ...]
 
@@ -102,7 +99,7 @@ def _is_flat[Axes: _Axes]() -> Bool:
 comptime _highest[
     Axis: CoordLike
 ] = Axis.static_value if Axis.is_static_value else (
-    _MAX_AXIS if size_of[Axis]() >= 8 else (1 << 8 * size_of[Axis]() - 1) - 1
+    MAX_AXIS if size_of[Axis]() >= 8 else (1 << 8 * size_of[Axis]() - 1) - 1
 )
 
 comptime _lowest[

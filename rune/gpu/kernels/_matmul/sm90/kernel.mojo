@@ -35,6 +35,7 @@ from rune.gpu._arch.shared_memory import note_dynamic_shared
 from rune.gpu._arch.tma import prefetch_tensormap
 
 from ..._core.closures import Captured, restore
+from ..._core.names import symbol_of
 from ..._core.pdl import pdl_attributes
 from ..params import GemmParams, OperandSpec, kernel_name
 from ..plan import GemmPlan
@@ -99,7 +100,7 @@ def wgmma_matmul[
 
 # The body's type is opaque for the same reason as in `launch_body`. The job is plain words,
 # because a program's symbol table spells out these parameters several times.
-@__name(t"{name}")
+@__name(t"{symbol_of(name)}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](Int32(MOST_THREADS)),
     `nvvm.minctasm`=SIMDLength(1),

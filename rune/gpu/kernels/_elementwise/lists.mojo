@@ -1,0 +1,209 @@
+"""`transform_lists`: a user's function, applied to each element of many tensors.
+
+The kernel's parameters hold a table of the contiguous tensors, so that one launch serves hundreds
+and a CUDA graph can capture it. A block finds its tensor by a binary search. Each strided tensor
+takes a launch of its own.
+"""
+
+from rune.gpu import Queue, StaticTuple, block_idx, ceildiv, size_of, thread_idx
+from rune.gpu._arch.control import no_unroll, opaque
+from rune.gpu._overlap import first_overlap
+from rune.gpu._vendor import require_nvidia
+from rune.gpu._view import View
+from rune.gpu.tensor_list import Listed
+
+from .._core.arrays import Arrays, VectorSplit
+from .._core.axes import are_contiguous, leader_of, simplify
+from .._core.closures import Captured, capture, restore
+from .._core.device import COMPUTE_CAPABILITY
+from .._core.kernel_launch import launch_body
+from .._core.names import kernel_name
+from .._core.numbers import Number, output_count, require_scalars
+from .._core.operands import Operands
+from .._core.pdl import wait_for_prior_grid
+from .._core.signature import Signature, signature_of
+from .._core.traversal import ALIGNED, STRIDED, Traversal
+from .kernel import THREADS, launch_transform, steps, transform_tile
+
+# Mojo's PTX for sm_75 is too old for large parameters.
+comptime _PARAMETER_BYTES = 32704 if COMPUTE_CAPABILITY >= 8.0 else 4032
+# A block takes this many tiles, which pays for its search.
+comptime _TILES = 4
+
+comptime _NAME = "transform_lists"
+comptime _Views = Span[View, ImmUntrackedOrigin]
+
+
+@fieldwise_init
+struct _Entry[signature: Signature](TrivialRegisterPassable):
+    """One tensor of each list."""
+
+    var arrays: Arrays[Self.signature, Self.signature.width()]
+    var length: Int
+
+    @always_inline
+    def blocks(self) -> Int:
+        comptime vectors = _TILES * THREADS * steps[Self.signature, ALIGNED]
+        return ceildiv(self.length, vectors * self.arrays.width)
+
+    @always_inline
+    def split(self) -> VectorSplit[Self.signature.width()]:
+        """Arrays that are misaligned relative to each other have no vectors."""
+        var skew = self.arrays.skew()
+        if self.arrays.are_aligned(-skew):
+            return {self.length, skew = skew, has_margins = False}
+        return {self.length, 0, self.length}
+
+
+struct _Table[F: AnyType, signature: Signature](Movable):
+    comptime _Row = _Entry[Self.signature]
+    comptime capacity = (
+        _PARAMETER_BYTES - size_of[Captured[Self.F]]() - 32
+    ) // (size_of[Self._Row]() + 4) // 4 * 4
+
+    var captured: Captured[Self.F]
+    var first_blocks: Array[Int32, Self.capacity]
+    var entries: Array[Self._Row, Self.capacity]
+    var count: Int
+
+    @always_inline
+    def __init__(out self, function: Self.F):
+        self.captured, self.count = capture(function), 0
+        self.first_blocks = {uninitialized = True}
+        self.entries = {uninitialized = True}
+
+
+comptime _ItemOf[L: Listed]: AnyType = L._Item
+
+
+def transform_lists[
+    Args: TypeList[Trait=Number, ...],
+    Result: Movable & Deinitable,
+    F: def(* args: * Args) -> Result,
+    //,
+    *Given: Listed,
+](queue: Queue, function: F, *arrays: *Given) raises:
+    """Enqueues a `transform` of the tensors at each index of several lists, in one launch.
+
+    A launch holds several hundred contiguous tensors. Each strided one takes its own.
+
+    Parameters:
+        Args: The types that the function takes. Each input is cast to its argument's type.
+        Result: A number, or a tuple with one for each output. Each is cast to its output's dtype.
+        F: The function's type.
+        Given: The types of the lists.
+
+    Args:
+        queue: The queue or context to enqueue on.
+        function: Takes one element of each input.
+        arrays: A `TensorList` for each output, and then for each input. An output may be one
+            of the inputs.
+
+    Raises:
+        If the lengths or the shapes do not match, tensors overlap in any other way, or a launch
+        fails.
+    """
+    require_nvidia[_NAME]()
+    require_scalars[_NAME, Args]()
+    comptime signature = signature_of[
+        _NAME, output_count[Result](), len(Args), *Given.map[_ItemOf]()
+    ]()
+    var lists = List[_Views]()
+    comptime for i in range(len(Given)):
+        lists.append(arrays[i]._rune_views())
+    var entries = List[_Entry[signature]]()
+    var strided = List[Operands]()
+    for index in range(_checked_count(lists, signature.outputs)):
+        var operands = _checked_operands(lists, signature.outputs, index)
+        if not are_contiguous(operands):
+            strided.append(operands^)
+        elif operands.length(0):
+            entries.append({{operands}, operands.length(0)})
+
+    var table = _Table[F, signature](function)
+    var blocks = 0
+    for index, entry in enumerate(entries):
+        table.entries[table.count] = entry
+        table.first_blocks[table.count] = Int32(blocks)
+        table.count += 1
+        blocks += entry.blocks()
+        if table.count == table.capacity or index == len(entries) - 1:
+            launch_body[
+                _transform_entry[F, signature],
+                kernel_name[F](_NAME),
+                THREADS,
+                min_blocks_per_sm=4,
+            ](queue, table, grid=blocks)
+            table.count, blocks = 0, 0
+    for ref operands in strided:
+        launch_transform[signature, STRIDED, kernel_name[F]("transform")](
+            queue, function, operands
+        )
+
+
+@no_inline
+def _checked_count(lists: List[_Views], outputs: Int) raises -> Int:
+    var count = len(lists[0])
+    var names = Operands(_NAME, outputs)
+    for i in range(len(lists)):
+        if len(lists[i]) != count:
+            raise Error(
+                t"{_NAME}: {names.describe(i)} has {len(lists[i])} tensors,"
+                t" and {names.describe(0)} has {count}"
+            )
+    var pair = first_overlap(lists, outputs)
+    if pair:
+        var a, b = pair.value()
+        raise Error(
+            t"{_NAME}: tensor {a % count} of {names.describe(a // count)}"
+            t" overlaps tensor {b % count} of {names.describe(b // count)}"
+        )
+    return count
+
+
+@no_inline
+def _checked_operands(
+    lists: List[_Views], outputs: Int, index: Int
+) raises -> Operands:
+    var operands = Operands(_NAME, outputs)
+    for views in lists:
+        operands.append(views[index])
+    try:
+        operands.match[has_shapes=True]()
+        operands.require_no_overlap(allow_in_place=True)
+    except error:
+        raise Error(t"{error}, in tensor {index} of the lists")
+    if not are_contiguous(operands):
+        simplify(operands, leader_of(operands))
+    return operands^
+
+
+@always_inline
+def _transform_entry[
+    Args: TypeList[Trait=Number, ...],
+    Result: Movable & Deinitable,
+    //,
+    F: def(* args: * Args) -> Result,
+    signature: Signature,
+](table: _Table[F, signature]):
+    var first_blocks = table.first_blocks.unsafe_ptr()
+    var low, high = Int32(0), Int32(table.count)
+    while high - low > 1:
+        var middle = (low + high) >> 1
+        if first_blocks[unsafe_offset=middle] <= Int32(block_idx.x):
+            low = middle
+        else:
+            high = middle
+    var entry = table.entries.unsafe_ptr()[unsafe_offset=low]
+    var block = block_idx.x - Int(first_blocks[unsafe_offset=low])
+    var elements = Traversal[signature, ALIGNED](entry.arrays, entry.split())
+    ref function = restore[F](table.captured)
+    wait_for_prior_grid()
+    for tile in range(block * _TILES, opaque(block * _TILES + _TILES)):
+        no_unroll()
+        _ = transform_tile[THREADS](function, elements, tile)
+    var i = block * THREADS + thread_idx.x
+    while i < elements.split.ragged:
+        no_unroll()
+        _ = elements.map_ragged(function, i)
+        i += entry.blocks() * THREADS
