@@ -1,9 +1,6 @@
 """The building blocks that are timed against CUB, as ops."""
 
-from rune.gpu import Queue, kernels
-
-comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
-comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
+from rune.gpu import In, Out, Queue, kernels
 
 
 def sum(queue: Queue, dst: Out[.float32], src: In[.float32]) raises:

@@ -82,7 +82,7 @@ def rows(columns: int, *, is_softmax: bool) -> Case:
         "device copy",
         "GB/s",
         2 * x.nbytes / 1e9,
-        lambda: ops().softmax(y, x, columns) if is_softmax else ops().rms_norm(y, x, weight),
+        lambda: ops().softmax(y, x) if is_softmax else ops().rms_norm(y, x, weight),
         lambda: copy.copy_(whole),
         check,
     )
@@ -159,6 +159,7 @@ def integers(name: str, length: int) -> Case:
 
 
 _ROWS = (256, 1024, 4096, 32768, 131072, 257, 1001, 4097, 50257, 131071)
+_SOFTMAX_ROWS = (8, 9, 17, 24, 33, 64, 100, 197, 151936, 200001, 262208, 300000)
 _MATRICES = ((65536, 1024), (16384, 4096), (2048, 4096), (8192, 5120), (4096, 16384))
 _INTEGERS = {"scan": "scan", "select": "select", "sort keys": "sort", "sort pairs": "sort_pairs"}
 
@@ -167,7 +168,7 @@ CASES: dict[str, Callable[[], Case]] = {
     **{
         f"{name} bf16, rows of {columns}": partial(rows, columns, is_softmax=name == "softmax")
         for name in ("softmax", "RMSNorm")
-        for columns in _ROWS
+        for columns in _ROWS + (_SOFTMAX_ROWS if name == "softmax" else ())
     },
     **{
         f"RMSNorm and gradients, {height} by {columns}": partial(

@@ -61,6 +61,18 @@ def graph_work(launch: Callable[[], object], launches: int = 20) -> Work:
     return work
 
 
+def profiled_work(launch: Callable[[], object]) -> Work:
+    """Adds up the kernels' own times, for work that no graph can capture."""
+    launch()
+
+    def work(repeats: int) -> float:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            torch_work(launch)(repeats)
+        return float(sum(e.self_device_time_total for e in profile.key_averages())) / 1e6 / repeats
+
+    return work
+
+
 def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=dtype)
 

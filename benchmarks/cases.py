@@ -129,7 +129,7 @@ extern "C" __global__ void small_add(float *c, const float *a, const float *b, i
 """
 _DIRECTIONS = {"host_to_device": True, "device_to_host": False}
 
-CASES: dict[str, Callable[[], Case]] = {
+MOJO_CASES: dict[str, Callable[[], Case]] = {
     "add, 2^27 floats": partial(add, 2**27),
     "add, 2^28 bf16, one operand misaligned": partial(add, 2**28, torch.bfloat16, skew=1),
     "sum, 2^29 int8": partial(total, 2**29, of_int8=True),
@@ -145,6 +145,8 @@ CASES: dict[str, Callable[[], Case]] = {
         ]
     },
     **{f"launch rate, {w}": partial(launches, w) for w in ("precompiled", "by name", "checked")},
+}
+PYTHON_CASES: dict[str, Callable[[], Case]] = {
     "launch rate, from Python": partial(python_launches, "CuPy RawKernel"),
     "launch rate, from Python, CuPy arrays": partial(
         python_launches, "CuPy RawKernel", on_cupy=True

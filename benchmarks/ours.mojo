@@ -9,12 +9,15 @@ from std.memory import Layout
 from rune.gpu import (
     DeviceBuffer,
     DeviceContext,
+    Tensor,
     device_to_host,
     host_to_device,
     launch,
 )
 from rune.gpu.kernels import SumType, add, matmul, sum
 
+from conjugate_gradients import solve
+from particles import deposit
 from small_add import small_add
 
 comptime Context = Pointer[DeviceContext, MutUntrackedOrigin]
@@ -201,3 +204,30 @@ def ours_launch(
     return repeat(ctx, repeats, checked) if way == 1 else repeat(
         ctx, 1, precompiled
     )
+
+
+@export("ours_solve")
+def ours_solve(context: Context, x: Int, b: Int, n: Int, iterations: Int, repeats: Int) abi("C") -> Int32:
+    var ctx = context[]
+
+    def work() raises {imm}:
+        var on_x = Tensor(view[.float64](ctx, x, n**3)).reshape(n, n, n)
+        var on_b = Tensor(view[.float64](ctx, b, n**3)).reshape(n, n, n)
+        _ = solve(ctx, on_x, on_b, tolerance=0, max_iterations=iterations)
+
+    return repeat(ctx, repeats, work)
+
+
+@export("ours_deposit")
+def ours_deposit(
+    context: Context, totals: Int, masses: Int, cells: Int, count: Int, particles: Int, repeats: Int
+) abi("C") -> Int32:
+    var ctx = context[]
+    var on_totals = view[.float64](ctx, totals, count)
+    var on_masses = view[.float64](ctx, masses, particles)
+    var on_cells = view[.int32](ctx, cells, particles)
+
+    def work() raises {imm}:
+        deposit(ctx, on_totals, on_masses, on_cells)
+
+    return repeat(ctx, repeats, work)

@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from rune_py import RuneError
@@ -12,14 +13,36 @@ from rune_py.bundle import create_bundle
 from rune_py.interop import create_python_bundle
 
 HERE = Path(__file__).resolve().parent
-CARRIED = ("run", "blocks", "case", "cases", "native", "products", "shapes", "spread", "timing")
+CARRIED = (
+    "run",
+    "blocks",
+    "case",
+    "cases",
+    "layers",
+    "native",
+    "products",
+    "shapes",
+    "solvers",
+    "spread",
+    "timing",
+)
 PEERS = ("peers", "cub")
-EXAMPLES = ("swiglu", "softmax", "rms_norm")
+EXAMPLES = HERE.parent / "examples"
+# Each of these examples' ops is built for bfloat16.
+LAYERS = {
+    "swiglu": ["swiglu"],
+    "softmax": ["softmax"],
+    "dropout": ["dropout_add", "dropout_add_backward"],
+    "cross_entropy": ["cross_entropy", "cross_entropy_backward", "cross_entropy_with_gradient"],
+    **{name: [name, f"{name}_backward"] for name in ("rms_norm", "layer_norm", "rope")},
+}
 
 
 def pack(folder: Path, arch: str | None) -> None:
     options = BuildOptions(arch=arch, shared=True).resolved()
-    bundle = create_bundle([HERE / "ours.mojo"], folder / "ours", options)
+    bundle = create_bundle(
+        [HERE / "ours.mojo"], folder / "ours", replace(options, include=[EXAMPLES])
+    )
     create_python_bundle(
         HERE / "small_add.mojo",
         folder / "for_python",
@@ -27,15 +50,23 @@ def pack(folder: Path, arch: str | None) -> None:
         archs=[str(options.arch)],
     )
     create_python_bundle(
-        [HERE / "blocks.mojo", *(HERE.parent / f"examples/{name}.mojo" for name in EXAMPLES)],
+        [
+            HERE / "blocks.mojo",
+            *(EXAMPLES / f"{name}.mojo" for name in (*LAYERS, "adamw", "embedding")),
+        ],
         folder / "ops",
-        kernels=[f"{name}[bfloat16]" for name in (*EXAMPLES, "rms_norm_backward")],
+        kernels=[
+            *(f"{op}[bfloat16]" for ops in LAYERS.values() for op in ops),
+            "adamw[float32]",
+            "embedding[bfloat16, int64]",
+            "embedding_backward[bfloat16, int64]",
+        ],
         archs=[str(options.arch)],
     )
     layouts = [f"{a}, {b}" for a in (False, True) for b in (False, True)]
     products = [f"matmul_batch[{t}, {t}, {x}]" for t in ("bfloat16", "float32") for x in layouts]
     create_python_bundle(
-        [HERE.parent / "rune_py/kernels/products.mojo", HERE.parent / "examples/linear_gelu.mojo"],
+        [HERE.parent / "rune_py/kernels/products.mojo", EXAMPLES / "linear_gelu.mojo"],
         folder / "matmuls",
         kernels=[*products, "matmul[bfloat16, bfloat16, False, True]", "linear_gelu[bfloat16]"],
         archs=[str(options.arch)],

@@ -1,20 +1,27 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["cupy-cuda13x==14.2.0", "msgspec", "platformdirs", "pyelftools", "torch==2.11.0"]
+# dependencies = [
+#     "cupy-cuda13x==14.2.0", "liger-kernel==0.8.7", "msgspec", "platformdirs", "pyelftools",
+#     "torch==2.11.0",
+# ]
 # ///
 """Run the benchmarks on this machine's GPU. Start it in the folder that pack.py made."""
 
 import argparse
 import datetime
 import json
+import multiprocessing
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import blocks
 import cases
+import layers
 import products
+import solvers
 import spread
 import torch
 from case import Case
@@ -25,7 +32,9 @@ from rune_py import RuneError
 from rune_py._util import output_guard
 
 SCHEMA = 1
-CASES = blocks.CASES | cases.CASES
+# Loading an op turns off MAX's memory pool, so these run in a process that loads none.
+MOJO_CASES = cases.MOJO_CASES | solvers.CASES
+CASES = blocks.CASES | layers.CASES | cases.PYTHON_CASES | MOJO_CASES
 RESULTS = output_guard.Kind(
     "a file of results", output_guard.starts_with(rb'\{\s*"schema".*"card": ')
 )
@@ -99,7 +108,10 @@ def main() -> None:
     if args.spread:
         results = spread.measure(args.spread)
     else:
-        results = [measure(name, suite[name]) for name in names]
+        results = [measure(name, suite[name]) for name in names if name not in MOJO_CASES]
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+            rest = [name for name in names if name in MOJO_CASES]
+            results += apart.map(measure, rest, map(MOJO_CASES.get, rest))
     document = {"schema": SCHEMA, **describe_machine(), "results": results}
     with output_guard.writing(args.output, RESULTS) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")

@@ -1,6 +1,6 @@
 """The tuned kernels as ops. Their origins say which arrays are only read."""
 
-from rune.gpu import DeviceBuffer, Queue, kernels
+from rune.gpu import Queue, kernels
 
 comptime In[dtype: DType] = Span[Scalar[dtype], ImmutAnyOrigin]
 comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
@@ -9,7 +9,7 @@ comptime Out[dtype: DType] = Span[Scalar[dtype], MutAnyOrigin]
 def add[
     dtype: DType
 ](queue: Queue, dst: Out[dtype], a: In[dtype], b: In[dtype]) raises:
-    kernels.add(queue, _view(queue, dst), _view(queue, a), _view(queue, b))
+    kernels.add(queue, dst, a, b)
 
 
 def sum[
@@ -80,9 +80,3 @@ def sort_pairs[
     kernels.sort_pairs(
         queue, dst_keys, dst_values, keys, values, descending=descending
     )
-
-
-def _view[
-    dtype: DType
-](queue: Queue, values: Span[Scalar[dtype], _]) -> DeviceBuffer[dtype]:
-    return {queue.context, values.unsafe_ptr(), len(values), owning = False}
