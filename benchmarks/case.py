@@ -47,7 +47,8 @@ def graph_work(launch: Callable[[], object], launches: int = 20) -> Work:
             launch()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
-    def work(repeats: int) -> float:
+    # The graph uses the tensors that `launch` holds.
+    def work(repeats: int, _held: object = launch) -> float:
         replays = math.ceil(repeats / launches)
         # The device is busy with this one while the host enqueues the rest.
         graph.replay()

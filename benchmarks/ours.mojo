@@ -207,7 +207,9 @@ def ours_launch(
 
 
 @export("ours_solve")
-def ours_solve(context: Context, x: Int, b: Int, n: Int, iterations: Int, repeats: Int) abi("C") -> Int32:
+def ours_solve(
+    context: Context, x: Int, b: Int, n: Int, iterations: Int, repeats: Int
+) abi("C") -> Int32:
     var ctx = context[]
 
     def work() raises {imm}:
@@ -220,7 +222,13 @@ def ours_solve(context: Context, x: Int, b: Int, n: Int, iterations: Int, repeat
 
 @export("ours_deposit")
 def ours_deposit(
-    context: Context, totals: Int, masses: Int, cells: Int, count: Int, particles: Int, repeats: Int
+    context: Context,
+    totals: Int,
+    masses: Int,
+    cells: Int,
+    count: Int,
+    particles: Int,
+    repeats: Int,
 ) abi("C") -> Int32:
     var ctx = context[]
     var on_totals = view[.float64](ctx, totals, count)

@@ -41,7 +41,7 @@ LAYERS = {
 def pack(folder: Path, arch: str | None) -> None:
     options = BuildOptions(arch=arch, shared=True).resolved()
     bundle = create_bundle(
-        [HERE / "ours.mojo"], folder / "ours", replace(options, include=[EXAMPLES])
+        [HERE / "ours.mojo"], folder / "ours", replace(options, include=(EXAMPLES,))
     )
     create_python_bundle(
         HERE / "small_add.mojo",

@@ -16,9 +16,11 @@ from rune_py.project import MojoSource
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
 PACKAGE = PAGE.parents[1] / "rune/gpu"
 # `mojo doc` leaves a package's private files out, so each is named.
-KERNELS = """core/numbers core/operands elementwise/add elementwise/transform reduce/columns
-reduce/extremes reduce/reduce reduce/sum rows/dispatch rows/row scan/scan scan/select sort/dispatch
-matmul/arguments matmul/dispatch"""
+KERNELS = """core/markers core/numbers elementwise/add elementwise/lists elementwise/transform
+reduce/columns reduce/extremes reduce/reduce reduce/sum rows/dispatch rows/row scan/scan scan/select
+segments/dispatch segments/segments sort/dispatch matmul/arguments matmul/dispatch"""
+MODULES = """copy queue launch bench vectors shape tensor tensor_list random graph _measurement
+_block _block_extremes"""
 HEAD = """\
 # Reference
 
@@ -38,16 +40,7 @@ def imports(text: str) -> list[tuple[str, list[str]]]:
 
 def own_declarations() -> dict[str, Any]:
     """Map each public name under rune/gpu to its documentation."""
-    files = [
-        "copy",
-        "queue",
-        "launch",
-        "bench",
-        "vectors",
-        "_measurement",
-        "_block",
-        "_block_extremes",
-    ]
+    files = MODULES.split()
     files += [f"math/{path.stem}" for path in sorted(PACKAGE.glob("math/[!_]*.mojo"))]
     files += [f"kernels/_{name}" for name in KERNELS.split()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -73,6 +66,8 @@ def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str
         inferred = r"(, )?Engine=\w+\.Engine, [^\]]*|\.values\b"
         signature = re.sub(inferred, "", form["signature"]).replace("[]", "")
         signature = signature.replace("DeviceContextBase", "DeviceContext")
+        signature = re.sub(r"ref\[Imm\w+AnyOrigin\] | = \*\?", "", signature)
+        signature = re.sub(r"Int\(16\) if .*? else Int\(32\)", "...", signature)
         yield f"\n```text\n{signature}\n```\n"
         yield f"{form['summary']} {form['description']}".strip()
         parts = [*form.get("parameters", []), *form.get("args", [])]
@@ -85,7 +80,9 @@ def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str
         if raised := form.get("raisesDoc"):
             yield f"\nRaises: {raised.strip()}"
     for method in declaration.get("functions", []):
-        if method["name"] == "__init__" or not method["name"].startswith("_"):
+        if method["name"] in ("__init__", "__getitem__", "__setitem__") or not method[
+            "name"
+        ].startswith("_"):
             forms = [form for form in method["overloads"] if form["summary"]]
             if forms:
                 yield from describe(method | {"overloads": forms}, f"#### {declaration['name']}.")

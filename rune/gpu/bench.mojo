@@ -20,7 +20,12 @@ comptime _L2_CACHE_SIZE = DeviceAttribute(38)
 
 def bench_kernel[
     Launch: def(Queue) raises -> None
-](name: StringSpan, ctx: Queue, launch: Launch, iters: Int = 100) raises -> Int:
+](
+    name: StringSpan,
+    ctx: Queue,
+    ref[ImmutAnyOrigin] launch: Launch,
+    iters: Int = 100,
+) raises -> Int:
     """Times `launch` on the device's clock, and prints the time per launch.
 
     Warm-up launches come first, so the time includes neither loading the kernel nor an idle
@@ -54,7 +59,7 @@ def measure_kernel[
     Launch: def(Queue) raises -> None
 ](
     ctx: Queue,
-    launch: Launch,
+    ref[ImmutAnyOrigin] launch: Launch,
     *,
     bytes: Int = 0,
     flops: Int = 0,
@@ -121,7 +126,10 @@ def measure_kernel[
 def bench_kernel[
     Launch: def(DeviceContext) raises -> None
 ](
-    name: StringSpan, ctx: DeviceContext, launch: Launch, iters: Int = 100
+    name: StringSpan,
+    ctx: DeviceContext,
+    ref[ImmutAnyOrigin] launch: Launch,
+    iters: Int = 100,
 ) raises -> Int:
     """Times and prints like the `Queue` overload, for a `launch` that takes a `DeviceContext`.
 
@@ -151,7 +159,7 @@ def measure_kernel[
     Launch: def(DeviceContext) raises -> None
 ](
     ctx: DeviceContext,
-    launch: Launch,
+    ref[ImmutAnyOrigin] launch: Launch,
     *,
     bytes: Int = 0,
     flops: Int = 0,

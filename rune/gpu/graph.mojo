@@ -11,22 +11,26 @@ from ._recording import begin_recording, end_recording
 from .queue import Queue
 
 
-struct Graph[Work: def(Queue) raises -> None](Movable):
+struct Graph[origin: ImmOrigin = ImmutAnyOrigin](Movable):
     """A CUDA graph, which replays many small launches at a fraction of their cost to the host.
 
-    It owns the scratch memory that the work took, and the buffers that the work captures by
-    reference live until the graph's last use. Numbers are recorded by value, so keep those that
-    change in device memory.
+    It owns the scratch memory that the work took, and the buffers of its scope live until its
+    last use. Numbers are recorded by value, so keep those that change in device memory.
 
     Parameters:
-        Work: The type of the function that was recorded.
+        origin: Leave the default, which keeps those buffers alive.
     """
 
     var _graph: DeviceGraph
     var _scratch: List[DeviceBuffer[.uint8]]
 
-    def __init__(out self, context: DeviceContext, work: Self.Work) raises:
+    def __init__[
+        Work: def(Queue) raises -> None
+    ](out self, context: DeviceContext, work: Work) raises:
         """Records what `work` enqueues on the queue that it is given. None of it runs yet.
+
+        Parameters:
+            Work: The type of `work`.
 
         Args:
             context: The context to replay on.

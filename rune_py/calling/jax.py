@@ -84,7 +84,7 @@ def operator(
             slot.name: _abstract(*roles.shape_and_dtype(slot, answer)) for slot, answer in described
         }
         size = scratch(*for_scratch(values)) if callable(scratch) and for_scratch else scratch
-        known = {slot.name: value for slot, value in zip(roles.inputs, values, strict=True)}
+        known: _Named = {s.name: value for s, value in zip(roles.inputs, values, strict=True)}
         lists = {
             s.name: known[s.name] for s in roles.inputs if s.is_list and known[s.name] is not None
         }

@@ -2,6 +2,7 @@
 
 from .data import (
     GUARD,
+    SANITIZED,
     Guarded,
     Random,
     assert_close,

@@ -1,5 +1,7 @@
 """Seeded inputs, outputs that reveal missed and stray writes, and comparison."""
 
+from std.sys.defines import is_defined
+
 from rune.gpu import (
     DeviceBuffer,
     DeviceContext,
@@ -8,6 +10,8 @@ from rune.gpu import (
     size_of,
 )
 
+# racecheck follows about a million accesses to shared memory in a second.
+comptime SANITIZED = is_defined["SANITIZED"]()
 comptime GUARD = 64
 
 

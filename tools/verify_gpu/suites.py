@@ -18,7 +18,17 @@ TEST_MODULES = ":(exclude,glob)tests/python/**/test_*.py"
 # `timing` and `queue` assert on elapsed time, and `huge` needs 11 GB of device memory.
 EXCLUSIVE_PROGRAMS = ("timing", "queue", "huge")
 # The programs that take longest to build and run, in the order in which they start.
-SLOWEST_PROGRAMS = ("matmul_paths", "tuned_matmul", "row_functions", "rows", "sort", "scan")
+SLOWEST_PROGRAMS = (
+    "matmul_paths",
+    "tuned_matmul",
+    "row_tensors",
+    "row_functions",
+    "rows",
+    "strided",
+    "axes",
+    "sort",
+    "scan",
+)
 # Parts of pytest node IDs. The tests of a group share compiled fixtures, and so a process.
 # The leak tests here synchronize 50,000 times or more, and would wait for a time slice each time.
 # Most others depend on elapsed time.

@@ -1,6 +1,9 @@
 """Tuned kernels over tensors and buffers.
 
 `rune.gpu` does not import this package, so only the programs that ask for it pay to compile it.
+
+A user's function is passed as `ref [ImmutAnyOrigin]`. A closure's type hides its captures' origins,
+so Mojo would otherwise free a buffer that only a captured `Tensor` or pointer still refers to.
 """
 
 from ._elementwise.transform import for_each, transform

@@ -3,6 +3,7 @@
 from std.testing import assert_almost_equal, assert_equal, assert_raises
 
 from rune.gpu import (
+    DeviceBuffer,
     DeviceContext,
     Graph,
     In,
@@ -126,6 +127,45 @@ def check_graph(ctx: DeviceContext) raises:
     assert_equal(device_to_host(ctx, total)[0], 4 * length * (length + 1) // 2)
 
 
+@fieldwise_init
+struct Ones:
+    """It overwrites its buffer when it dies, as the next owner of the memory would.
+    """
+
+    var buffer: DeviceBuffer[.int32]
+
+    def __deinit__(deinit self):
+        try:
+            self.buffer.enqueue_fill(0)
+        except error:
+            print("FAIL", error)
+
+
+def check_lifetimes(ctx: DeviceContext) raises:
+    """A buffer outlives work that reaches it only through a captured tensor."""
+    var got = ctx.enqueue_create_buffer[.int32](1)
+    var ones = Ones(host_to_device[.int32](ctx, [1]))
+    var table = Tensor(ones.buffer)
+
+    def look_up(i: Int) {var table} -> Int32:
+        return table[i]
+
+    transform(ctx, look_up, got, Indices(1))
+    assert_equal(device_to_host(ctx, got)[0], 1)
+
+
+def check_lifetimes_in_a_graph(ctx: DeviceContext) raises:
+    var got = ctx.enqueue_create_buffer[.int32](1)
+    var ones = Ones(host_to_device[.int32](ctx, [1]))
+    var table = Tensor(ones.buffer)
+
+    def double(queue: Queue) raises {imm}:
+        add(queue, got, table, table)
+
+    Graph(ctx, double).replay()
+    assert_equal(device_to_host(ctx, got)[0], 2)
+
+
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(34)
@@ -137,4 +177,6 @@ def main() raises:
         check_random[.float32](ctx, random, shape)
         check_random[.float64](ctx, random, shape)
     check_graph(ctx)
+    check_lifetimes(ctx)
+    check_lifetimes_in_a_graph(ctx)
     print("PASS rune-gpu-indexing")

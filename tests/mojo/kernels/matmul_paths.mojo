@@ -1,7 +1,6 @@
 """Each of `matmul`'s kernels and tiles, in each layout, with plans that it would never choose."""
 
 from std.math import align_up
-from std.sys.defines import is_defined
 
 from rune.gpu import Atomic, DeviceContext, Ordering, bitcast
 from rune.gpu import device_to_host, host_to_device
@@ -14,7 +13,7 @@ from rune.gpu.kernels._matmul.plan import GemmKernel, GemmPlan, Problem
 from rune.gpu.kernels._matmul.product import Product
 from rune.gpu.kernels._matmul.results import no_epilogue
 from rune.gpu.kernels._matmul.params import OperandSpec
-from tests.support import Random, assert_same
+from tests.support import SANITIZED, Random, assert_same
 from tests.support.products import Case, Trial, mixed
 
 # Every tile width of the sm_90 kernel comes twice, and every cluster shape four times.
@@ -23,7 +22,7 @@ comptime VECTOR_TURNS = 16
 # Every width of its tall tiles comes twice.
 comptime TALL_TURNS = 8
 # A second run must give the same bits. It would show a sanitizer nothing new.
-comptime RUNS = 1 if is_defined["SANITIZED"]() else 2
+comptime RUNS = 1 if SANITIZED else 2
 
 
 def tiled_plan(kernel: GemmKernel, turn: Int, mut random: Random) -> GemmPlan:

@@ -7,7 +7,7 @@ from rune.gpu import DeviceContext, bitcast, device_to_host, host_to_device
 from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
 from rune.gpu.kernels import add, argmax, argmin, reduce_max, reduce_min
 from rune.gpu.kernels import sort, transform
-from tests.support import Guarded, assert_same
+from tests.support import SANITIZED, Guarded, assert_same
 
 comptime E5M2 = DType.float8_e5m2
 comptime E4M3 = DType.float8_e4m3fn
@@ -39,7 +39,7 @@ def summary[
 
 
 def check_float_rows[dtype: DType](ctx: DeviceContext) raises:
-    for columns in [6, 2050, 65_520, 400_002]:
+    for columns in [6, 2050, 65_520, 40_002 if SANITIZED else 400_002]:
         var pair = [
             Float32(0.0625).cast[dtype](),
             Float32(0.1875).cast[dtype](),
@@ -56,7 +56,7 @@ def check_float_rows[dtype: DType](ctx: DeviceContext) raises:
 
 def check_integer_rows[dtype: DType](ctx: DeviceContext) raises:
     comptime T = Scalar[dtype]
-    for columns in [3, 300, 300_000]:
+    for columns in [3, 300, 30_000 if SANITIZED else 300_000]:
         for end in [T.MIN, T.MAX]:
             var step = T(1) if end == T.MIN else T(-1)
             var values = [end + step * T(i % 3) for i in range(columns)]

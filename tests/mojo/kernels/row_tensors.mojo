@@ -1,7 +1,6 @@
 """`transform_rows` on tensors of any shape and layout, and the row's indexed and fused reductions."""
 
 from std.math import inf, isnan
-from std.sys.defines import is_defined
 from std.testing import assert_equal, assert_raises, assert_true
 
 from rune.gpu import (
@@ -15,6 +14,7 @@ from rune.gpu import (
 )
 from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
 from tests.support import (
+    SANITIZED,
     Random,
     Strided,
     assert_close,
@@ -210,8 +210,7 @@ def main() raises:
         20_000,
         50_257,
     ]
-    # racecheck takes minutes on a row that is replayed.
-    comptime if not is_defined["SANITIZED"]():
+    comptime if not SANITIZED:
         lengths += [152_064, 300_000, 600_008]
     for columns in lengths:
         for rank in range(4):

@@ -5,7 +5,14 @@ from std.testing import assert_raises
 
 from rune.gpu import DeviceContext
 from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
-from tests.support import Guarded, Random, assert_close, assert_same, flush
+from tests.support import (
+    SANITIZED,
+    Guarded,
+    Random,
+    assert_close,
+    assert_same,
+    flush,
+)
 
 comptime Part = RowPart[.int32, 16]
 comptime Floats = RowPart[.float32]
@@ -141,6 +148,8 @@ def main() raises:
     # At these, a row's edges are all of it, or need one more thread.
     lengths += [1, 2, 3, 7, 9, 15, 17, 1023, 32767, 131071, 151937, 262143]
     for columns in lengths:
+        if SANITIZED and columns > 70_000:
+            continue
         var rows = 1 + random.below(3 + 200_000 // max(columns, 100))
         for odd in [False, True]:
             var length = columns if odd else (columns + 7) // 8 * 8
@@ -148,8 +157,10 @@ def main() raises:
             check_floats(ctx, random, rows, length, odd)
     # With more rows than the device has teams, each team keeps sums over several.
     for rows, columns in [(0, 9), (150_000, 7), (3000, 600), (70, 70_003)]:
+        if SANITIZED and columns > 70_000:
+            continue
         check_exactly(ctx, random, rows, columns, columns % 2 == 1)
     # The longer of these have more blocks than a device holds at once.
     for columns in [5, 31, 4095, 20_001, 70_001, 131_072]:
-        check_wide(ctx, random, 40, columns)
+        check_wide(ctx, random, 1 if SANITIZED else 40, columns)
     print("PASS rune-gpu-rows")

@@ -14,6 +14,7 @@ from rune.gpu.kernels import (
 )
 from rune.gpu.kernels import transform, transform_lists, transform_reduce
 from tests.support import (
+    SANITIZED,
     Random,
     Strided,
     assert_same,
@@ -205,7 +206,7 @@ def main() raises:
         Shape(300, 520),
         Shape(257, 131),
     ]
-    for i in range(120):
+    for i in range(40 if SANITIZED else 120):
         shapes.append(
             random_shape(random, 1 + i % 8, 30 if i % 3 == 0 else 30_000)
         )
@@ -214,7 +215,7 @@ def main() raises:
         check_transform_reduce(ctx, random, shape)
         if i < 30:
             check_ready_made(ctx, random, shape)
-    for count, most in [(0, 1), (9, 100_000), (2500, 40)]:
+    for count, most in [(0, 1), (9, 100_000), (50 if SANITIZED else 2500, 40)]:
         check_lists(ctx, random, count, most)
     check_errors(ctx)
     print("PASS rune-gpu-strided")

@@ -1,6 +1,14 @@
 """Launches every kernel that Rune ships, for every dtype, so that a build holds them all."""
 
-from rune.gpu import DeviceContext, Queue, TileTensor, kernels, row_major
+from rune.gpu import (
+    DeviceContext,
+    OutList,
+    Queue,
+    Tensor,
+    TileTensor,
+    kernels,
+    row_major,
+)
 from rune.gpu.kernels import PerColumn, Row, RowPart, SumType, add, matmul, sum
 
 comptime CARD = Int(round(10 * DeviceContext.default_device_info.compute))
@@ -80,6 +88,22 @@ def rows_and_columns(ctx: DeviceContext) raises:
     kernels.transform_rows(ctx, centre, x, PerColumn(x), x, columns=len(x))
 
 
+def on_tensors[dtype: DType](ctx: DeviceContext) raises:
+    comptime T = Scalar[dtype]
+    var x = Tensor(ctx.enqueue_create_buffer[dtype](1))
+    var sums = Tensor(ctx.enqueue_create_buffer[SumType[dtype]](1))
+    var ids = ctx.enqueue_create_buffer[.int32](1)
+
+    def twice(x: T) -> T:
+        return x + x
+
+    add(ctx, x, x, x)
+    sum(ctx, sums, x)
+    sum(ctx, sums, x, axis=0)
+    kernels.sum_segments(ctx, kernels.Segments(ctx, ids=ids, count=1), x, x)
+    kernels.transform_lists(ctx, twice, OutList[dtype](), OutList[dtype]())
+
+
 def multiply[
     result: DType, dtype: DType, layout: Int
 ](ctx: DeviceContext) raises:
@@ -97,6 +121,8 @@ def launch_all(ctx: DeviceContext) raises:
         comptime if CARD != 110 or not dtype.is_float8():
             building_blocks[dtype](ctx)
     rows_and_columns(ctx)
+    comptime for dtype in [DType.bfloat16, DType.float64]:
+        on_tensors[dtype](ctx)
     # The kernel is one store, and only Int is passed to it as another type.
     comptime for dtype in [DType.bool, DType.int]:
         Queue(ctx).fill(ctx.enqueue_create_buffer[dtype](1), Scalar[dtype]())

@@ -72,18 +72,24 @@ def require_same(torch, tensor):
 
 
 def test_rope(torch, operator, tensor, require_same):
+    def ours(x):
+        return operator("rope")(x, cos, sin)
+
     def reference(x):
         a, b = x.chunk(2, -1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
     for shape in [(2, 3, 17, 64), (0, 5, 16), (2, 0, 8), (7, 6), (3, 129, 130)]:
         cos, sin = (tensor(shape[-2], shape[-1] // 2) for _ in range(2))
-        require_same(lambda x: operator("rope")(x, cos, sin), reference, tensor(*shape))
+        require_same(ours, reference, tensor(*shape))
     with pytest.raises(rune_py.GpuError, match=r"\(129, 65\), which does not .* \(4, 65\)"):
         operator("rope")(tensor(4, 130), cos, sin)
 
 
 def test_cross_entropy(torch, ops, operator, tensor, require_same):
+    def ours(x):
+        return operator("cross_entropy")(x, labels)[0]
+
     def reference(x):
         rows = x.reshape(-1, x.shape[-1])
         losses = torch.nn.functional.cross_entropy(rows, labels.flatten(), reduction="none")
@@ -95,7 +101,7 @@ def test_cross_entropy(torch, ops, operator, tensor, require_same):
         logits, labels = 4 * tensor(*leading, classes), torch.randint(classes, leading).cuda()
         logits = tensor(*logits.shape).copy_(logits)
         labels.view(-1)[2::3] = -100
-        require_same(lambda x: operator("cross_entropy")(x, labels)[0], reference, logits)
+        require_same(ours, reference, logits)
         wide = logits.double().requires_grad_()
         wanted, losses = reference(wide), torch.empty(leading, device="cuda")
         ops.cross_entropy_with_gradient(losses, logits, logits, labels)
@@ -121,7 +127,7 @@ def test_dropout(torch, operator, tensor, require_same):
         kept = dropout(ones, 0 * ones, 0.25, key) != 0
         require_same(
             lambda x, residual: dropout(x, residual, 0.25, key),
-            lambda x, residual: x * kept / 0.75 + residual,
+            lambda x, residual, kept=kept: x * kept / 0.75 + residual,
             tensor(*shape),
             tensor(*shape),
         )

@@ -95,9 +95,7 @@ def test_add_and_sum_use_16_byte_accesses():
     wide = r"\.global[.\w:]*\.(?:v4\.[bf]32|v2\.b64)"
     modules = ptx_of(source)
     assert any(
-        re.search("st" + wide, m) and re.search("ld" + wide, m)
-        for m in modules
-        if "rune_transform" in m
+        re.search("st" + wide, m) and re.search("ld" + wide, m) for m in modules if "rune_add" in m
     )
     assert any(re.search("ld" + wide, module) for module in modules if "_sum" in module)
 

@@ -1,8 +1,7 @@
 """The example layers as PyTorch operators."""
 
-from support.helpers import TOP
-
 import rune_py
+from support.helpers import TOP
 
 FILES = ("rope", "cross_entropy", "layer_norm", "dropout", "embedding", "adamw", "softmax")
 

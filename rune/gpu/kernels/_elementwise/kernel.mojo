@@ -59,11 +59,19 @@ def _transform[
 ](job: Tuple[Traversal[signature, variant], Captured[F]]):
     ref elements = job[0]
     ref function = restore[F](job[1])
+    var first = first_vector[signature, variant, threads](block_idx.x)
     wait_for_prior_grid()
-    var first = transform_tile[threads](function, elements, block_idx.x)
+    transform_tile[threads](function, elements, first)
     comptime if variant != STRIDED:
         if first < elements.split.ragged:
             _ = elements.map_ragged(function, first)
+
+
+@always_inline
+def first_vector[
+    signature: Signature, variant: Int, threads: Int
+](tile: Int) -> Int:
+    return tile * threads * steps[signature, variant] + thread_idx.x
 
 
 @always_inline
@@ -75,12 +83,9 @@ def transform_tile[
     variant: Int,
     //,
     threads: Int,
-](function: F, elements: Traversal[signature, variant], tile: Int) -> Int:
-    """Returns this thread's first vector."""
+](function: F, elements: Traversal[signature, variant], first: Int):
     comptime count = steps[signature, variant]
-    var first = tile * threads * count + thread_idx.x
     var vectors = elements.load[count, threads](first)
     comptime for step in range(count):
         if vectors[step].place.lanes:
             _ = elements.map(function, vectors[step])
-    return first

@@ -6,7 +6,7 @@ takes a launch of its own.
 """
 
 from rune.gpu import Queue, StaticTuple, block_idx, ceildiv, size_of, thread_idx
-from rune.gpu._arch.control import no_unroll, opaque
+from rune.gpu._arch.control import no_unroll
 from rune.gpu._overlap import first_overlap
 from rune.gpu._vendor import require_nvidia
 from rune.gpu._view import View
@@ -23,12 +23,16 @@ from .._core.operands import Operands
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature, signature_of
 from .._core.traversal import ALIGNED, STRIDED, Traversal
-from .kernel import THREADS, launch_transform, steps, transform_tile
+from .kernel import (
+    THREADS,
+    first_vector,
+    launch_transform,
+    steps,
+    transform_tile,
+)
 
 # Mojo's PTX for sm_75 is too old for large parameters.
 comptime _PARAMETER_BYTES = 32704 if COMPUTE_CAPABILITY >= 8.0 else 4032
-# A block takes this many tiles, which pays for its search.
-comptime _TILES = 4
 
 comptime _NAME = "transform_lists"
 comptime _Views = Span[View, ImmUntrackedOrigin]
@@ -43,7 +47,7 @@ struct _Entry[signature: Signature](TrivialRegisterPassable):
 
     @always_inline
     def blocks(self) -> Int:
-        comptime vectors = _TILES * THREADS * steps[Self.signature, ALIGNED]
+        comptime vectors = THREADS * steps[Self.signature, ALIGNED]
         return ceildiv(self.length, vectors * self.arrays.width)
 
     @always_inline
@@ -82,7 +86,7 @@ def transform_lists[
     F: def(* args: * Args) -> Result,
     //,
     *Given: Listed,
-](queue: Queue, function: F, *arrays: *Given) raises:
+](queue: Queue, ref[ImmutAnyOrigin] function: F, *arrays: *Given) raises:
     """Enqueues a `transform` of the tensors at each index of several lists, in one launch.
 
     A launch holds several hundred contiguous tensors. Each strided one takes its own.
@@ -198,10 +202,9 @@ def _transform_entry[
     var block = block_idx.x - Int(first_blocks[unsafe_offset=low])
     var elements = Traversal[signature, ALIGNED](entry.arrays, entry.split())
     ref function = restore[F](table.captured)
+    var first = first_vector[signature, ALIGNED, THREADS](block)
     wait_for_prior_grid()
-    for tile in range(block * _TILES, opaque(block * _TILES + _TILES)):
-        no_unroll()
-        _ = transform_tile[THREADS](function, elements, tile)
+    transform_tile[THREADS](function, elements, first)
     var i = block * THREADS + thread_idx.x
     while i < elements.split.ragged:
         no_unroll()

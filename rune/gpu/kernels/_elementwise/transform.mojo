@@ -24,7 +24,7 @@ def transform[
     F: def(* args: * Args) -> Result,
     //,
     *Given: AnyType,
-](queue: Queue, function: F, *arrays: *Given) raises:
+](queue: Queue, ref[ImmutAnyOrigin] function: F, *arrays: *Given) raises:
     """Enqueues `outputs[i] = function(inputs[i])`, for any shapes, strides and alignment.
 
     Parameters:
@@ -54,7 +54,7 @@ def for_each[
     F: def(* args: * Args) -> None,
     //,
     *Given: AnyType,
-](queue: Queue, function: F, *inputs: *Given) raises:
+](queue: Queue, ref[ImmutAnyOrigin] function: F, *inputs: *Given) raises:
     """Enqueues `function(inputs[i])`, once for each element. It writes the tensors that it captures.
 
     Parameters:

@@ -89,7 +89,7 @@ def matmul[
     c: DeviceBuffer[result],
     a: DeviceBuffer[dtype],
     b: DeviceBuffer[dtype],
-    epilogue: F,
+    ref[ImmutAnyOrigin] epilogue: F,
     *,
     m: Int,
     n: Int,
@@ -147,7 +147,7 @@ def matmul[
     c: TileTensor[mut=True, ...],
     a: TileTensor,
     b: TileTensor[a.dtype, ...],
-    epilogue: F,
+    ref[ImmutAnyOrigin] epilogue: F,
 ) raises:
     """Enqueues the product of tensors, with an epilogue like that for buffers.
     """
@@ -203,7 +203,13 @@ def matmul[
     *,
     a_is_row_major: Optional[Bool] = None,
     b_is_row_major: Optional[Bool] = None,
-](queue: Queue, c: Out[result], a: In[dtype], b: In[dtype], epilogue: F) raises:
+](
+    queue: Queue,
+    c: Out[result],
+    a: In[dtype],
+    b: In[dtype],
+    ref[ImmutAnyOrigin] epilogue: F,
+) raises:
     """Enqueues the product of tensors with an epilogue. Their leading axes must flatten to one.
     """
     require_nvidia["matmul"]()

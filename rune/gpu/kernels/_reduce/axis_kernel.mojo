@@ -41,7 +41,7 @@ comptime _BLOCKS_PER_SM = 4
 comptime _SINGLE_PASS_TERMS = 48
 comptime _MIN_TERMS_PER_THREAD = 8
 comptime _batch[signature: Signature, width: Int] = min(
-    signature.steps(width, bytes=64), 8
+    signature.steps(width, bytes=64), 16
 )
 
 

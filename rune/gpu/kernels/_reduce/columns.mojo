@@ -20,7 +20,11 @@ def reduce_columns[
     //,
     *Given: AnyType,
 ](
-    queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given
+    queue: Queue,
+    ref[ImmutAnyOrigin] map: Map,
+    combine: Combine,
+    identity: T,
+    *arrays: *Given,
 ) raises:
     """Enqueues, for each column, the reduction of `map(inputs[row, column])` over the rows.
 
@@ -58,7 +62,13 @@ def reduce_columns[
 
 def reduce_columns[
     T: Number, Combine: def(T, T) -> T, Dst: AnyType, Src: AnyType, //
-](queue: Queue, combine: Combine, identity: T, dst: Dst, src: Src) raises:
+](
+    queue: Queue,
+    ref[ImmutAnyOrigin] combine: Combine,
+    identity: T,
+    dst: Dst,
+    src: Src,
+) raises:
     """Enqueues the reduction of each column of one input, whose elements are cast to `T`.
 
     Parameters:

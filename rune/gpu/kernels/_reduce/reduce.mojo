@@ -20,7 +20,11 @@ def reduce[
     //,
     *Given: AnyType,
 ](
-    queue: Queue, map: Map, combine: Combine, identity: T, *arrays: *Given
+    queue: Queue,
+    ref[ImmutAnyOrigin] map: Map,
+    combine: Combine,
+    identity: T,
+    *arrays: *Given,
 ) raises:
     """Enqueues the reduction of `map(inputs[i])` over every `i`, for any shapes and strides.
 
@@ -57,7 +61,13 @@ def reduce[
 
 def reduce[
     T: Number, Combine: def(T, T) -> T, Dst: AnyType, Src: AnyType, //
-](queue: Queue, combine: Combine, identity: T, dst: Dst, src: Src) raises:
+](
+    queue: Queue,
+    ref[ImmutAnyOrigin] combine: Combine,
+    identity: T,
+    dst: Dst,
+    src: Src,
+) raises:
     """Enqueues the reduction of one input, whose elements are cast to `T`.
 
     Parameters:
@@ -89,7 +99,7 @@ def reduce[
     *Given: AnyType,
 ](
     queue: Queue,
-    map: Map,
+    ref[ImmutAnyOrigin] map: Map,
     combine: Combine,
     identity: T,
     *arrays: *Given,
@@ -114,7 +124,7 @@ def reduce[
     T: Number, Combine: def(T, T) -> T, Dst: AnyType, Src: AnyType, //
 ](
     queue: Queue,
-    combine: Combine,
+    ref[ImmutAnyOrigin] combine: Combine,
     identity: T,
     dst: Dst,
     src: Src,
@@ -135,7 +145,11 @@ def transform_reduce[
     //,
     *Given: AnyType,
 ](
-    queue: Queue, function: F, combine: Combine, identity: T, *arrays: *Given
+    queue: Queue,
+    ref[ImmutAnyOrigin] function: F,
+    combine: Combine,
+    identity: T,
+    *arrays: *Given,
 ) raises:
     """Enqueues a `transform` and a `reduce` as one pass over the arrays.
 

@@ -55,7 +55,10 @@ def transform_rows[
     //,
     *Given: AnyType,
 ](
-    queue: Queue, function: F, *arrays: *Given, columns: Optional[Int] = None
+    queue: Queue,
+    ref[ImmutAnyOrigin] function: F,
+    *arrays: *Given,
+    columns: Optional[Int] = None,
 ) raises:
     """Enqueues `outputs[row] = function(row, inputs[row])`, for rows of any length.
 

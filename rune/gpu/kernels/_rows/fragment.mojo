@@ -280,7 +280,21 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
         var is_within = ~bounds.is_short & (is_inner | ~bounds.is_edge)
         if own.is_aligned[i](0) & is_within & (stride == 1):
             return self.load_aligned[i](arrays, start)
-        var loaded = Self.Vectors(fill=0)
+        # With a constant stride, each element's address is an immediate offset.
+        if stride == 1:
+            return self._load_elements[i](own, column_zero, 1)
+        return self._load_elements[i](own, column_zero, stride)
+
+    @always_inline
+    def _load_elements[
+        signature: Signature, //, i: Int
+    ](
+        self,
+        own: Arrays[signature, Self.width],
+        column_zero: Words,
+        stride: Int,
+    ) -> Self.Vectors:
+        var bounds, loaded = self.bounds, Self.Vectors(fill=0)
         comptime for vector in range(Self.vectors):
             var source = bounds.source(vector) * stride
             if bounds.is_masked(vector):
@@ -290,7 +304,7 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
             elif bounds.source_lanes(vector):
                 loaded[vector] = own.load_masked[i](source, UInt32.MAX, stride)
             else:
-                loaded[vector] = self._copies[arrays.bytes[i]](column_zero)
+                loaded[vector] = self._copies[own.bytes[i]](column_zero)
         return loaded
 
     @always_inline
@@ -338,6 +352,10 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
                 var index = bounds.offset(vector)
                 if is_aligned and bounds.has_all(vector):
                     own.store[i](index, values[vector])
+                elif bounds.is_masked(vector) and stride == 1:
+                    own.store_masked[i](
+                        index, values[vector], bounds.lanes(vector), 1
+                    )
                 else:
                     own.store_masked[i](
                         index * stride,

@@ -1,7 +1,7 @@
 """What a user's function sees of its row."""
 
 from rune.gpu import Tensor, exp, log
-from rune.gpu._arch.control import opaque
+from rune.gpu._arch.control import opaque, opaque_not
 from rune.gpu._failure import fail
 
 from .._core.numbers import WideType
@@ -348,6 +348,14 @@ struct Row:
 
     @always_inline
     def _extreme[*, is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:
+        comptime if part.dtype == .int32 or part.dtype == .uint32:
+            # ptxas 13.0 drops a negation that feeds a three-way minimum or maximum.
+            return ~self._compare[not is_max](opaque_not(part))
+        else:
+            return self._compare[is_max](part)
+
+    @always_inline
+    def _compare[is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:
         """Padding duplicates real elements, so it needs masking only in an empty row.
         """
         comptime dtype = CompareType[part.dtype]

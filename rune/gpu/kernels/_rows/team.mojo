@@ -204,6 +204,8 @@ struct Team(TrivialRegisterPassable):
     ]:
         """A butterfly reduction over `lanes` adjacent lanes of one shuffle group.
         """
+        if lanes == Int32(WARP_SIZE):
+            return butterfly_reduce[WARP_SIZE](combine, value)
         var total = value
         comptime for step in range(LANE_BITS):
             if Int32(1 << step) >= lanes:

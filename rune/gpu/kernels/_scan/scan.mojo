@@ -58,7 +58,7 @@ def scan[
     *Given: AnyType,
 ](
     queue: Queue,
-    map: Map,
+    ref[ImmutAnyOrigin] map: Map,
     combine: Combine,
     identity: T,
     *arrays: *Given,
@@ -129,7 +129,7 @@ def scan[
     T: Number, Combine: def(T, T) -> T, Dst: AnyType, Src: AnyType, //
 ](
     queue: Queue,
-    combine: Combine,
+    ref[ImmutAnyOrigin] combine: Combine,
     identity: T,
     dst: Dst,
     src: Src,

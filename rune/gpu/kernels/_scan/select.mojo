@@ -59,7 +59,7 @@ def select[
     Keep: def(* args: * Args) -> Verdict,
     //,
     *Given: AnyType,
-](queue: Queue, keep: Keep, *arrays: *Given) raises:
+](queue: Queue, ref[ImmutAnyOrigin] keep: Keep, *arrays: *Given) raises:
     """Enqueues a stable compaction of the elements for which `keep(inputs[i])` is true.
 
     Parameters:

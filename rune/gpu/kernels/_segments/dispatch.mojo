@@ -23,7 +23,7 @@ def reduce_segments[
     *Given: AnyType,
 ](
     queue: Queue,
-    map: Map,
+    ref[ImmutAnyOrigin] map: Map,
     combine: Combine,
     identity: T,
     segments: Segments,

@@ -13,10 +13,8 @@ from std.bit import bit_width, count_trailing_zeros, next_power_of_two
 from rune.gpu import (
     WARP_SIZE,
     Queue,
-    block_idx,
     ceildiv,
     global_idx,
-    grid_dim,
     lane_id,
     size_of,
     vote,
@@ -37,13 +35,12 @@ from .._core.strided import Place, StridedVectors, aligned_arrays
 from .._core.words import in_global
 from .segments import Segments
 
-comptime _THREADS = 256
+comptime _THREADS = 128
 comptime _MAX_BATCH = 4
 # Over this many items for each lane, a segment is given to the whole warp.
 comptime _MAX_LANE_ITEMS = 32
-# A warp takes this many bands of columns, which pays for loading its offsets.
-comptime _BANDS_PER_WARP = 4
-comptime _MAX_GRID_Y = 65535
+# A warp takes this many short, wide segments in turn, which pays for loading their offsets.
+comptime _TURNS = 8
 
 
 @fieldwise_init
@@ -68,6 +65,7 @@ struct _Pass(TrivialRegisterPassable):
     var across: Int
     """A team's lanes across the columns."""
     var team: Int
+    """The lanes that hold one task. If they are fewer than `across`, the tasks take turns."""
     var is_first: Bool
 
     @no_inline
@@ -78,9 +76,12 @@ struct _Pass(TrivialRegisterPassable):
         ) if segments._order else 0
         self.partials, self.segments = 0, segments.count
         self.items, self.vectors = items, vectors
-        # Near the square root of the items, a segment's partials take as long as its two ends.
-        self.chunk_bits = max(bit_width(items) // 2 - 1, 5)
         self.across = min(next_power_of_two(vectors), WARP_SIZE)
+        # With the square root of the items, a segment's partials take as long as its two ends.
+        var along_bits = count_trailing_zeros(WARP_SIZE // self.across)
+        self.chunk_bits = along_bits + max(
+            bit_width(items >> along_bits) // 2 - 3, 5
+        )
         self.team, self.is_first = WARP_SIZE, True
 
     def become_second(mut self):
@@ -88,6 +89,8 @@ struct _Pass(TrivialRegisterPassable):
             max(1, self.items // self.segments // _MAX_BATCH)
         )
         self.team, self.is_first = min(self.across * along, WARP_SIZE), False
+        if self.across == WARP_SIZE and along == 1:
+            self.team = WARP_SIZE // _TURNS
 
     @always_inline
     def chunks(self) -> Int:
@@ -99,15 +102,28 @@ struct _Pass(TrivialRegisterPassable):
             self.across
         )
 
-    def grid(self) -> Tuple[Int, Int]:
+    @always_inline
+    def warps_per_band(self) -> Int:
         var tasks = self.chunks() if self.is_first else self.segments
-        var groups = ceildiv(
-            self.bands(), 1 if self.is_first else _BANDS_PER_WARP
+        return ceildiv(tasks * self.team, WARP_SIZE)
+
+    def grid(self) -> Int:
+        return ceildiv(
+            self.warps_per_band() * self.bands() * WARP_SIZE, _THREADS
         )
-        return ceildiv(tasks * self.team, _THREADS), min(groups, _MAX_GRID_Y)
 
     @always_inline
-    def task(self, index: Int) -> _Task:
+    def own_task(self, warp: Int, lane: Int) -> _Task:
+        var team_bits = count_trailing_zeros(self.team)
+        if self.team >= self.across:
+            return self._task((warp * WARP_SIZE + lane) >> team_bits)
+        if warp >= self.warps_per_band():
+            return {-1, 0, 0}
+        # Long segments tend to be neighbours, so tasks that take turns are far apart.
+        return self._task(warp + (lane >> team_bits) * self.warps_per_band())
+
+    @always_inline
+    def _task(self, index: Int) -> _Task:
         if self.is_first:
             var start, end = (
                 index << self.chunk_bits,
@@ -150,7 +166,7 @@ struct _Pass(TrivialRegisterPassable):
     def partial[
         T: Value, width: Int
     ](self, chunk: Int, vector: Int, lane: Int) -> Pointer[T, MutAnyOrigin]:
-        var index = (chunk * self.vectors + vector) * width + lane
+        var index = (chunk * width + lane) * self.vectors + vector
         return {unsafe_from_address = self.partials + index * size_of[T]()}
 
 
@@ -211,7 +227,7 @@ def launch_segments[
                 _reduce_segments[Map, Combine, signature],
                 kernel_name[Map]("reduce_segments"),
                 _THREADS,
-                min_blocks_per_sm=3,
+                min_blocks_per_sm=5,
             ](queue, job, grid=job[1].grid())
     _ = scratch^
 
@@ -229,51 +245,51 @@ def _reduce_segments[
     ref layout = job[0]
     ref combine = restore[Combine](job[4])
     var current, lane = job[1], lane_id()
+    var warp, band = divmod(
+        UInt(global_idx.x) // UInt(WARP_SIZE), UInt(current.bands())
+    )
+    var across_bits = count_trailing_zeros(current.across)
+    var vector = Int(band) * current.across + (lane & (current.across - 1))
+    var place = layout.columns.locate(vector)
     wait_for_prior_grid()
-    var own = current.task(global_idx.x >> count_trailing_zeros(current.team))
-    var is_long = (
-        own.end - own.start
-    ) * current.across > _MAX_LANE_ITEMS * current.team
-    is_long &= current.team < WARP_SIZE
-    var long_tasks = vote[.uint32](is_long and lane & (current.team - 1) == 0)
-    for band in range(block_idx.y, current.bands(), grid_dim.y):
-        var vector = band * current.across + (lane & (current.across - 1))
-        var place = layout.columns.locate(vector)
-        # First each team takes its own task, and then the warp takes each of the long ones.
-        var task = _Task(-1, 0, 0) if is_long else own
-        var team, waiting = current.team, long_tasks
-        while True:
-            var totals = Array[T, width](fill=job[2])
-            var rank = (lane & (team - 1)) >> count_trailing_zeros(
-                current.across
+    var own = current.own_task(Int(warp), lane)
+    var lane_items = (own.end - own.start) * current.across
+    var needs_warp = current.team < current.across or (
+        current.team < WARP_SIZE and lane_items > _MAX_LANE_ITEMS * current.team
+    )
+    var waiting = vote[.uint32](
+        needs_warp and own.index >= 0 and lane & (current.team - 1) == 0
+    )
+    # First each team takes its own task, and then the warp takes each of the others.
+    var task = _Task(-1, 0, 0) if needs_warp else own
+    var team = max(current.team, current.across)
+    while True:
+        var totals = Array[T, width](fill=job[2])
+        var rank = (lane & (team - 1)) >> across_bits
+        if place.lanes and task.start < task.end:
+            _add_task(
+                restore[Map](job[3]),
+                combine,
+                totals,
+                layout,
+                current,
+                task,
+                place,
+                vector,
+                rank,
+                team >> across_bits,
             )
-            if place.lanes:
-                _add_task(
-                    restore[Map](job[3]),
-                    combine,
-                    totals,
-                    layout,
-                    current,
-                    task,
-                    place,
-                    vector,
-                    rank,
-                    team >> count_trailing_zeros(current.across),
-                )
-            var bit = current.across
-            while bit < team:
-                comptime for i in range(width):
-                    totals[i] = combine(totals[i], shfl_xor(totals[i], bit))
-                bit *= 2
-            if task.index >= 0 and rank == 0 and place.lanes:
-                _store(layout, current, task.index, place, vector, totals)
-            if not waiting:
-                break
-            task, team = (
-                shfl_idx(own, Int(count_trailing_zeros(waiting))),
-                WARP_SIZE,
-            )
-            waiting &= waiting - 1
+        var bit = current.across
+        while bit < team:
+            comptime for i in range(width):
+                totals[i] = combine(totals[i], shfl_xor(totals[i], bit))
+            bit *= 2
+        if task.index >= 0 and rank == 0 and place.lanes:
+            _store(layout, current, task.index, place, vector, totals)
+        if not waiting:
+            break
+        task = shfl_idx(own, Int(count_trailing_zeros(waiting)))
+        team, waiting = WARP_SIZE, waiting & (waiting - 1)
 
 
 @always_inline
@@ -307,11 +323,10 @@ def _add_task[
     var chunk = rank
     while chunk < chunks:
         comptime for i in range(width):
-            if Int32(i) < place.lanes:
-                totals[i] = combine(
-                    totals[i],
-                    current.partial[T, width](first_chunk + chunk, vector, i)[],
-                )
+            totals[i] = combine(
+                totals[i],
+                current.partial[T, width](first_chunk + chunk, vector, i)[],
+            )
         chunk += ranks
     var gap_start, gap = (
         first_chunk << current.chunk_bits,
@@ -353,8 +368,7 @@ def _store[
 ):
     if current.is_first:
         comptime for i in range(layout.width):
-            if Int32(i) < place.lanes:
-                current.partial[T, layout.width](index, vector, i)[] = totals[i]
+            current.partial[T, layout.width](index, vector, i)[] = totals[i]
     else:
         comptime for i in range(signature.outputs):
             place.offsets[i] += index * layout.segment_strides[i]
