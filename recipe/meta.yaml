@@ -41,8 +41,8 @@ outputs:
     build:
       noarch: python
       string: py_0
-      # The wheel has share/rune too. Here it belongs to rune-mojo.
-      script: python -m pip install . --no-deps --no-build-isolation && rm -r "$PREFIX/share/rune"
+      # The wheel has two copies of the Mojo source. Here it belongs to rune-mojo.
+      script: python -m pip install . --no-deps --no-build-isolation && rm -r "$PREFIX/share/rune" "$SP_DIR/rune_py/_mojo/rune"
       entry_points:
         - rune-py = rune_py.cli:main
     requirements:

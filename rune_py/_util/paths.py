@@ -10,6 +10,7 @@ import platformdirs
 from rune_py._errors import RuneError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_INSTALLED = _PACKAGE / "_mojo"
 _SYSTEM_TEMPORARY_DIRS = (Path("/tmp"), Path("/var/tmp"))
 
 
@@ -57,13 +58,14 @@ def megabytes_setting(name: str, default: int) -> int:
 
 
 def mojo_include_dir() -> Path:
-    """The folder that holds the Mojo package `rune`, in the installed package or the checkout."""
-    installed = _PACKAGE / "_mojo"
-    return installed if installed.is_dir() else _PACKAGE.parent
+    """The folder that holds the Mojo package `rune`: the checkout, a wheel's, or `rune-mojo`'s."""
+    if not _INSTALLED.is_dir():
+        return _PACKAGE.parent
+    return _INSTALLED if (_INSTALLED / "rune").is_dir() else _PACKAGE.parents[3] / "share/rune"
 
 
 def license_file() -> Path:
-    return mojo_include_dir() / "LICENSE"
+    return (_INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent) / "LICENSE"
 
 
 def absolute(path: Path) -> Path:

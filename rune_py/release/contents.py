@@ -18,12 +18,10 @@ RAISE_VERSION_HINT = (
 )
 
 _MAX_PACKAGE_BYTES = 500_000
-# Where plain `mojo -I` finds the Mojo source, and where rune-py finds its own copy.
 _SHARED_SOURCE = "share/rune/rune/"
-_PRIVATE_SOURCE = "site-packages/rune_py/_mojo/rune/"
 _LICENSES = ("info/licenses/LICENSE", "info/licenses/NOTICE")
 _REQUIRED_FILES = {
-    NAME: ("site-packages/rune_py/cli/entry.py", f"{_PRIVATE_SOURCE}gpu/__init__.mojo", *_LICENSES),
+    NAME: ("site-packages/rune_py/cli/entry.py", *_LICENSES),
     SOURCE_NAME: (f"{_SHARED_SOURCE}gpu/__init__.mojo", *_LICENSES),
 }
 _CONSTRAINT = "if installed, "
@@ -148,8 +146,6 @@ def _source_problems(source: Contents, tool: Contents) -> list[str]:
         for name in source.hashes
         if not name.startswith((_SHARED_SOURCE, "info/"))
     ]
-    if source.under(_SHARED_SOURCE) != tool.under(_PRIVATE_SOURCE):
-        problems.append(f"its source differs from {NAME}'s, so they were not built together")
     if tool.under(_SHARED_SOURCE):
         problems.append(f"{NAME} installs {_SHARED_SOURCE} too")
     return problems

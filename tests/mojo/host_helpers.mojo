@@ -25,7 +25,7 @@ from rune.gpu.kernels._rows.config import (
     RAGGED,
     TeamLimits,
     RowConfig,
-    max_signal_blocks,
+    signal_multiprocessors,
     threads_with_edges,
 )
 from rune.gpu.kernels._rows.fragment import VectorBounds
@@ -120,11 +120,10 @@ def check_plans_of_rows() raises:
     for max_threads in [256, 512, 1024]:
         for cluster_blocks in [1, 8]:
             for multiprocessors in [0, 20, 132]:
-                var signal_blocks = max_signal_blocks(
-                    multiprocessors, max_threads
-                )
                 var limits = TeamLimits(
-                    max_threads, cluster_blocks, signal_blocks
+                    max_threads,
+                    cluster_blocks,
+                    signal_multiprocessors(multiprocessors),
                 )
                 for needed in range(10_000):
                     check_config(needed, limits, multiprocessors)
@@ -136,10 +135,9 @@ def check_config(needed: Int, limits: TeamLimits, multiprocessors: Int) raises:
     var room = config.threads * config.blocks * config.chunks
     assert_true(needed <= room, what)
     assert_true(needed < 8 or 2 * room <= 3 * needed, what)
-    var capacity = max(
-        limits.threads * limits.cluster_blocks, 256 * limits.signal_blocks
-    )
-    assert_equal(config.chunks > 1, needed > capacity, what)
+    var blocks = max(limits.cluster_blocks, limits.signal_multiprocessors)
+    assert_true(config.chunks == 1 or needed > 256 * blocks, what)
+    assert_true(config.chunks > 1 or needed <= limits.threads * blocks, what)
     assert_true(config.cluster() <= limits.cluster_blocks, what)
     assert_true(config.blocks == 1 or config.teams_in_block == 1, what)
     var threads = config.block_threads()
@@ -151,7 +149,7 @@ def check_config(needed: Int, limits: TeamLimits, multiprocessors: Int) raises:
         # One warp reads the signals, and a team that did not fit would wait for ever.
         assert_true(config.blocks <= 32 and config.chunks == 1, what)
         var taken = ceildiv(config.blocks, limits.threads // threads)
-        assert_true(taken <= min(8, multiprocessors // 8), what)
+        assert_true(taken <= multiprocessors // 8, what)
 
 
 def check_shares_of_ragged_rows() raises:

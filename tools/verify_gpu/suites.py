@@ -22,6 +22,7 @@ SLOWEST_PROGRAMS = (
     "matmul_paths",
     "tuned_matmul",
     "row_tensors",
+    "large_rows",
     "row_functions",
     "rows",
     "strided",
@@ -65,7 +66,7 @@ class Suite:
     def build_options(self) -> BuildOptions:
         if self.sanitizer is None:
             return BuildOptions(arch=self.arch)
-        # Under SANITIZED a program may do less work, if it still launches every kernel.
+        # Under SANITIZED a program may do less work, if some program still launches each kernel.
         return BuildOptions(arch=self.arch, debug=True, defines=("SANITIZED=1",))
 
     def programs(self) -> list[str]:
@@ -92,7 +93,7 @@ SUITES = (
     PYTHON,
     _sanitizer_suite("memcheck"),
     # matmul_paths runs each of tuned_matmul's kernels, on matrices small enough for racecheck.
-    _sanitizer_suite("racecheck", "tuned_matmul"),
+    _sanitizer_suite("racecheck", "tuned_matmul", "large_rows"),
     _sanitizer_suite("synccheck"),
 )
 
@@ -117,4 +118,5 @@ def start_order(program: str) -> int:
 
 def _launches_shipped_kernels(program: Path) -> bool:
     text = program.read_text()
-    return "rune.gpu.kernels" in text and "# rune: no-gpu" not in text.splitlines()
+    is_user = "rune.gpu.kernels" in text or program.parent.name == "kernels"
+    return is_user and "# rune: no-gpu" not in text.splitlines()

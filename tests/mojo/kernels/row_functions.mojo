@@ -4,7 +4,7 @@ from std.testing import assert_equal
 
 from rune.gpu import DeviceContext, device_to_host, host_to_device
 from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
-from tests.support import SANITIZED, Guarded, Random, assert_same, flush
+from tests.support import Guarded, Random, assert_same, flush
 
 comptime Part = RowPart[.int32, 16]
 comptime SPREAD = 0x1_0000_0001
@@ -137,30 +137,21 @@ def check_only_real_values[
         assert_same(what, got, [~value for value in x])
 
 
+def check_length(ctx: DeviceContext, mut random: Random, columns: Int) raises:
+    var rows = 3 + random.below(1 + min(300, 100_000 // columns))
+    check_conditions(ctx, random, rows, columns)
+    for count in [1, rows]:
+        check_only_real_values[.int8, 32](ctx, random, count, columns)
+        check_only_real_values[.int16, 8](ctx, random, count, columns)
+        check_only_real_values[.int64, 8](ctx, random, count, columns)
+
+
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(28)
-    # A team is one thread, part of a warp, groups in several warps, a block, a cluster
-    # or blocks that use signals, and then processes several chunks.
+    # A team is one thread, part of a warp, groups in several warps, a block or a cluster.
     var lengths: List[Int] = [1, 2, 7, 8, 14, 15, 16, 30, 31, 64, 77, 137, 144]
-    lengths += [257, 272, 513, 1025, 2049, 4096, 5001, 20_000, 50_257, 100_000]
-    if not SANITIZED:
-        lengths += [131_073, 270_000, 600_001]
+    lengths += [257, 272, 513, 1025, 2049, 4096, 5001, 20_000]
     for columns in lengths:
-        var rows = 3 + random.below(1 + min(300, 100_000 // columns))
-        check_conditions(ctx, random, rows, columns)
-        for count in [1, rows]:
-            check_only_real_values[.int8, 32](ctx, random, count, columns)
-            check_only_real_values[.int16, 8](ctx, random, count, columns)
-            check_only_real_values[.int64, 8](ctx, random, count, columns)
-    comptime if SANITIZED:
-        check_conditions(ctx, random, 1, 270_001, most_rounds=2)
-        check_only_real_values[.int16, 8](ctx, random, 1, 140_001)
-    else:
-        # These have more rows than the device has teams.
-        for rows, columns in [(300_000, 7), (40_000, 137), (20_000, 272)]:
-            check_conditions(ctx, random, rows, columns)
-        for rows, columns in [(900, 5001), (150, 50_000), (60, 140_001)]:
-            check_conditions(ctx, random, rows, columns)
-        check_conditions(ctx, random, 2, 300_001, most_rounds=100)
+        check_length(ctx, random, columns)
     print("PASS rune-gpu-row-functions")

@@ -136,7 +136,7 @@ def test_cuda_graphs_capture_forward_and_backward(torch, leaf, rms_norm, way):
 
 
 def test_errors_reach_the_caller(torch, leaf, rms_norm):
-    with pytest.raises(rune_py.GpuError, match=r"rms_norm: .* not whole rows of 7"):
+    with pytest.raises(rune_py.GpuError, match=r"rms_norm: .* shape \(7,\), .* to \(8,\)"):
         rms_norm(leaf(3, 8), leaf(7))
     with pytest.raises(TypeError, match="'weight' must hold float32, not float64"):
         rms_norm(leaf(3, 8), leaf(8, dtype=torch.float64))

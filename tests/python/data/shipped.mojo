@@ -99,6 +99,7 @@ def on_tensors[dtype: DType](ctx: DeviceContext) raises:
 
     add(ctx, x, x, x)
     sum(ctx, sums, x)
+    kernels.prefix_sum(ctx, sums, x)
     sum(ctx, sums, x, axis=0)
     kernels.sum_segments(ctx, kernels.Segments(ctx, ids=ids, count=1), x, x)
     kernels.transform_lists(ctx, twice, OutList[dtype](), OutList[dtype]())

@@ -59,8 +59,7 @@ def no_trial(monkeypatch):
 def pack(tree, suffix=".conda"):
     index = json.loads((tree / "info/index.json").read_text())
     name = "{name}-{version}-{build}".format_map(index) + suffix
-    # Only rune-gpu needs the slow default level to stay under the size limit.
-    options = {"compression_level": 1} if (index["name"], suffix) == ("rune-mojo", ".conda") else {}
+    options = {"compression_level": 1} if suffix == ".conda" else {}
     conda_files.create(str(tree), None, name, out_folder=str(tree.parent), **options)
     return tree.parent / name
 
@@ -69,15 +68,14 @@ def pack(tree, suffix=".conda"):
 def repacked(package, tmp_path_factory):
     """Both packages, packed again with another version or other files. None removes a file.
 
-    `files` changes rune-gpu, `source_files` rune-mojo, and `mojo` the Mojo source in both.
+    `files` changes rune-gpu, `source_files` rune-mojo, and `mojo` the Mojo source in that.
     """
 
     def repack(version=__version__, files=(), source_files=(), mojo=(), source_depends=()):
         folder = tmp_path_factory.mktemp("repacked")
-        for path, own, root in (
-            (package.with_name(SOURCE), source_files, "share/rune/rune"),
-            (package, files, "site-packages/rune_py/_mojo/rune"),
-        ):
+        source_edits = {f"share/rune/rune/{name}": text for name, text in dict(mojo).items()}
+        source_edits |= dict(source_files)
+        for path, edits in ((package.with_name(SOURCE), source_edits), (package, dict(files))):
             tree = folder / path.stem
             conda_files.extract(str(path), str(tree))
             index = json.loads((tree / "info/index.json").read_text())
@@ -88,7 +86,6 @@ def repacked(package, tmp_path_factory):
                 ]
             index["depends"] = index["depends"] or list(source_depends)
             index |= {"version": version, "timestamp": index["timestamp"] + 1000}
-            edits = {f"{root}/{name}": text for name, text in dict(mojo).items()} | dict(own)
             for name, text in {**edits, "info/index.json": json.dumps(index)}.items():
                 (tree / name).unlink() if text is None else write(tree / name, text)
             packed = pack(tree)
@@ -211,7 +208,6 @@ def test_the_contents_are_checked_first(repacked, files, message):
     [
         ({"source_files": {"share/rune/rune/x.mojopkg": ""}}, "holds the binary"),
         ({"source_files": {"bin/tool": ""}}, "bin/tool, which is not Mojo source"),
-        ({"source_files": {"share/rune/rune/gpu/warp.mojo": ""}}, "not built together"),
         ({"source_depends": ["strace"]}, "must solve on every platform"),
     ],
 )

@@ -107,7 +107,7 @@ def transform_lists[
         If the lengths or the shapes do not match, tensors overlap in any other way, or a launch
         fails.
     """
-    require_nvidia[_NAME]()
+    require_nvidia["transform_lists"]()
     require_scalars[_NAME, Args]()
     comptime signature = signature_of[
         _NAME, output_count[Result](), len(Args), *Given.map[_ItemOf]()

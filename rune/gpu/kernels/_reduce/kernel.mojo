@@ -210,9 +210,10 @@ def _reduce[
     if partials.count:
         comptime for step in range(_MAX_BLOCKS // _threads[signature]):
             var i = step * _threads[signature] + thread_idx.x
-            total = combine(
-                total, partials.at[T](i)[] if i < partials.count else job[3]
-            )
+            # Loads that have no condition are all in flight at once.
+            var value = partials.at[T](min(i, partials.count - 1))[]
+            if i < partials.count:
+                total = combine(total, value)
     else:
         _reduce_tiles[pads_with_copies](
             restore[Map](job[4]), combine, job[0], total

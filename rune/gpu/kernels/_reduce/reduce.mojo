@@ -172,8 +172,8 @@ def transform_reduce[
     Raises:
         If the shapes do not match, the arrays overlap in any other way, or a launch fails.
     """
+    require_nvidia["transform_reduce"]()
     comptime name = "transform_reduce"
-    require_nvidia[name]()
     require_scalars[name, Args]()
     comptime stored = output_count[Result]() - 1
     comptime assert stored > 0, (

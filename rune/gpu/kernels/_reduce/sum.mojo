@@ -116,18 +116,19 @@ def sum[
     Raises:
         If a launch fails.
     """
+    require_nvidia["sum"]()
     return _sum_now[dtype](ctx, src)
 
 
 def sum(queue: Queue, src: Tensor) raises -> Scalar[SumType[src.dtype]]:
     """Sums a tensor and waits for the result."""
+    require_nvidia["sum"]()
     return _sum_now[src.dtype](queue, src)
 
 
 def _sum_now[
     Src: AnyType, //, dtype: DType
 ](ctx: Queue, src: Src) raises -> Scalar[SumType[dtype]]:
-    require_nvidia["sum"]()
     var dst = ctx.scratch[SumType[dtype]](1)
     sum(ctx, dst, src)
     # A copy by the context would move an op to the context's stream.

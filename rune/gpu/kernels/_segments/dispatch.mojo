@@ -51,8 +51,8 @@ def reduce_segments[
     Raises:
         If the shapes do not match, an output overlaps another array, or a launch fails.
     """
+    require_nvidia["reduce_segments"]()
     comptime name = "reduce_segments"
-    require_nvidia[name]()
     require_scalars[name, Args]()
     comptime signature = signature_of[
         name, output_count[T](), len(Args), *Given

@@ -24,6 +24,7 @@ from rune.gpu._warp import Value, shfl_idx, shfl_xor
 
 from .._core.arrays import Arrays, Loaded
 from .._core.closures import Captured, capture, restore
+from .._core.device import COMPUTE_CAPABILITY
 from .._core.index_map import IndexMap, Offsets
 from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
@@ -227,7 +228,7 @@ def launch_segments[
                 _reduce_segments[Map, Combine, signature],
                 kernel_name[Map]("reduce_segments"),
                 _THREADS,
-                min_blocks_per_sm=5,
+                min_blocks_per_sm=5 if COMPUTE_CAPABILITY == 9.0 else 4,
             ](queue, job, grid=job[1].grid())
     _ = scratch^
 
