@@ -59,7 +59,8 @@ def no_trial(monkeypatch):
 def pack(tree, suffix=".conda"):
     index = json.loads((tree / "info/index.json").read_text())
     name = "{name}-{version}-{build}".format_map(index) + suffix
-    options = {"compression_level": 1} if suffix == ".conda" else {}
+    # Only rune-gpu may need the slow default level to stay under the size limit.
+    options = {"compression_level": 1} if (index["name"], suffix) == ("rune-mojo", ".conda") else {}
     conda_files.create(str(tree), None, name, out_folder=str(tree.parent), **options)
     return tree.parent / name
 
