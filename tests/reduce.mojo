@@ -54,6 +54,6 @@ def main() raises:
     check_wide_accumulation(ctx)
 
     var pair = ctx.enqueue_create_buffer[.float32](2)
-    with assert_raises(contains="dst must have 1 element but has 2"):
+    with assert_raises(contains="output 1 has 2 elements, and must have 1"):
         sum(ctx, pair, pair)
     print("PASS rune-gpu-reduce")

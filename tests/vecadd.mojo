@@ -86,6 +86,6 @@ def main() raises:
 
     var short = ctx.enqueue_create_buffer[.float32](4)
     var long = ctx.enqueue_create_buffer[.float32](5)
-    with assert_raises(contains="dst has 4 elements, a has 4 and b has 5"):
+    with assert_raises(contains="input 2 has 5 elements, and must have 4"):
         add(ctx, short, short, long)
     print("PASS rune-gpu-vecadd")

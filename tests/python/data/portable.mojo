@@ -40,7 +40,7 @@ def kernel(values: Pointer[Float32, MutAnyOrigin]):
     store_vector(values, 4 * thread_idx.x, 4 * THREADS, SIMD[.float32, 4](x))
 
 
-def main() raises:
+def call_all() raises:
     var ctx = open_gpu()
     var values = host_to_device(ctx, List[Float32](length=4 * THREADS, fill=1))
 

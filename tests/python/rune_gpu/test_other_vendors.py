@@ -9,14 +9,15 @@ from rune_py.binary import embedded_kernels
 
 
 def build_for_amd(toolchain, source, status):
-    flags = ["-I", TOP, "--target-accelerator=gfx942", "-o", "amd"]
+    flags = ["-I", TOP, "-I", DATA, "--target-accelerator=gfx942", "-o", "amd"]
     env = toolchain.environment()
     return call(toolchain.compiler, "build", source, *flags, env=env, status=status).stderr
 
 
 @pytest.mark.slow
 def test_launches_copies_block_operations_and_maths_build(toolchain, tmp_path):
-    build_for_amd(toolchain, DATA / "portable.mojo", status=0)
+    source = mojo_program("all.mojo", "call_all()", imports="from portable import call_all")
+    build_for_amd(toolchain, source, status=0)
     assert {kernel.target for kernel in embedded_kernels(tmp_path / "amd")} == {"gfx942"}
 
 
