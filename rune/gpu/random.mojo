@@ -4,7 +4,7 @@ from std.builtin.device_passable import DevicePassable, DeviceTypeEncoder
 from std.math import pi
 from std.sys import is_nvidia_gpu
 
-from ._arch.global_memory import ld_constant_or
+from ._arch.global_memory import ld_global_or
 from ._arch.integer import mul_wide
 from .math import cos, log, sin, sqrt
 
@@ -111,7 +111,7 @@ struct RandomKey(DevicePassable, TrivialRegisterPassable):
         """
         var seed = self._seed
         comptime if is_nvidia_gpu():
-            seed = ld_constant_or(self._address, seed)
+            seed = ld_global_or(self._address, seed)
         var low = UInt64(counter) ^ UInt64(distribution) << 62
         var words = _Block(
             UInt32(low),

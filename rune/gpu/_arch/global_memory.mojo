@@ -22,7 +22,7 @@ def st_relaxed_gpu(address: Int, value: UInt64):
 
 
 @always_inline
-def ld_constant_or(address: Int, otherwise: UInt64) -> UInt64:
+def ld_global_or(address: Int, otherwise: UInt64) -> UInt64:
     """Loads two 32-bit words that the kernel does not write, unless `address` is 0.
 
     The compiler takes it for a pure function, and so merges repeated calls and what follows them.

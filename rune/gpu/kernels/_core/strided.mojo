@@ -15,7 +15,7 @@ from .axes import swap_axes
 from .index_map import IndexMap, Offsets
 from .operands import Operands
 from .signature import Signature
-from .words import Words
+from .words import Words, low_bits
 
 # If an array is transposed, this many adjacent threads go along a row before the next go down
 # its columns. So both it and the leading array are accessed in whole sectors.
@@ -115,7 +115,9 @@ struct StridedVectors[count: Int, width: Int, max_rank: Int = MAX_RANK](
                 loaded[i] = arrays.load[i](place.offsets[i])
             else:
                 loaded[i] = arrays.load_masked[i](
-                    place.offsets[i], _mask(place.lanes), self._lane_strides[i]
+                    place.offsets[i],
+                    low_bits(place.lanes),
+                    self._lane_strides[i],
                 )
         return loaded
 
@@ -134,7 +136,7 @@ struct StridedVectors[count: Int, width: Int, max_rank: Int = MAX_RANK](
             arrays.store_masked[i](
                 place.offsets[i],
                 words,
-                _mask(place.lanes),
+                low_bits(place.lanes),
                 self._lane_strides[i],
             )
 
@@ -145,11 +147,6 @@ struct StridedVectors[count: Int, width: Int, max_rank: Int = MAX_RANK](
         return (self._cut.vectorized >> i & 1 != 0) & (
             place.lanes == Int32(Self.width)
         )
-
-
-@always_inline
-def _mask(lanes: Int32) -> UInt32:
-    return (1 << UInt32(lanes)) - 1
 
 
 @no_inline

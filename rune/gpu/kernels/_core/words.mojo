@@ -189,3 +189,9 @@ def convert[
         return bitcast[to, width](overflows.select(bits & 0x80 | 0x7C, bits))
     else:
         return values.cast[to]()
+
+
+@always_inline
+def low_bits(count: Scalar) -> UInt32:
+    """Returns a mask of the first `count` lanes."""
+    return (1 << UInt32(count)) - 1

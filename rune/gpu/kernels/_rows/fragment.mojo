@@ -21,6 +21,7 @@ from .._core.words import (
     Words,
     blend,
     in_global,
+    low_bits,
     pack,
     unpack,
     unsigned,
@@ -78,7 +79,7 @@ struct VectorBounds(TrivialRegisterPassable):
         var offset = Int32(vectors - 1) * self._stride
         var is_whole = offset + Int32(width) <= self._remaining
         self._last_offset = Int(offset)
-        self._last_lanes = _low_bits(width) if is_whole else 0
+        self._last_lanes = low_bits(width) if is_whole else 0
         if self.is_edge:
             self._assign_edge(is_head=followers > 0)
 
@@ -89,13 +90,13 @@ struct VectorBounds(TrivialRegisterPassable):
         var head_length = min(head, _clamped(self.columns, self.variant))
         if is_head:
             self._last_offset = Int(head - width) - self.first
-            self._last_lanes = _low_bits(head_length) << UInt32(width - head)
+            self._last_lanes = low_bits(head_length) << UInt32(width - head)
         else:
             self._last_offset = Int(self._remaining & -width)
             var tail = (
                 self._remaining & (width - 1) if head_length == head else 0
             )
-            self._last_lanes = _low_bits(tail)
+            self._last_lanes = low_bits(tail)
 
     @always_inline
     def is_masked(self, vector: Int) -> Bool:
@@ -125,7 +126,7 @@ struct VectorBounds(TrivialRegisterPassable):
         if self.is_masked(vector) and self.has_any(vector):
             return self.lanes(vector)
         var is_loaded = self.has_any(vector) | ~self.is_short
-        return _low_bits(self.width) if is_loaded else 0
+        return low_bits(self.width) if is_loaded else 0
 
     @always_inline
     def has_all(self, vector: Int) -> Bool:
@@ -144,7 +145,7 @@ struct VectorBounds(TrivialRegisterPassable):
         """Returns a bit for each element of a vector that `has_any`."""
         if self.is_masked(vector):
             return opaque(self._last_lanes)
-        return _low_bits(self.width)
+        return low_bits(self.width)
 
     @always_inline
     def items_at(self, column: Int) -> UInt32:
@@ -160,7 +161,7 @@ struct VectorBounds(TrivialRegisterPassable):
             var hits = (1 << UInt32(lane)) & lanes if UInt(lane) < UInt(
                 self.width
             ) else 0
-            hits |= lanes ^ _low_bits(self.width) if column == 0 else 0
+            hits |= lanes ^ low_bits(self.width) if column == 0 else 0
             items |= hits << UInt32(vector * self.width)
         return items
 
@@ -179,7 +180,7 @@ struct VectorBounds(TrivialRegisterPassable):
                 (self.first + self.source(vector)) * stride
             )
             if (
-                (lanes == _low_bits(width))
+                (lanes == low_bits(width))
                 & (stride == 1)
                 & (Int(first) & (alignment - 1) == 0)
             ):
@@ -200,11 +201,6 @@ def _clamped(count: Int, variant: Int) -> Int32:
         min(max(count, -_MAX_DISTANCE), _MAX_DISTANCE) if variant
         == LONG else count
     )
-
-
-@always_inline
-def _low_bits(count: Scalar) -> UInt32:
-    return (1 << UInt32(count)) - 1
 
 
 struct ItemMask(TrivialRegisterPassable):
@@ -228,7 +224,7 @@ struct ItemMask(TrivialRegisterPassable):
             if bounds.is_masked(vector):
                 self.bits |= bounds._last_lanes << UInt32(vector * width)
             elif width < RUN and bounds.has_all(vector):
-                self.bits |= _low_bits(width) << UInt32(vector * width)
+                self.bits |= low_bits(width) << UInt32(vector * width)
         comptime for run in range(ceildiv(items, RUN)):
             comptime first = run * RUN // width
             comptime last = (min(run * RUN + RUN, items) - 1) // width
@@ -313,7 +309,7 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
     ](self, mut loaded: Self.Vectors, column_zero: Words):
         """Puts column 0 in place of what lies outside the row."""
         comptime last = Self.vectors - 1
-        var outside = self.bounds.source_lanes(last) ^ _low_bits(Self.width)
+        var outside = self.bounds.source_lanes(last) ^ low_bits(Self.width)
         if outside:
             loaded[last] = blend[bytes, Self.width](
                 loaded[last], outside, self._copies[bytes](column_zero)
