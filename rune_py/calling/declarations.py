@@ -11,7 +11,8 @@ from .pickling import Reduced, reduced_fields
 
 _ARRAY = re.compile(r"(Pointer|Span|TileTensor|DeviceBuffer)\[")
 # A user's own struct of numbers may have one of these names, but it has no origin.
-_VIEW = re.compile(r"(Tensor|TensorList)\[.*(Origin|origin).*\]")
+_TENSOR = re.compile(r"Tensor\[.*[Oo]rigin.*\]")
+_LIST = re.compile(r"TensorList\[.*[Oo]rigin.*\]")
 # The compiler writes a constant that it has folded as 0.5, as Int32(16) or as Float32("0").
 _LITERAL = re.compile(
     r"(?:(?:Optional(?:\[[\w\[\]]+\])?|Bool|U?Int\d*|B?Float\d\w*)\()*"
@@ -58,11 +59,11 @@ class Slot:
 
     @property
     def is_tensor(self) -> bool:
-        return self.value_type.startswith("Tensor[") and bool(_VIEW.match(self.value_type))
+        return bool(_TENSOR.match(self.value_type))
 
     @property
     def is_list(self) -> bool:
-        return self.value_type.startswith("TensorList[") and bool(_VIEW.match(self.value_type))
+        return bool(_LIST.match(self.value_type))
 
     @property
     def is_key(self) -> bool:

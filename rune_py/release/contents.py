@@ -49,9 +49,8 @@ class Contents:
         files = sorted(name for name in names if self.hashes.get(name) != other.hashes.get(name))
         return files + ([] if self.requirements == other.requirements else ["its requirements"])
 
-    def under(self, folder: str) -> dict[str, str]:
-        """The hashes of the files in `folder`, by their paths inside it."""
-        return {n.removeprefix(folder): h for n, h in self.hashes.items() if n.startswith(folder)}
+    def has_folder(self, folder: str) -> bool:
+        return any(name.startswith(folder) for name in self.hashes)
 
 
 def read_package(path: Path) -> Contents:
@@ -88,7 +87,7 @@ def read_release(package: Path) -> dict[Path, Contents]:
     """Check rune-gpu and the rune-mojo beside it. Return them in the order of publishing."""
     contents = _read_publishable(package, NAME)
     needs = [spec for spec in contents.requirements if spec.split()[0] == SOURCE_NAME]
-    if not needs and contents.under(_SHARED_SOURCE):
+    if not needs and contents.has_folder(_SHARED_SOURCE):
         return {package: contents}  # In 0.1.0, rune-gpu is the whole release.
     # conda-build writes `==1.0` as `1.0`, which is as exact.
     if [spec.replace("==", "") for spec in needs] != [f"{SOURCE_NAME} {contents.version}"]:
@@ -146,7 +145,7 @@ def _source_problems(source: Contents, tool: Contents) -> list[str]:
         for name in source.hashes
         if not name.startswith((_SHARED_SOURCE, "info/"))
     ]
-    if tool.under(_SHARED_SOURCE):
+    if tool.has_folder(_SHARED_SOURCE):
         problems.append(f"{NAME} installs {_SHARED_SOURCE} too")
     return problems
 
