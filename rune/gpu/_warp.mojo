@@ -5,7 +5,7 @@ from max.gpu.primitives import warp
 from std.bit import count_trailing_zeros
 from std.math import ceildiv
 from std.memory import unsafe_stack_allocation
-from std.sys import is_nvidia_gpu, size_of
+from std.sys import align_of, is_nvidia_gpu, size_of
 
 from ._arch.control import opaque
 
@@ -20,9 +20,11 @@ comptime LANE_BITS = count_trailing_zeros(WARP_SIZE)
 def to_words[T: Value](value: T) -> WordsOf[T]:
     var words = WordsOf[T](fill=0)
     var copy = value
-    comptime Bytes = Array[UInt8, size_of[T]()]
-    Pointer(to=words).unsafe_bitcast[Bytes]()[] = (
-        Pointer(to=copy).unsafe_bitcast[Bytes]()[].copy()
+    # Bytes that pass through a branch are put together again with several instructions.
+    comptime Unit = Scalar[DType.uint8 if align_of[T]() < 4 else DType.uint32]
+    comptime Units = Array[Unit, size_of[T]() // size_of[Unit]()]
+    Pointer(to=words).unsafe_bitcast[Units]()[] = (
+        Pointer(to=copy).unsafe_bitcast[Units]()[].copy()
     )
     return words^
 

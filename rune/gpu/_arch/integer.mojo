@@ -73,3 +73,25 @@ def mul_wide(a: UInt32, b: UInt32) -> UInt64:
         constraints="=l,r,r",
         has_side_effect=False,
     ](a, b)
+
+
+@always_inline
+def redux_max(value: Int32) -> Int32:
+    """Returns the warp's maximum, with one instruction of sm_80. The whole warp must call it.
+    """
+    return inlined_assembly[
+        "redux.sync.max.s32 $0, $1, -1;", Int32, constraints="=r,r"
+    ](value)
+
+
+@always_inline
+def redux_or(value: UInt32) -> UInt32:
+    return inlined_assembly[
+        "redux.sync.or.b32 $0, $1, -1;", UInt32, constraints="=r,r"
+    ](value)
+
+
+@always_inline
+def activemask() -> UInt32:
+    """Returns the mask of the lanes that run this instruction together."""
+    return inlined_assembly["activemask.b32 $0;", UInt32, constraints="=r"]()

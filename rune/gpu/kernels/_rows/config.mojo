@@ -9,6 +9,10 @@ from rune.gpu import WARP_SIZE, ceildiv
 comptime ALIGNED = 0  # Every row of every array is whole, aligned vectors.
 comptime RAGGED = 1
 comptime LONG = 2  # A row takes several chunks.
+# A special case of RAGGED, for rows of a few vectors.
+comptime SHORT = 3
+
+comptime MAX_SHORT_LANES = 4
 
 # Maximum block size for long rows.
 comptime MAX_LONG_THREADS = 512
@@ -18,7 +22,7 @@ comptime EDGES = 2
 
 # Several blocks of this size share an SM, so some load while others compute.
 comptime _SMALL_BLOCK = 256
-comptime _SHORT_ROW_BLOCK = 128
+comptime SHORT_ROW_BLOCK = 128
 
 
 @fieldwise_init
@@ -37,6 +41,15 @@ def threads_with_edges(columns: Int, width: Int, vectors: Int) -> Int:
     """Returns the threads needed for a row at any alignment, at `vectors` per thread.
     """
     return max(ceildiv(columns // width + EDGES, vectors), EDGES)
+
+
+def short_row_lanes(columns: Int, width: Int, vectors: Int) -> Int:
+    """Returns the team size of the SHORT variant, or 0 if the rows are too long for it.
+    """
+    # The tail takes a vector, and there is no head.
+    var lanes = next_power_of_two(ceildiv(columns // width + 1, vectors))
+    # Each warp's rows must start on a vector.
+    return lanes if lanes <= min(MAX_SHORT_LANES, WARP_SIZE // width) else 0
 
 
 def signal_multiprocessors(multiprocessors: Int) -> Int:
@@ -102,7 +115,7 @@ struct RowConfig(TrivialRegisterPassable, Writable):
         self.threads = align_up(each, self.lanes)
         self.teams_in_block = WARP_SIZE // self.lanes
         if self.threads == self.lanes:
-            self.teams_in_block = _SHORT_ROW_BLOCK // self.threads
+            self.teams_in_block = SHORT_ROW_BLOCK // self.threads
 
     def block_threads(self) -> Int:
         return self.threads * self.teams_in_block

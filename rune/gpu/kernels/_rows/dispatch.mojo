@@ -24,8 +24,11 @@ from .config import (
     ALIGNED,
     LONG,
     RAGGED,
+    SHORT,
+    SHORT_ROW_BLOCK,
     TeamLimits,
     RowConfig,
+    short_row_lanes,
     signal_multiprocessors,
     threads_with_edges,
     prefers_signals,
@@ -41,6 +44,7 @@ from .shapes import (
     match_flat,
     match_shapes,
 )
+from .short import can_stage, has_short_variant, transform_short_rows
 from .team import TeamLayout
 
 comptime _NAMES = ["rows", "rows_ragged", "rows_long"]
@@ -130,6 +134,12 @@ def _enqueue[
         variant, config = _choose_config[roles](
             columns, is_aligned, partition_of(queue)
         )
+    comptime if has_short_variant(roles):
+        var lanes = short_row_lanes(columns, width, roles.items // width)
+        if variant == RAGGED and lanes and columns:
+            if can_stage(operands, comptime (roles.masks()), width):
+                variant = SHORT
+                config = {needed = lanes, limits = {SHORT_ROW_BLOCK, 1, 0}}
     var params = RowParams(
         rows=rows,
         columns=columns,
@@ -154,7 +164,7 @@ def _enqueue[
     )
     comptime for i in range(signature.count):
         comptime if roles.is_column_input(i):
-            if variant != ALIGNED:
+            if variant == RAGGED or variant == LONG:
                 copies[i] = call.shifts().enqueue_copies[
                     unsigned[signature.kinds[i].bytes]
                 ](queue, operands[i].address, operands[i].last_stride(), rows)
@@ -232,6 +242,13 @@ def _launch[
         signals = new_signals(queue, grid * SIGNALS_PER_BLOCK)
         call.params.signals = Int(signals.value().unsafe_ptr())
     var job = (call^, capture(function))
+    comptime if has_short_variant(roles):
+        if variant == SHORT:
+            launch_body[
+                transform_short_rows[F, roles],
+                kernel_name[F]("rows_short"),
+                SHORT_ROW_BLOCK,
+            ](queue, job, grid=grid)
     comptime for each in [ALIGNED, RAGGED, LONG]:
         if each == variant:
             launch_body[
@@ -287,6 +304,8 @@ def _launch_with_sums[
             call.arrays.addresses[i] = free
             free += each * size_of[dtype]()
     call.params.teams = teams
+    # A team of aligned rows loads its next row itself.
+    call.params.prefetch_distance += each if variant == ALIGNED else 0
     var partials = call.arrays.addresses
     _launch[roles](queue, function, call^, config, variant)
     comptime for i in range(roles.signature.outputs):

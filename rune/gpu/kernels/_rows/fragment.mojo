@@ -26,7 +26,7 @@ from .._core.words import (
     unpack,
     unsigned,
 )
-from .config import EDGES, ALIGNED, LONG, RAGGED
+from .config import EDGES, ALIGNED, LONG, RAGGED, SHORT
 
 # Far longer than any chunk, so a distance to the row's end can be clamped to 32 bits.
 comptime _MAX_DISTANCE = 1 << 30
@@ -71,7 +71,9 @@ struct VectorBounds(TrivialRegisterPassable):
         self._stride = team_size * Int32(width)
         self._remaining = _clamped(columns - first, variant)
         var head = 0 if variant == ALIGNED else first & (width - 1)
-        self.is_short = (variant == RAGGED) & (columns < 2 * width - 1)
+        self.is_short = (variant == SHORT) | (variant == RAGGED) & (
+            columns < 2 * width - 1
+        )
         # In a shifted copy, a vector past the row's end is all column 0.
         var padding = head + 2 * width if self.is_short else head
         self._padding_offset = padding - first
@@ -155,14 +157,15 @@ struct VectorBounds(TrivialRegisterPassable):
             fail["a column is out of its row's range"]()
         var items = UInt32(0)
         for vector in range(self.vectors):
-            var lane, lanes = column - self.first - self.source(
-                vector
-            ), self.source_lanes(vector)
-            var hits = (1 << UInt32(lane)) & lanes if UInt(lane) < UInt(
-                self.width
-            ) else 0
-            hits |= lanes ^ low_bits(self.width) if column == 0 else 0
+            var lane = _clamped(
+                column - self.first - self.source(vector), self.variant
+            )
+            var hits = 1 << min(UInt32(lane), 31) & self.source_lanes(vector)
             items |= hits << UInt32(vector * self.width)
+        if self.variant != ALIGNED and column == 0:
+            for vector in range(self.vectors):
+                var padding = self.source_lanes(vector) ^ low_bits(self.width)
+                items |= opaque(padding) << UInt32(vector * self.width)
         return items
 
     @always_inline
@@ -298,6 +301,8 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
                     source, bounds.source_lanes(vector), stride
                 )
             elif bounds.source_lanes(vector):
+                if bounds.variant == SHORT and vector:
+                    source = opaque(source)
                 loaded[vector] = own.load_masked[i](source, UInt32.MAX, stride)
             else:
                 loaded[vector] = self._copies[own.bytes[i]](column_zero)

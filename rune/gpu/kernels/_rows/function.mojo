@@ -101,7 +101,7 @@ struct Roles(TrivialRegisterPassable):
         """Returns the largest block size that leaves each thread the registers it is likely to need.
         """
         if self.column_sum_count():
-            return MAX_LONG_THREADS if self.words <= 48 else 256
+            return MAX_LONG_THREADS if self.words <= 60 else 256
         if self.words <= 32 and variant != LONG:
             return 1024
         return MAX_LONG_THREADS if self.words <= 80 else 256

@@ -11,7 +11,7 @@ from rune.gpu._arch.control import exit_if, opaque
 from .._core.closures import Captured, restore
 from .._core.numbers import Number
 from .._core.pdl import wait_for_prior_grid
-from .config import ALIGNED, EDGES, LONG
+from .config import ALIGNED, EDGES, LONG, SHORT
 from .fragment import Fragment, VectorBounds
 from .function import Roles, call as call_function
 from .load_store import (
@@ -109,12 +109,12 @@ def _process_rows[
     var sums = ColumnSums[roles]()
     var index = team.index
     var early = load_row[roles, variant](
-        call, _fragment_of[roles, variant](params, team, first), index
+        call, fragment_of[roles, variant](params, team, first), index
     )
     while True:
         comptime if has_sums:
             index, first = opaque(index), opaque(first)
-        var fragment = _fragment_of[roles, variant](params, team, first)
+        var fragment = fragment_of[roles, variant](params, team, first)
         var loads = load_row[roles, variant](call, fragment, index)
         # Here the prefetch neither delays the loads nor waits for them.
         if thread_idx.x == 0:
@@ -126,12 +126,12 @@ def _process_rows[
         var next = index + params.teams
         comptime if loads_early:
             comptime for i in range(roles.signature.count):
-                comptime if roles.is_matrix(i):
+                comptime if not roles.is_per_column(i):
                     loaded[i] = early.vectors[i]
             if next < params.rows:
                 early = load_row[roles, variant](call, fragment, next)
         var offsets = store_offsets[roles, variant](call, fragment, index)
-        var row = _row_of(params, team, None, fragment, index)
+        var row = row_of(params, team, None, fragment, index)
         var result = call_function(
             function, row, as_arguments[Args, roles](loaded)
         )
@@ -173,13 +173,13 @@ def _process_chunk[
     var params, team, replay = call.params, uniform.team, uniform.replay
     team.thread_rank, team.exchanges = thread_rank, exchanges
     replay.chunk, replay.completed = chunk, completed
-    var fragment = _fragment_of[roles, LONG](params, team, first, replay.chunk)
+    var fragment = fragment_of[roles, LONG](params, team, first, replay.chunk)
     var loads = load_row[roles, LONG](call, fragment, index)
     if thread_idx.x == 0 and replay.chunk > 0:
         var next = (replay.chunk - 1) * Int(team.size()) * roles.items
         prefetch_rows[roles](call, index * params.columns + next, team)
     var loaded = loads.padded(fragment)
-    var row = _row_of(params, team, replay, fragment, index)
+    var row = row_of(params, team, replay, fragment, index)
     replay.begin_call()
     var result = call_function(
         restore[F](uniform.captured), row, as_arguments[Args, roles](loaded)
@@ -194,7 +194,7 @@ def _process_chunk[
 
 
 @always_inline
-def _row_of(
+def row_of(
     params: RowParams,
     team: Team,
     replay: Optional[Replay],
@@ -212,20 +212,23 @@ def _row_of(
 
 
 @always_inline
-def _fragment_of[
+def fragment_of[
     roles: Roles, variant: Int
 ](params: RowParams, team: Team, first: Int32, chunk: Int = 0) -> RowFragment[
     roles
 ]:
-    var is_last_chunk = variant != LONG or chunk == params.chunks - 1
+    var followers = team.size() - 1 - team.thread_rank
+    # A SHORT row has no head, and a LONG one has its edges in its last chunk.
+    if (variant == SHORT and followers) or (
+        variant == LONG and chunk != params.chunks - 1
+    ):
+        followers = EDGES
     return {
         VectorBounds(
             first=Int(first) + chunk * Int(team.size()) * roles.items,
             columns=params.columns,
             team_size=team.size(),
-            followers=team.size()
-            - 1
-            - team.thread_rank if is_last_chunk else EDGES,
+            followers=followers,
             width=RowFragment[roles].width,
             vectors=RowFragment[roles].vectors,
             variant=variant,

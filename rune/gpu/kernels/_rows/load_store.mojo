@@ -6,7 +6,7 @@ from rune.gpu._arch.control import opaque
 from .._core.index_map import Offsets
 from .._core.numbers import Number, as_number, output_at
 from .._core.words import Words, convert, pack
-from .config import ALIGNED
+from .config import ALIGNED, SHORT
 from .function import Roles
 from .params import RowArrays, RowCall, RowFragment
 from .row import Row
@@ -30,6 +30,14 @@ def prefetch_rows[roles: Roles](call: RowCall[roles], first: Int, team: Team):
                 call.arrays.prefetch[i](start, end)
 
 
+def _is_ragged(roles: Roles, variant: Int, i: Int) -> Bool:
+    """Tells whether an input's edges need padding. Shifted copies hold their own.
+    """
+    if variant == SHORT:
+        return not roles.is_per_row(i)
+    return variant != ALIGNED and roles.is_matrix(i)
+
+
 @fieldwise_init
 struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
     """A thread's loads of one row, which may still be in flight."""
@@ -43,7 +51,7 @@ struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
         comptime signature = Self.roles.signature
         var vectors = self.vectors
         comptime for i in range(signature.outputs, signature.count):
-            comptime if Self.variant != ALIGNED and Self.roles.is_matrix(i):
+            comptime if _is_ragged(Self.roles, Self.variant, i):
                 comptime bytes = RowArrays[Self.roles].bytes[i]
                 fragment.pad_edge[bytes](vectors[i], self.column_zero[i])
         return vectors
@@ -69,15 +77,17 @@ def load_row[
             loaded[i] = fragment.load_aligned[i](
                 arrays, starts[i] if is_matrix else 0
             )
-        elif roles.is_per_column(i):
+        elif not _is_ragged(roles, variant, i):
             loaded[i] = fragment.load_aligned[i](
                 arrays, call.shifts().start(index)
             )
         else:
-            if params.columns:
+            comptime if roles.is_per_column(i):
+                starts[i] = 0
+            if variant == SHORT or params.columns:
                 column_zero[i] = arrays.as_scalars().load[i](starts[i])
     comptime for i in inputs:
-        comptime if variant != ALIGNED and roles.is_matrix(i):
+        comptime if _is_ragged(roles, variant, i):
             loaded[i] = fragment.load_ragged[i](
                 arrays,
                 starts[i],
@@ -140,31 +150,48 @@ def store_row[
     offsets: Offsets[roles.signature.count],
     result: Result,
 ):
-    var arrays = call.arrays
     if call.params.is_in_place and not row._has_reduced:
         # Other threads must have copied their padding before it is overwritten.
         row._team.synchronize()
+    store_per_row[roles](call, row._team, offsets, result)
     comptime for i in range(roles.signature.outputs):
-        comptime dtype = arrays.dtype[i]
-        comptime if roles.is_per_row(i):
-            if row._team.thread_rank == 0:
-                arrays.as_scalars().store[i](
-                    offsets[i], pack(output_at[i, dtype](result))
-                )
-        elif roles.is_matrix(i):
-            var items = output_at[i, roles.types[i].dtype, roles.items](result)
-            var vectors = fragment.Vectors(fill=0)
-            comptime for vector in range(fragment.vectors):
-                comptime first = vector * arrays.width
-                var values = items.slice[arrays.width, offset=first]()
-                vectors[vector] = pack(convert[dtype](values))
+        comptime if roles.is_matrix(i):
             comptime leads = i == roles.first_matrix() and not roles.signature.has_shapes()
             fragment.store[i, leads=leads](
-                arrays,
+                call.arrays,
                 offsets[i],
                 call.strides.of_columns[i, variant](),
-                vectors,
+                packed_output[roles, i](result),
             )
+
+
+@always_inline
+def store_per_row[
+    Result: AnyType, //, roles: Roles
+](
+    call: RowCall[roles],
+    team: Team,
+    offsets: Offsets[roles.signature.count],
+    result: Result,
+):
+    comptime for i in range(roles.signature.outputs):
+        comptime if roles.is_per_row(i):
+            if team.thread_rank == 0:
+                call.arrays.as_scalars().store[i](
+                    offsets[i], pack(output_at[i, RowArrays[roles].dtype[i]](result))
+                )
+
+
+@always_inline
+def packed_output[
+    Result: AnyType, //, roles: Roles, i: Int
+](result: Result, out vectors: RowFragment[roles].Vectors):
+    comptime width = roles.width()
+    var items = output_at[i, roles.types[i].dtype, roles.items](result)
+    vectors = {fill = 0}
+    comptime for vector in range(RowFragment[roles].vectors):
+        var values = items.slice[width, offset=vector * width]()
+        vectors[vector] = pack(convert[RowArrays[roles].dtype[i]](values))
 
 
 struct ColumnSums[roles: Roles]:

@@ -1,6 +1,6 @@
 """What a user's function sees of its row."""
 
-from rune.gpu import Tensor, exp, log
+from rune.gpu import Tensor, bitcast, log
 from rune.gpu._arch.control import opaque, opaque_not
 from rune.gpu._failure import fail
 
@@ -18,7 +18,10 @@ from .exponentials import (
     ScaledSum,
     combine_scaled_sums,
     fast_exp,
+    fast_recip,
     finite_or_zero,
+    reduce_scaled_sums,
+    rescaled,
 )
 from .fragment import RUN, ItemMask, VectorBounds, Fragment
 from .replay import Replay
@@ -150,8 +153,10 @@ struct Row:
             self._bounds.items_at(index(column)),
             RowPart[dtype, items](),
         )
+        # The compiler would convert each bit to a float, at three instructions apiece.
+        var one = opaque(Float32(1)).cast[dtype]()
         comptime for item in range(items):
-            part[item] = Scalar[dtype](1 if hits & (1 << UInt32(item)) else 0)
+            part[item] = one if hits & (1 << UInt32(item)) else 0
         return part
 
     @always_inline
@@ -173,11 +178,18 @@ struct Row:
             index(column)
         )
         if hits:
+            # This keeps the branch, which all but one warp skip.
+            hits = opaque(hits)
             comptime for item in range(part.length):
                 own = part[item] if hits & (1 << UInt32(item)) else own
-        var bits = self._reduce_team(
-            either[Bits.dtype], Bits(0), to_bits(own).cast[Bits.dtype]()
-        )
+        var bits = to_bits(own).cast[Bits.dtype]()
+        if not self._replay and self._team.is_whole_warps():
+            self._has_reduced = True
+            bits = self._team.reduce_or(bits)
+        else:
+            if not self._replay:
+                self._team.assume_one_block()
+            bits = self._reduce_team(either[Bits.dtype], Bits(0), bits)
         return from_bits[part.dtype](UInt64(bits))
 
     @always_inline
@@ -224,6 +236,35 @@ struct Row:
             return (total / Int128(max(self.length, 1))).cast[dtype]()
 
     @always_inline
+    def mean[
+        items: SIMDLength
+    ](mut self, a: SIMD[.float32, items], b: SIMD[.float32, items]) -> Tuple[
+        Float32, Float32
+    ]:
+        """Averages two values over the row, in one reduction.
+
+        Parameters:
+            items: The length of the function's parts.
+
+        Args:
+            a: This thread's part of the first values.
+            b: Its part of the second.
+
+        Returns:
+            The two means.
+        """
+        comptime add = plus[DType.float32]
+        var own = SIMD[.float32, 2](
+            self._reduce_thread(add, Float32(0), a),
+            self._reduce_thread(add, Float32(0), b),
+        )
+        var bits = self._reduce_team(
+            _add_pairs, UInt64(0), bitcast[.uint64, 1](own)
+        )
+        var means = bitcast[.float32, 2](bits) * self._inverse_length
+        return means[0], means[1]
+
+    @always_inline
     def max(mut self, part: SIMD) -> Scalar[part.dtype]:
         """Finds the largest value in the row.
 
@@ -261,7 +302,7 @@ struct Row:
         var own = self._own_max(part)
         var powers = fast_exp(part - finite_or_zero(own))
         var largest, total = self._sum_scaled(own, powers)
-        return powers * (fast_exp(own - largest) / total)
+        return powers * (fast_exp(own - largest) * fast_recip(total))
 
     @always_inline
     def logsumexp(mut self, part: SIMD) -> Scalar[part.dtype]:
@@ -333,18 +374,27 @@ struct Row:
         var own = self._reduce_thread(plus[dtype], zero, powers)
         comptime if dtype == .float32:
             var both = ScaledSum(own_max.cast[.float32](), own.cast[.float32]())
-            var total = ScaledSum(
-                bits=self._reduce_team(
-                    combine_scaled_sums, ScaledSum.empty().bits(), both.bits()
-                )
+            if self._replay or self._team.is_whole_warps():
+                var total = self._reduce_scaled(both)
+                return total.largest.cast[dtype](), total.sum.cast[dtype]()
+            self._team.assume_one_block()
+        var largest = self._reduce_team(
+            extremum[True, dtype], Scalar[dtype].MIN, own_max
+        )
+        return largest, self._reduce_team(
+            plus[dtype], zero, rescaled(own, own_max, largest)
+        )
+
+    @always_inline
+    def _reduce_scaled(mut self, own: ScaledSum) -> ScaledSum:
+        if not self._replay:
+            self._has_reduced = True
+            return reduce_scaled_sums(self._team, own)
+        return {
+            bits = self._reduce_team(
+                combine_scaled_sums, ScaledSum.empty().bits(), own.bits()
             )
-            return total.largest.cast[dtype](), total.sum.cast[dtype]()
-        else:
-            var largest = self._reduce_team(
-                extremum[True, dtype], Scalar[dtype].MIN, own_max
-            )
-            own *= 1 if own_max == largest else exp(own_max - largest)
-            return largest, self._reduce_team(plus[dtype], zero, own)
+        }
 
     @always_inline
     def _extreme[*, is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:
@@ -422,3 +472,8 @@ struct Row:
                     if bits & (1 << UInt32(item)):
                         total = combine(total, part[item])
         return total
+
+
+@always_inline
+def _add_pairs(a: UInt64, b: UInt64) -> UInt64:
+    return bitcast[.uint64, 1](bitcast[.float32, 2](a) + bitcast[.float32, 2](b))

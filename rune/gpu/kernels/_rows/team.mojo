@@ -14,10 +14,11 @@ from rune.gpu import (
 )
 from rune.gpu._arch.barrier import barrier_sync
 from rune.gpu._arch.cluster import cluster_ctarank, clusterid_x
+from rune.gpu._arch.integer import activemask, redux_or
 from rune.gpu._warp import LANE_BITS, butterfly_reduce, from_words, to_words
 
-from .._core.device import HAS_CLUSTERS, MAX_CLUSTER_SIZE
-from .._core.operators import plus
+from .._core.device import COMPUTE_CAPABILITY, HAS_CLUSTERS
+from .._core.operators import either, plus
 from .._core.words import element, pack
 from .all_gather import (
     GATHER_SLOTS,
@@ -27,7 +28,7 @@ from .all_gather import (
     all_gather_in_cluster,
     all_gather_by_signals,
 )
-from .config import RowConfig
+from .config import MAX_SHORT_LANES, RowConfig
 
 # An exchange uses one slot per shuffle group, followed by the all-gather's slots.
 comptime _GROUP_SLOTS = WARP_SIZE
@@ -99,6 +100,7 @@ struct Team(TrivialRegisterPassable):
     var _first_thread: Int32
     var _slots: Slot
     var _signals: Int
+    var _keeps_step: Bool
 
     @always_inline
     def __init__(out self, layout: TeamLayout, signals: Int):
@@ -107,6 +109,7 @@ struct Team(TrivialRegisterPassable):
         var in_block = _thread() * layout.inverse >> 16
         self._layout, self.exchanges, self._signals = layout, 0, signals
         self._first_thread = in_block * layout.threads
+        self._keeps_step = True
         self._slots = unsafe_stack_allocation[
             2 * _SLOTS, UInt64, address_space=.SHARED
         ]()
@@ -123,6 +126,24 @@ struct Team(TrivialRegisterPassable):
             comptime if HAS_CLUSTERS:
                 self._join(clusterid_x(), cluster_ctarank())
                 join_cluster(self._slots.unsafe_offset(_GROUP_SLOTS), _SLOTS)
+
+    @always_inline
+    def __init__(out self, *, in_warp: TeamLayout):
+        """Makes a team of a few lanes, whose reductions involve no other team.
+
+        Its shuffles are slower, but the warp can still meet once each team has finished.
+        """
+        var layout = in_warp
+        layout.lanes = Int32(min(UInt32(layout.lanes), MAX_SHORT_LANES))
+        layout.threads, layout.groups, layout.blocks = layout.lanes, 1, 1
+        self._layout, self.exchanges, self._signals = layout, 0, 0
+        self._keeps_step = False
+        self._slots = Slot.unsafe_dangling()
+        self.thread_rank, self.block_rank = _thread() & (layout.lanes - 1), 0
+        self._first_thread = _thread() - self.thread_rank
+        self.index = block_idx.x * Int(layout.teams_in_block) + Int(
+            _thread() >> layout.lane_bits
+        )
 
     @always_inline
     def _join(mut self, index: Int32, block_rank: Int32):
@@ -150,52 +171,109 @@ struct Team(TrivialRegisterPassable):
         value: Scalar[dtype],
     ) -> Scalar[dtype]:
         """Every thread gets the same bits."""
+        var team = self
+
+        @always_inline
+        def across(
+            value: Scalar[dtype], lanes: Int32
+        ) {imm combine, var team} -> Scalar[dtype]:
+            return team.reduce_lanes(combine, value, lanes)
+
+        return self.reduce_levels(across, identity, value)
+
+    @always_inline
+    def reduce_levels[
+        dtype: DType,
+        //,
+        Across: def(Scalar[dtype], Int32) -> Scalar[dtype],
+    ](
+        mut self, across: Across, identity: Scalar[dtype], value: Scalar[dtype]
+    ) -> Scalar[dtype]:
+        """`across(value, lanes)` reduces over that many adjacent lanes.
+
+        It is applied to a group's threads, then to a block's groups, then to the team's blocks.
+        """
         var layout = self._layout
-        var total = self._reduce_lanes(combine, value, layout.lanes)
+        var total = across(value, layout.lanes)
         if layout.groups == 1 and layout.blocks == 1:
-            syncwarp()
+            if self._keeps_step:
+                syncwarp()
             return total
         var slots = self._slots.unsafe_offset(Int(self.exchanges & 1) * _SLOTS)
         if _thread() & (layout.lanes - 1) == 0:
             slots[unsafe_offset=_thread() >> layout.lane_bits] = to_bits(total)
         barrier_sync[0]()
-        total = identity
-        var lane = _thread() & (layout.groups_rounded - 1)
-        if lane < layout.groups:
-            var group = (self._first_thread >> layout.lane_bits) + lane
-            total = from_bits[dtype](slots[unsafe_offset=group])
-        total = self._reduce_lanes(combine, total, layout.groups_rounded)
-        var exchange, gathered = self.exchanges, slots.unsafe_offset(
-            _GROUP_SLOTS
+        var own = slots.unsafe_offset(self._first_thread >> layout.lane_bits)
+        total = across(
+            _read_slot(own, layout.groups, layout.groups_rounded, identity),
+            layout.groups_rounded,
         )
-        var bits, blocks = to_bits(total), layout.blocks
-        if self._signals:
-            comptime words = ceildiv(size_of[dtype](), 4)
-            all_gather_by_signals[words](
-                self._signals, gathered, bits, exchange, self.block_rank, blocks
+        if layout.blocks > 1:
+            var gathered = slots.unsafe_offset(_GROUP_SLOTS)
+            self._all_gather(gathered, total)
+            comptime lanes = Int32(WARP_SIZE)
+            total = across(
+                _read_slot(gathered, layout.blocks, lanes, identity), lanes
             )
-            total = _reduce_slots[WARP_SIZE](
-                combine, identity, gathered, blocks
-            )
-        elif blocks > 1:
-            comptime if HAS_CLUSTERS:
-                all_gather_in_cluster(
-                    gathered, bits, exchange, self.block_rank, blocks
-                )
-                total = _reduce_slots[MAX_CLUSTER_SIZE](
-                    combine, identity, gathered, blocks
-                )
         self.exchanges += 1
         return total
 
     @always_inline
+    def reduce_or(mut self, bits: Scalar) -> type_of(bits):
+        """Reduces by a bitwise OR, over a team of whole warps."""
+        comptime Bits = type_of(bits)
+        comptime if COMPUTE_CAPABILITY < 8.0:
+            return self.reduce(either[bits.dtype], Bits(0), bits)
+
+        @always_inline
+        def across(own: Bits, lanes: Int32) -> Bits:
+            var words = to_words(own)
+            comptime for i in range(words.length):
+                words[i] = redux_or(words[i])
+            return from_words[Bits](words)
+
+        return self.reduce_levels(across, Bits(0), bits)
+
+    @always_inline
+    def _all_gather(self, slots: Slot, value: Scalar):
+        var bits, blocks = to_bits(value), self._layout.blocks
+        if self._signals:
+            all_gather_by_signals[ceildiv(size_of[value.dtype](), 4)](
+                self._signals,
+                slots,
+                bits,
+                self.exchanges,
+                self.block_rank,
+                blocks,
+            )
+        else:
+            comptime if HAS_CLUSTERS:
+                all_gather_in_cluster(
+                    slots, bits, self.exchanges, self.block_rank, blocks
+                )
+
+    @always_inline
+    def is_whole_warps(self) -> Bool:
+        return self._layout.lanes == Int32(WARP_SIZE)
+
+    @always_inline
+    def assume_one_block(mut self):
+        """Spares the compiler the code for several. Only a team of whole warps can have several.
+        """
+        self._layout.blocks = 1
+
+    @always_inline
     def _group_mask(self) -> UInt32:
+        """A shuffle takes longer for each different mask, so a converged warp shares one.
+        """
         var lanes = UInt32(self._layout.lanes)
+        if activemask() == UInt32.MAX:
+            return UInt32.MAX
         var first = UInt32(_thread()) & (UInt32(WARP_SIZE) - lanes)
         return UInt32.MAX >> (UInt32(WARP_SIZE) - lanes) << first
 
     @always_inline
-    def _reduce_lanes[
+    def reduce_lanes[
         dtype: DType,
         //,
         Combine: def(Scalar[dtype], Scalar[dtype]) -> Scalar[dtype],
@@ -206,32 +284,34 @@ struct Team(TrivialRegisterPassable):
         """
         if lanes == Int32(WARP_SIZE):
             return butterfly_reduce[WARP_SIZE](combine, value)
-        var total = value
+        var total, own_mask = value, UInt32.MAX
+        if size_of[dtype]() > 4 or not self._keeps_step:
+            own_mask = self._group_mask()
         comptime for step in range(LANE_BITS):
             if Int32(1 << step) >= lanes:
                 return total
             var words = to_words(total)
             comptime for i in range(words.length):
                 # Other teams may reduce fewer words, so only the first involves them.
-                var mask = self._group_mask() if i else UInt32.MAX
+                var is_joint = i == 0 and self._keeps_step
+                var mask = UInt32.MAX if is_joint else own_mask
                 words[i] = shuffle_xor(UInt(mask), words[i], UInt32(1 << step))
             total = combine(total, from_words[Scalar[dtype]](words))
         return total
 
 
 @always_inline
-def _reduce_slots[
-    dtype: DType,
-    Combine: def(Scalar[dtype], Scalar[dtype]) -> Scalar[dtype],
-    //,
-    max_count: Int,
-](
-    combine: Combine, identity: Scalar[dtype], slots: Slot, count: Int32
-) -> Scalar[dtype]:
-    var lane, value = _thread() & Int32(max_count - 1), identity
-    if lane < count:
-        value = from_bits[dtype](slots[unsafe_offset=lane])
-    return butterfly_reduce[max_count](combine, value)
+def _read_slot[
+    dtype: DType
+](slots: Slot, count: Int32, lanes: Int32, identity: Scalar[dtype]) -> Scalar[
+    dtype
+]:
+    """Gives `count` slots to each run of `lanes` lanes."""
+    var lane = _thread() & (lanes - 1)
+    return (
+        from_bits[dtype](slots[unsafe_offset=lane]) if lane
+        < count else identity
+    )
 
 
 @always_inline

@@ -33,15 +33,20 @@ from .._core.operands import Operands
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
-from .._core.words import in_global
+from .._core.words import VECTOR_BYTES, in_global
 from .segments import Segments
 
 comptime _THREADS = 128
 comptime _MAX_BATCH = 4
+# A lane loads this much of a long segment's partials at once.
+comptime _PARTIAL_BYTES = 128
 # Over this many items for each lane, a segment is given to the whole warp.
 comptime _MAX_LANE_ITEMS = 32
 # A warp takes this many short, wide segments in turn, which pays for loading their offsets.
 comptime _TURNS = 8
+
+
+comptime _pitch[T: AnyType] = next_power_of_two(size_of[T]())
 
 
 @fieldwise_init
@@ -164,11 +169,11 @@ struct _Pass(TrivialRegisterPassable):
         return position
 
     @always_inline
-    def partial[
-        T: Value, width: Int
-    ](self, chunk: Int, vector: Int, lane: Int) -> Pointer[T, MutAnyOrigin]:
-        var index = (chunk * width + lane) * self.vectors + vector
-        return {unsafe_from_address = self.partials + index * size_of[T]()}
+    def partial[T: AnyType](self, chunk: Int, vector: Int) -> Pointer[T, MutAnyOrigin]:
+        """`T` is a vector's totals."""
+        var address = self.partials + (chunk * self.vectors + vector) * _pitch[T]
+        # The mask changes nothing, but lets the compiler use vector accesses.
+        return {unsafe_from_address = address & -min(_pitch[T], VECTOR_BYTES)}
 
 
 struct _Layout[signature: Signature](Movable):
@@ -216,7 +221,7 @@ def launch_segments[
     var layout = _Layout[signature](operands, columns, items)
     var first = _Pass(segments, items.length(0), layout.columns.vectors)
     var scratch = queue.scratch[.uint8](
-        first.chunks() * first.vectors * layout.width * size_of[T]()
+        first.chunks() * first.vectors * _pitch[Array[T, layout.width]]
     )
     first.partials = Int(scratch.unsafe_ptr())
     var job = (layout^, first, identity, capture(map), capture(combine))
@@ -258,9 +263,15 @@ def _reduce_segments[
     var needs_warp = current.team < current.across or (
         current.team < WARP_SIZE and lane_items > _MAX_LANE_ITEMS * current.team
     )
-    var waiting = vote[.uint32](
-        needs_warp and own.index >= 0 and lane & (current.team - 1) == 0
-    )
+    var waits = needs_warp and own.index >= 0 and lane & (current.team - 1) == 0
+    var waiting = vote[.uint32](waits and own.start < own.end)
+    # Most segments of an embedding are empty, so those take a short path.
+    var empty = vote[.uint32](waits and own.start == own.end)
+    while empty:
+        var index = shfl_idx(own.index, Int(count_trailing_zeros(empty)))
+        if place.lanes:
+            _store(layout, index, place, Array[T, width](fill=job[2]))
+        empty &= empty - 1
     # First each team takes its own task, and then the warp takes each of the others.
     var task = _Task(-1, 0, 0) if needs_warp else own
     var team = max(current.team, current.across)
@@ -286,7 +297,10 @@ def _reduce_segments[
                 totals[i] = combine(totals[i], shfl_xor(totals[i], bit))
             bit *= 2
         if task.index >= 0 and rank == 0 and place.lanes:
-            _store(layout, current, task.index, place, vector, totals)
+            if current.is_first:
+                current.partial[type_of(totals)](task.index, vector)[] = totals^
+            else:
+                _store(layout, task.index, place, totals)
         if not waiting:
             break
         task = shfl_idx(own, Int(count_trailing_zeros(waiting)))
@@ -321,36 +335,49 @@ def _add_task[
     var chunks = 0 if current.is_first else max(
         (task.end >> current.chunk_bits) - first_chunk, 0
     )
+    comptime Totals = type_of(totals)
+    comptime at_once = max(_PARTIAL_BYTES // size_of[Totals](), 1)
     var chunk = rank
     while chunk < chunks:
-        comptime for i in range(width):
-            totals[i] = combine(
-                totals[i],
-                current.partial[T, width](first_chunk + chunk, vector, i)[],
-            )
-        chunk += ranks
+        var partials = Array[Totals, at_once](uninitialized=True)
+        comptime for step in range(at_once):
+            var source = first_chunk + min(chunk + step * ranks, chunks - 1)
+            partials[step] = current.partial[Totals](source, vector)[].copy()
+        comptime for step in range(at_once):
+            if chunk < chunks:
+                comptime for i in range(width):
+                    totals[i] = combine(totals[i], partials[step][i])
+            chunk += ranks
     var gap_start, gap = (
         first_chunk << current.chunk_bits,
         chunks << current.chunk_bits,
     )
     var position, end = task.start + rank, task.end - gap
-    while position < end:
-        var items = Array[Int, batch](fill=-1)
+
+    @always_inline
+    def next_items(out items: Array[Int, batch]) {mut position, imm}:
+        items = {fill = -1}
         comptime for step in range(batch):
             if position < end:
                 items[step] = current.item_at(
                     position + (gap if position >= gap_start else 0)
                 )
             position += ranks
+
+    var items = next_items()
+    while items[0] >= 0:
         var loaded = Array[Loaded[signature], batch](fill={fill = 0})
         comptime for step in range(batch):
             if items[step] >= 0:
                 loaded[step] = layout.columns.load(
                     layout.arrays, place + layout.items.offsets(items[step])
                 )
+        # The order's loads overlap those of the items.
+        var batched = items^
+        items = next_items()
         comptime for step in range(batch):
             comptime for i in range(width):
-                if (items[step] >= 0) & (Int32(i) < place.lanes):
+                if (batched[step] >= 0) & (Int32(i) < place.lanes):
                     totals[i] = combine(
                         totals[i], layout.arrays.apply(map, loaded[step], i)
                     )
@@ -361,18 +388,12 @@ def _store[
     T: Value, signature: Signature, //
 ](
     layout: _Layout[signature],
-    current: _Pass,
-    index: Int,
+    segment: Int,
     var place: Place[signature.count],
-    vector: Int,
     totals: Array[T, _Layout[signature].width],
 ):
-    if current.is_first:
-        comptime for i in range(layout.width):
-            current.partial[T, layout.width](index, vector, i)[] = totals[i]
-    else:
-        comptime for i in range(signature.outputs):
-            place.offsets[i] += index * layout.segment_strides[i]
-            layout.columns.store[i](
-                layout.arrays, place, layout.arrays.pack_output[i](totals)
-            )
+    comptime for i in range(signature.outputs):
+        place.offsets[i] += segment * layout.segment_strides[i]
+        layout.columns.store[i](
+            layout.arrays, place, layout.arrays.pack_output[i](totals)
+        )

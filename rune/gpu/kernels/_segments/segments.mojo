@@ -2,12 +2,14 @@
 
 from std.bit import bit_width
 
-from rune.gpu import DeviceBuffer, Queue, Shape, ceildiv
+from rune.gpu import DeviceBuffer, Queue, Shape, ceildiv, global_idx
 from rune.gpu._failure import fail
 from rune.gpu._vendor import require_nvidia
 
+from .._core.kernel_launch import launch_body
 from .._core.markers import Indices
 from .._core.operators import pass_through
+from .._core.pdl import wait_for_prior_grid
 from .._core.signature import kind_of, view_of
 from .._core.words import in_global
 from .._elementwise.transform import enqueue_transform
@@ -16,6 +18,7 @@ from .._sort.scatter import Pairs
 
 # Sorted keys and positions take 32 bits.
 comptime _MAX_IDS = 2**32 - 1
+comptime _THREADS = 256
 
 
 struct Segments(ImplicitlyCopyable):
@@ -115,21 +118,28 @@ struct Segments(ImplicitlyCopyable):
             digits=ceildiv(bit_width(max(count - 1, 1)), 8),
         )
 
-        def lower_bound(segment: Int) {var sorted_at, var length} -> Int:
-            var low, high = 0, length
-            while low < high:
-                var middle = (low + high) >> 1
-                if (
-                    Int(in_global[.uint32](sorted_at)[unsafe_offset=middle])
-                    < segment
-                ):
-                    low = middle + 1
-                else:
-                    high = middle
-            return low
-
         self._order, self._offsets = order, queue.scratch[.int64](count + 1)
-        enqueue_transform["segment_search"](
-            queue, lower_bound, self._offsets, Indices(count + 1)
+        launch_body[_find_offsets, "rune_segment_search", _THREADS](
+            queue,
+            (Int(self._offsets.unsafe_ptr()), sorted_at, count, length),
+            grid=ceildiv(count + 1, _THREADS),
         )
         _ = keys^, positions^, sorted^
+
+
+@always_inline
+def _find_offsets(job: Tuple[Int, Int, Int, Int]) capturing:
+    """A search waits for each of its loads in turn, so every segment gets its own thread.
+    """
+    var offsets, sorted_ids, count, high = job
+    var segment, low = global_idx.x, 0
+    wait_for_prior_grid()
+    if segment > count:
+        return
+    while low < high:
+        var middle = (low + high) >> 1
+        if Int(in_global[.uint32](sorted_ids)[unsafe_offset=middle]) < segment:
+            low = middle + 1
+        else:
+            high = middle
+    in_global[.int64](offsets)[unsafe_offset=segment] = Int64(low)
