@@ -62,17 +62,19 @@ def cross_entropy_with_gradient[
     logits: In[dtype],
     labels: In[.int64],
     ignored: Int = -100,
+    scale: Float32 = 1,
 ) raises:
-    """Computes the losses and the gradient of their sum in one pass, which may be in place.
+    """Computes the losses, and the gradient of `scale` times their sum, in one pass. It may be in place.
     """
 
     def of_row(
         mut row: Row, x: Part, label: Int
-    ) {var ignored} -> Tuple[Float32, Part]:
-        if label == ignored:
-            return 0, Part(0)
+    ) {var ignored, var scale} -> Tuple[Float32, Part]:
+        var counts = label != ignored
+        var column = label if counts else 0
         var log_sum = row.logsumexp(x)
-        var loss = log_sum - row.at(x, label)
-        return loss, exp_approx(x - log_sum) - row.one_hot[.float32](label)
+        var loss = log_sum - row.at(x, column)
+        var grad = exp_approx(x - log_sum) - row.one_hot[.float32](column)
+        return loss if counts else 0, grad * (scale if counts else 0)
 
     transform_rows(queue, of_row, losses, grad_logits, logits, labels)

@@ -57,10 +57,9 @@ def layer_norm_backward[
         scale: Float32,
     ) -> Tuple[Part, Part, Part]:
         var normal, grad_normal = (x - mean) * scale, grad_y * weight
-        var shift = row.mean(grad_normal) + normal * row.mean(
-            grad_normal * normal
-        )
-        return (grad_normal - shift) * scale, grad_y * normal, grad_y
+        var shift, slope = row.mean(grad_normal, grad_normal * normal)
+        var grad_x = (grad_normal - shift - normal * slope) * scale
+        return grad_x, grad_y * normal, grad_y
 
     transform_rows(
         queue,

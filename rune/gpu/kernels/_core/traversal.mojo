@@ -108,31 +108,41 @@ struct Traversal[signature: Signature, variant: Int](Copyable):
         self._strided = {uninitialized = True}
 
     @always_inline
-    def load[
+    def locate[
         steps: Int, stride: Int
-    ](self, first: Int) -> Array[Vector[Self.signature], steps]:
-        """Loads `steps` vectors of each input, `stride` apart. Those past the end have no lanes.
+    ](self, first: Int) -> Array[Place[Self.signature.count], steps]:
+        """Finds `steps` vectors, `stride` apart. Those past the end have no lanes.
         """
-        var vectors = Array[Vector[Self.signature], steps](uninitialized=True)
+        var places = Array[Place[Self.signature.count], steps](uninitialized=True)
         comptime for step in range(steps):
             var vector = first + step * stride
             comptime if Self._is_strided:
-                ref strided = self._strided.unsafe_ptr()[]
-                var place = strided.locate(vector)
-                vectors[step] = {strided.load(self.arrays, place), place}
+                places[step] = self._strided.unsafe_ptr()[].locate(vector)
             else:
-                var index = self._index_of(vector)
-                vectors[step] = {{fill = 0}, {{fill = index}, 0}}
-                if vector < self.split.vectors:
+                var lanes = Self.width if vector < self.split.vectors else 0
+                places[step] = {{fill = self._index_of(vector)}, Int32(lanes)}
+        return places^
+
+    @always_inline
+    def load(
+        self, places: Array[Place[Self.signature.count], _]
+    ) -> Array[Vector[Self.signature], places.length]:
+        var vectors = Array[Vector[Self.signature], places.length](uninitialized=True)
+        comptime for step in range(places.length):
+            var place = places[step]
+            vectors[step] = {{fill = 0}, place}
+            ref loaded = vectors[step].loaded
+            comptime if Self._is_strided:
+                loaded = self._strided.unsafe_ptr()[].load(self.arrays, place)
+            else:
+                var index = place.offsets[0]
+                if place.lanes:
                     comptime aligned = Self.variant == ALIGNED
-                    vectors[step].loaded = self.arrays.load_inputs[aligned](
-                        index
-                    )
-                    vectors[step].place.lanes = Int32(Self.width)
+                    loaded = self.arrays.load_inputs[aligned](index)
                 # Set on every path, an index keeps its known low bits.
                 comptime for i in range(Self.signature.count):
                     comptime if Self.signature.kinds[i].bytes == 0:
-                        vectors[step].loaded[i] = self.arrays.load[i](index)
+                        loaded[i] = self.arrays.load[i](index)
         return vectors^
 
     @always_inline

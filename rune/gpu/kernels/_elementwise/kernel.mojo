@@ -60,7 +60,6 @@ def _transform[
     ref elements = job[0]
     ref function = restore[F](job[1])
     var first = first_vector[signature, variant, threads](block_idx.x)
-    wait_for_prior_grid()
     transform_tile[threads](function, elements, first)
     comptime if variant != STRIDED:
         if first < elements.split.ragged:
@@ -84,8 +83,12 @@ def transform_tile[
     //,
     threads: Int,
 ](function: F, elements: Traversal[signature, variant], first: Int):
+    """It waits for the prior grid, once it has done the arithmetic that needs no memory.
+    """
     comptime count = steps[signature, variant]
-    var vectors = elements.load[count, threads](first)
+    var places = elements.locate[count, threads](first)
+    wait_for_prior_grid()
+    var vectors = elements.load(places)
     comptime for step in range(count):
         if vectors[step].place.lanes:
             _ = elements.map(function, vectors[step])

@@ -20,7 +20,6 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number, output_count, require_scalars
 from .._core.operands import Operands
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature, signature_of
 from .._core.traversal import ALIGNED, STRIDED, Traversal
 from .kernel import (
@@ -203,7 +202,6 @@ def _transform_entry[
     var elements = Traversal[signature, ALIGNED](entry.arrays, entry.split())
     ref function = restore[F](table.captured)
     var first = first_vector[signature, ALIGNED, THREADS](block)
-    wait_for_prior_grid()
     transform_tile[THREADS](function, elements, first)
     var i = block * THREADS + thread_idx.x
     while i < elements.split.ragged:

@@ -67,7 +67,7 @@ def prefers_signals(needed: Int, limits: TeamLimits) -> Bool:
     var each = align_up(ceildiv(needed, limits.cluster_blocks), WARP_SIZE)
     # Some block sizes would give low occupancy.
     return 2 * each > limits.threads or (
-        each > _SMALL_BLOCK and limits.threads % each > limits.threads // 6
+        each > _SMALL_BLOCK and limits.threads % each > limits.threads // 8
     )
 
 

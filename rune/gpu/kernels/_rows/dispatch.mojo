@@ -304,8 +304,8 @@ def _launch_with_sums[
             call.arrays.addresses[i] = free
             free += each * size_of[dtype]()
     call.params.teams = teams
-    # A team of aligned rows loads its next row itself.
-    call.params.prefetch_distance += each if variant == ALIGNED else 0
+    # One wave is always in flight, so the prefetch starts beyond it, and need not go as far.
+    call.params.prefetch_distance = each + call.params.prefetch_distance // 2
     var partials = call.arrays.addresses
     _launch[roles](queue, function, call^, config, variant)
     comptime for i in range(roles.signature.outputs):

@@ -155,17 +155,20 @@ struct VectorBounds(TrivialRegisterPassable):
         """
         if UInt(column) >= UInt(self.columns):
             fail["a column is out of its row's range"]()
-        var items = UInt32(0)
+        var distance, items = column - self.first, UInt32(0)
+        # Most threads have no such item, which is quicker to tell.
+        var is_near = self.is_edge | (column < 2 * self.width)
         for vector in range(self.vectors):
-            var lane = _clamped(
-                column - self.first - self.source(vector), self.variant
-            )
-            var hits = 1 << min(UInt32(lane), 31) & self.source_lanes(vector)
+            var lane = _clamped(distance, self.variant) - Int32(vector) * self._stride
+            is_near |= UInt32(lane) < UInt32(self.width)
+        if not is_near:
+            return 0
+        for vector in range(self.vectors):
+            var lane = _clamped(distance - self.source(vector), self.variant)
+            var lanes = self.source_lanes(vector)
+            var hits = 1 << min(UInt32(lane), 31) & lanes
+            hits |= lanes ^ low_bits(self.width) if column == 0 else 0
             items |= hits << UInt32(vector * self.width)
-        if self.variant != ALIGNED and column == 0:
-            for vector in range(self.vectors):
-                var padding = self.source_lanes(vector) ^ low_bits(self.width)
-                items |= opaque(padding) << UInt32(vector * self.width)
         return items
 
     @always_inline
@@ -285,6 +288,20 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
         return self._load_elements[i](own, column_zero, stride)
 
     @always_inline
+    def load_short[
+        signature: Signature, //, i: Int
+    ](self, arrays: Arrays[signature, Self.width], start: Int) -> Self.Vectors:
+        """Loads each element by itself, and pads with column 0."""
+        var bounds, loaded = self.bounds, Self.Vectors(fill=0)
+        var column_zero = arrays.as_scalars().load[i](start)
+        var own = arrays.advanced(start + bounds.first)
+        comptime for vector in range(Self.vectors):
+            loaded[vector] = own.load_masked[i](
+                bounds.offset(vector), bounds.source_lanes(vector), fill=column_zero
+            )
+        return loaded
+
+    @always_inline
     def _load_elements[
         signature: Signature, //, i: Int
     ](
@@ -301,8 +318,6 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
                     source, bounds.source_lanes(vector), stride
                 )
             elif bounds.source_lanes(vector):
-                if bounds.variant == SHORT and vector:
-                    source = opaque(source)
                 loaded[vector] = own.load_masked[i](source, UInt32.MAX, stride)
             else:
                 loaded[vector] = self._copies[own.bytes[i]](column_zero)

@@ -6,7 +6,7 @@ from rune.gpu._arch.control import opaque
 from .._core.index_map import Offsets
 from .._core.numbers import Number, as_number, output_at
 from .._core.words import Words, convert, pack
-from .config import ALIGNED, SHORT
+from .config import ALIGNED, LONG, RAGGED, SHORT
 from .function import Roles
 from .params import RowArrays, RowCall, RowFragment
 from .row import Row
@@ -30,14 +30,6 @@ def prefetch_rows[roles: Roles](call: RowCall[roles], first: Int, team: Team):
                 call.arrays.prefetch[i](start, end)
 
 
-def _is_ragged(roles: Roles, variant: Int, i: Int) -> Bool:
-    """Tells whether an input's edges need padding. Shifted copies hold their own.
-    """
-    if variant == SHORT:
-        return not roles.is_per_row(i)
-    return variant != ALIGNED and roles.is_matrix(i)
-
-
 @fieldwise_init
 struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
     """A thread's loads of one row, which may still be in flight."""
@@ -51,7 +43,7 @@ struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
         comptime signature = Self.roles.signature
         var vectors = self.vectors
         comptime for i in range(signature.outputs, signature.count):
-            comptime if _is_ragged(Self.roles, Self.variant, i):
+            comptime if Self.variant in (RAGGED, LONG) and Self.roles.is_matrix(i):
                 comptime bytes = RowArrays[Self.roles].bytes[i]
                 fragment.pad_edge[bytes](vectors[i], self.column_zero[i])
         return vectors
@@ -72,22 +64,22 @@ def load_row[
     comptime for i in inputs:
         comptime if roles.is_per_row(i):
             loaded[i][0] = arrays.as_scalars().load[i](starts[i])
-        elif variant == ALIGNED:
+        elif variant == ALIGNED or variant == SHORT:
             comptime is_matrix = roles.is_matrix(i)
-            loaded[i] = fragment.load_aligned[i](
-                arrays, starts[i] if is_matrix else 0
-            )
-        elif not _is_ragged(roles, variant, i):
+            var start = starts[i] if is_matrix else 0
+            comptime if variant == SHORT:
+                loaded[i] = fragment.load_short[i](arrays, start)
+            else:
+                loaded[i] = fragment.load_aligned[i](arrays, start)
+        elif roles.is_per_column(i):
             loaded[i] = fragment.load_aligned[i](
                 arrays, call.shifts().start(index)
             )
         else:
-            comptime if roles.is_per_column(i):
-                starts[i] = 0
-            if variant == SHORT or params.columns:
+            if params.columns:
                 column_zero[i] = arrays.as_scalars().load[i](starts[i])
     comptime for i in inputs:
-        comptime if _is_ragged(roles, variant, i):
+        comptime if variant in (RAGGED, LONG) and roles.is_matrix(i):
             loaded[i] = fragment.load_ragged[i](
                 arrays,
                 starts[i],

@@ -3,7 +3,7 @@
 from .._core.arrays import Arrays
 from .._core.index_map import IndexMap, Offsets
 from .._core.operands import Operands
-from .config import ALIGNED, SHORT
+from .config import ALIGNED
 from .fragment import Fragment
 from .function import Roles
 from .shifted import Shifts
@@ -73,7 +73,7 @@ struct RowStrides[roles: Roles](Copyable):
 
     @always_inline
     def of_columns[i: Int, variant: Int](self) -> Int:
-        comptime if Self._has_shapes and variant != ALIGNED and variant != SHORT:
+        comptime if Self._has_shapes and variant != ALIGNED:
             return self._columns[i]
         return 1
 

@@ -12,7 +12,7 @@ from rune.gpu import (
     thread_idx,
     unsafe_stack_allocation,
 )
-from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.shared_memory import Shared
 
 from .._core.closures import Captured, restore
@@ -24,7 +24,7 @@ from .._core.words import VECTOR_BYTES, element, pack, unsigned
 from .config import SHORT, SHORT_ROW_BLOCK
 from .function import Roles, call as call_function
 from .kernel import fragment_of, row_of
-from .load_store import as_arguments, load_row, packed_output, store_per_row
+from .load_store import as_arguments, load_row, packed_output, prefetch_rows, store_per_row
 from .params import RowArrays, RowCall, RowFragment
 from .row import Row
 from .shapes import RoleMasks
@@ -100,9 +100,12 @@ def _process_row[
     var first = team.thread_rank * Int32(call.arrays.width)
     var fragment = fragment_of[roles, SHORT](params, team, first)
     var loaded = load_row[roles, SHORT](call, fragment, team.index)
+    if thread_idx.x == 0:
+        var start = opaque(team.index) * params.columns
+        prefetch_rows[roles](call, start + params.prefetch_distance, team)
     var row = row_of(params, team, None, fragment, team.index)
     var result = call_function(
-        function, row, as_arguments[Args, roles](loaded.padded(fragment))
+        function, row, as_arguments[Args, roles](loaded.vectors)
     )
     store_per_row[roles](
         call, team, call.strides.starts(team.index, params.columns), result
