@@ -14,6 +14,7 @@ from torch.nn import functional
 import rune_py
 
 Layer = Callable[..., Any]
+Step = Callable[[], list[torch.Tensor]]
 Tensors = Sequence[torch.Tensor]
 # GPT-2's parameters: the embeddings, twelve blocks, and the last norm.
 _BLOCK = [(2304, 768), (2304,), (768, 768), (3072, 768), (3072,), (768, 3072), *[(768,)] * 6]
@@ -26,7 +27,7 @@ def operator(name: str) -> Layer:
         return ((x.shape[:-1], "float32"),) * 2
 
     rules: dict[str, Layer] = {
-        "rope": lambda x: x,
+        "rope": lambda q, k: (q, k),
         "cross_entropy": lambda logits: statistics(logits),
         "layer_norm": lambda x: (x, *statistics(x)),
         "dropout_add": lambda x: x,
@@ -53,7 +54,7 @@ def with_gradients(layer: Layer, inputs: Tensors, grads: Tensors) -> list[torch.
 
 
 def against_peers(
-    ours: Layer,
+    ours: Step,
     plain: Layer,
     inputs: Tensors,
     grads: Tensors,
@@ -63,7 +64,9 @@ def against_peers(
     liger_work: Callable[[Callable[[], object]], Work] = graph_work,
     check: Callable[[list[torch.Tensor]], None] | None = None,
 ) -> Case:
-    """`plain` is the layer in PyTorch, and in Float64 the reference. `amount` is in bytes."""
+    """`ours` returns the results and the gradients. `plain` is the layer in PyTorch, and in
+    Float64 the reference. `amount` is in bytes.
+    """
     peers = {
         name: graph_work(partial(with_gradients, layer, inputs, grads), launches=4)
         for name, layer in {"eager": plain, "torch.compile": compiled(plain)}.items()
@@ -83,9 +86,9 @@ def against_peers(
         "the fastest peer",
         "GB/s",
         amount / 1e9,
-        graph_work(partial(with_gradients, ours, inputs, grads), launches=4),
+        graph_work(ours, launches=4),
         peer,
-        lambda: (check or check_against_float64)(with_gradients(ours, inputs, grads)),
+        lambda: (check or check_against_float64)(ours()),
         "device",
         notes={"fastest": name},
     )
@@ -106,7 +109,9 @@ def rope(batch: int, heads: int, tokens: int, width: int) -> Case:
         return x * whole[0] + torch.cat([-b, a], -1) * whole[1]
 
     return against_peers(
-        lambda *both: tuple(operator("rope")(x, cos, sin) for x in both),
+        partial(
+            with_gradients, partial(operator("rope"), cos=cos, sin=sin), (q, k), (grad_q, grad_k)
+        ),
         lambda q, k: (rotated(q), rotated(k)),
         (q, k),
         (grad_q, grad_k),
@@ -125,11 +130,10 @@ def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(wide, labels, reduction="sum")
 
 
-def cross_entropy(rows: int, classes: int) -> Case:
-    """A tenth of the labels are ignored. Liger synchronizes, so no graph can hold it."""
-    logits, labels = random(rows, classes, dtype=BF16), _labels(rows, classes)
+def _against_peer_losses(ours: Step, logits: torch.Tensor, labels: torch.Tensor) -> Case:
+    """Liger synchronizes, so no graph can hold it."""
     return against_peers(
-        lambda x: operator("cross_entropy")(x, labels)[0].sum(),
+        ours,
         lambda x: _loss(x, labels),
         [logits],
         [torch.ones((), device="cuda")],
@@ -137,6 +141,31 @@ def cross_entropy(rows: int, classes: int) -> Case:
         by_liger=lambda x: liger().liger_cross_entropy(x, labels, reduction="sum"),
         liger_work=profiled_work,
     )
+
+
+def cross_entropy(rows: int, classes: int) -> Case:
+    """A tenth of the labels are ignored."""
+    logits, labels = random(rows, classes, dtype=BF16), _labels(rows, classes)
+    one = torch.ones((), device="cuda")
+    return _against_peer_losses(
+        lambda: with_gradients(
+            lambda x: operator("cross_entropy")(x, labels)[0].sum(), [logits], [one]
+        ),
+        logits,
+        labels,
+    )
+
+
+def one_pass_cross_entropy(rows: int, classes: int) -> Case:
+    """The same work and peers, by the op that computes the gradient beside the losses."""
+    logits, labels = random(rows, classes, dtype=BF16), _labels(rows, classes)
+
+    def both() -> list[torch.Tensor]:
+        losses, grad = torch.empty(rows, device="cuda"), torch.empty_like(logits)
+        ops().cross_entropy_with_gradient(losses, grad, logits, labels)
+        return [losses.sum(), grad]
+
+    return _against_peer_losses(both, logits, labels)
 
 
 def fused_cross_entropy(classes: int) -> Case:
@@ -164,10 +193,11 @@ def fused_cross_entropy(classes: int) -> Case:
 
 def layer_norm(rows: int, columns: int) -> Case:
     x, grad = (random(rows, columns, dtype=BF16) for _ in range(2))
+    inputs = (x, random(columns, dtype=BF16), random(columns, dtype=BF16))
     return against_peers(
-        lambda *inputs: operator("layer_norm")(*inputs)[0],
+        partial(with_gradients, lambda *given: operator("layer_norm")(*given)[0], inputs, [grad]),
         lambda x, weight, bias: functional.layer_norm(x, (columns,), weight, bias),
-        (x, random(columns, dtype=BF16), random(columns, dtype=BF16)),
+        inputs,
         [grad],
         5 * x.nbytes,
         by_liger=lambda *inputs: liger().liger_layer_norm(*inputs, 1e-5),
@@ -185,7 +215,9 @@ def dropout(rows: int, columns: int) -> Case:
         require_rounded(kept * grad.double() / 0.9, results[1])
 
     return against_peers(
-        lambda x, residual: operator("dropout_add")(x, residual, 0.1),
+        partial(
+            with_gradients, lambda *both: operator("dropout_add")(*both, 0.1), (x, residual), [grad]
+        ),
         lambda x, residual: functional.dropout(x, 0.1) + residual,
         (x, residual),
         [grad],
@@ -202,7 +234,7 @@ def embedding(vocabulary: int, width: int, tokens: int) -> Case:
     ids = torch.multinomial(frequencies, tokens, replacement=True)
     table, grad = random(vocabulary, width, dtype=BF16), random(tokens, width, dtype=BF16)
     return against_peers(
-        lambda table: operator("embedding")(table, ids),
+        partial(with_gradients, partial(operator("embedding"), ids=ids), [table], [grad]),
         lambda table: functional.embedding(ids, table),
         [table],
         [grad],
@@ -235,6 +267,7 @@ def adamw() -> Case:
 _SIZES: dict[str, tuple[Callable[..., Case], list[tuple[int, ...]]]] = {
     "RoPE": (rope, [(4, 32, 2048, 128), (16, 12, 1024, 64)]),
     "cross-entropy": (cross_entropy, [(8192, 32000), (4096, 128256)]),
+    "one-pass cross-entropy": (one_pass_cross_entropy, [(8192, 32000), (4096, 128256)]),
     "LayerNorm": (layer_norm, [(16384, 4096), (65536, 768)]),
     "dropout with residual": (dropout, [(16384, 4096), (16384, 768)]),
     "embedding": (embedding, [(32000, 4096, 16384), (50257, 768, 32768)]),

@@ -1,50 +1,64 @@
-"""Rotary position embedding, on any view: slices and broadcasting take the place of index arithmetic."""
+"""Rotary position embedding, on any views: slices and broadcasting take the place of index arithmetic."""
 
-from rune.gpu import In, Out, Queue
-from rune.gpu.kernels import WideType, transform
+from rune.gpu import In, InList, Out, OutList, Queue
+from rune.gpu.kernels import WideType, transform_lists
 
 
 def rope[
     dtype: DType
 ](
-    queue: Queue, y: Out[dtype], x: In[dtype], cos: In[dtype], sin: In[dtype]
+    queue: Queue,
+    new_q: Out[dtype],
+    new_k: Out[dtype],
+    q: In[dtype],
+    k: In[dtype],
+    cos: In[dtype],
+    sin: In[dtype],
 ) raises:
     """Rotates the two halves of each head. `cos` and `sin` broadcast to a half, as (tokens, head / 2) does.
     """
-    _rotate[1](queue, y, x, cos, sin)
+    _rotate[dtype, 1](queue, {new_q, new_k}, {q, k}, cos, sin)
 
 
 def rope_backward[
     dtype: DType
 ](
     queue: Queue,
-    grad_x: Out[dtype],
-    grad_y: In[dtype],
+    grad_q: Out[dtype],
+    grad_k: Out[dtype],
+    grad_new_q: In[dtype],
+    grad_new_k: In[dtype],
     cos: In[dtype],
     sin: In[dtype],
 ) raises:
-    """Rotates the gradient back."""
-    _rotate[-1](queue, grad_x, grad_y, cos, sin)
+    """Rotates the gradients back."""
+    _rotate[dtype, -1](
+        queue, {grad_q, grad_k}, {grad_new_q, grad_new_k}, cos, sin
+    )
 
 
 def _rotate[
-    dtype: DType, //, sign: Int
+    dtype: DType, sign: Int
 ](
-    queue: Queue, y: Out[dtype], x: In[dtype], cos: In[dtype], sin: In[dtype]
+    queue: Queue,
+    y: OutList[dtype],
+    x: InList[dtype],
+    cos: In[dtype],
+    sin: In[dtype],
 ) raises:
     comptime T = Scalar[WideType[dtype]]
 
     def of_pair(a: T, b: T, cos: T, sin: T) -> Tuple[T, T]:
         return a * cos - b * sin * T(sign), b * cos + a * sin * T(sign)
 
-    var half = x.shape[-1] // 2
-    transform(
+    var half = x[0].shape[-1] // 2
+    transform_lists(
         queue,
         of_pair,
         y.slice(-1, 0, half),
         y.slice(-1, half),
         x.slice(-1, 0, half),
         x.slice(-1, half),
-        cos,
-        sin,
+        InList[dtype](cos, cos),
+        InList[dtype](sin, sin),
     )

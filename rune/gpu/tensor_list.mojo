@@ -40,9 +40,13 @@ struct TensorList[mut: Bool, //, dtype: DType, origin: Origin[mut=mut]](
 
     var _views: List[View]
 
-    def __init__(out self):
-        """Makes an empty list."""
-        self._views = []
+    def __init__(out self, *tensors: Tensor[Self.dtype, Self.origin]):
+        """Makes a list.
+
+        Args:
+            tensors: Its first tensors, if any.
+        """
+        self._views = [tensor._rune_view() for tensor in tensors]
 
     @doc_hidden
     @implicit
@@ -80,6 +84,28 @@ struct TensorList[mut: Bool, //, dtype: DType, origin: Origin[mut=mut]](
         if not 0 <= index < len(self):
             raise Error(t"a list of {len(self)} tensors has no index {index}")
         return {_view = self._views[index]}
+
+    def slice(
+        self, axis: Int, start: Int, end: Int = Int.MAX, step: Int = 1
+    ) raises -> Self:
+        """Takes `start:end:step` along one axis of each tensor.
+
+        Args:
+            axis: The axis.
+            start: The first index.
+            end: The index to stop before.
+            step: The distance between the indices.
+
+        Returns:
+            The views.
+
+        Raises:
+            If a tensor lacks the axis, or `step` is 0.
+        """
+        var sliced = self.copy()
+        for ref view in sliced._views:
+            view.slice(view.shape._axis(axis), Slice(start, end, step))
+        return sliced^
 
     @always_inline
     def _rune_views(self) -> Span[View, ImmUntrackedOrigin]:

@@ -217,4 +217,6 @@ def main() raises:
             columns,
             1 + 9000 // columns,
         )
+    # Most of these wide segments are empty.
+    check_segments(ctx, random, Shape(300), 136, 1001)
     print("PASS rune-gpu-axes")

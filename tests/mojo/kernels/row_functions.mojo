@@ -2,9 +2,9 @@
 
 from std.testing import assert_equal
 
-from rune.gpu import DeviceContext, device_to_host, host_to_device
+from rune.gpu import DeviceContext, device_to_host, exp, host_to_device
 from rune.gpu.kernels import PerColumn, Row, RowPart, transform_rows
-from tests.support import Guarded, Random, assert_same, flush
+from tests.support import Guarded, Random, assert_close, assert_same, flush
 
 comptime Part = RowPart[.int32, 16]
 comptime SPREAD = 0x1_0000_0001
@@ -81,6 +81,40 @@ def check_conditions(
     assert_same(what + ", sums", sums.read(ctx), want_sums)
 
 
+def check_float_conditions(
+    ctx: DeviceContext, mut random: Random, rows: Int, columns: Int
+) raises:
+    """Neighbouring rows take a softmax, a pair of sums, or one column."""
+    comptime Floats = RowPart[.float32, 16]
+
+    def of_row(mut row: Row, x: Floats) -> Floats:
+        if row.index % 3 == 0:
+            return row.softmax(x)
+        if row.index % 3 == 1:
+            var total, squares = row.sum(x, x * x)
+            return x * total + squares
+        return x - row.at(x, row.index % row.length)
+
+    var x = [Float32(random.below(7) - 3) for _ in range(rows * columns)]
+    var y = Guarded[.float32](ctx, len(x))
+    transform_rows(ctx, of_row, y.buffer, flush(ctx, x, 0), columns=columns)
+    var got, what = y.read(ctx), String(t"{rows} rows of {columns} floats")
+    for row in range(rows):
+        var start = row * columns
+        var total, squares, powers = Float64(0), Float64(0), Float64(0)
+        for i in range(start, start + columns):
+            total += Float64(x[i])
+            squares += Float64(x[i] * x[i])
+            powers += exp(Float64(x[i]))
+        for i in range(start, start + columns):
+            var want = Float64(x[i] - x[start + row % columns])
+            if row % 3 == 0:
+                want = exp(Float64(x[i])) / powers
+            elif row % 3 == 1:
+                want = Float64(x[i]) * total + squares
+            assert_close(what, i, got[i], want, 4e-6 * abs(want))
+
+
 def marked[dtype: DType](place: Int) -> Scalar[dtype]:
     """Returns an odd number, so neither zero nor the complement of another."""
     return (place * 0x9E3779B97F4A7C1 >> 20 | 1).cast[dtype]()
@@ -140,6 +174,7 @@ def check_only_real_values[
 def check_length(ctx: DeviceContext, mut random: Random, columns: Int) raises:
     var rows = 3 + random.below(1 + min(300, 100_000 // columns))
     check_conditions(ctx, random, rows, columns)
+    check_float_conditions(ctx, random, rows, columns)
     for count in [1, rows]:
         check_only_real_values[.int8, 32](ctx, random, count, columns)
         check_only_real_values[.int16, 8](ctx, random, count, columns)
@@ -150,7 +185,23 @@ def main() raises:
     var ctx = DeviceContext()
     var random = Random(28)
     # A team is one thread, part of a warp, groups in several warps, a block or a cluster.
-    var lengths: List[Int] = [1, 2, 7, 8, 14, 15, 16, 30, 31, 64, 77, 137, 144]
+    var lengths: List[Int] = [
+        1,
+        2,
+        7,
+        8,
+        14,
+        15,
+        16,
+        30,
+        31,
+        47,
+        63,
+        64,
+        77,
+        137,
+        144,
+    ]
     lengths += [257, 272, 513, 1025, 2049, 4096, 5001, 20_000]
     for columns in lengths:
         check_length(ctx, random, columns)

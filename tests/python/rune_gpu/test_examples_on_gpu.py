@@ -72,18 +72,18 @@ def require_same(torch, tensor):
 
 
 def test_rope(torch, operator, tensor, require_same):
-    def ours(x):
-        return operator("rope")(x, cos, sin)
+    def ours(q, k):
+        return torch.cat(operator("rope")(q, k, cos, sin))
 
-    def reference(x):
-        a, b = x.chunk(2, -1)
+    def reference(q, k):
+        a, b = torch.cat([q, k]).chunk(2, -1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
-    for shape in [(2, 3, 17, 64), (0, 5, 16), (2, 0, 8), (7, 6), (3, 129, 130)]:
+    for shape in [(2, 3, 17, 64), (0, 5, 16), (2, 0, 8), (1, 7, 6), (3, 129, 130)]:
         cos, sin = (tensor(shape[-2], shape[-1] // 2) for _ in range(2))
-        require_same(ours, reference, tensor(*shape))
+        require_same(ours, reference, tensor(*shape), tensor(1, *shape[1:]))
     with pytest.raises(rune_py.GpuError, match=r"\(129, 65\), which does not .* \(4, 65\)"):
-        operator("rope")(tensor(4, 130), cos, sin)
+        operator("rope")(tensor(129, 130), tensor(4, 130), cos, sin)
 
 
 def test_cross_entropy(torch, ops, operator, tensor, require_same):
@@ -104,8 +104,8 @@ def test_cross_entropy(torch, ops, operator, tensor, require_same):
         require_same(ours, reference, logits)
         wide = logits.double().requires_grad_()
         wanted, losses = reference(wide), torch.empty(leading, device="cuda")
-        ops.cross_entropy_with_gradient(losses, logits, logits, labels)
-        (gradient,) = torch.autograd.grad(wanted.sum(), wide)
+        ops.cross_entropy_with_gradient(losses, logits, logits, labels, scale=0.5)
+        (gradient,) = torch.autograd.grad(wanted.sum() / 2, wide)
         torch.testing.assert_close(losses.double(), wanted, rtol=1e-5, atol=1e-5)
         torch.testing.assert_close(logits.double(), gradient, rtol=2**-8, atol=1e-5)
 
@@ -193,7 +193,7 @@ def test_past_2_to_the_31_elements(torch, ops):
     y = torch.zeros_like(x)
     last = x[-2:].normal_().double()
     one = torch.ones(width // 2, dtype=x.dtype, device="cuda")
-    ops.rope(y, x, 0 * one, one)
+    ops.rope(y[1:], y[:1], x[1:], x[:1], 0 * one, one)
     assert torch.equal(y[-2:, width // 2 :], x[-2:, : width // 2]) and not y[:-2:4097].any()
     ops.softmax(y[:, 8:], x[:, 8:])
     torch.testing.assert_close(y[-2:, 8:], last[:, 8:].softmax(-1).bfloat16())

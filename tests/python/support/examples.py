@@ -11,7 +11,7 @@ def _statistics(x):
 
 
 RULES = {
-    "rope": lambda x: x,
+    "rope": lambda q, k: (q, k),
     "cross_entropy": lambda logits: _statistics(logits),
     "layer_norm": lambda x: (x, *_statistics(x)),
     "dropout_add": lambda x: x,

@@ -98,15 +98,15 @@ struct Arrays[signature: Signature, width: Int](TrivialRegisterPassable):
     @always_inline
     def load_masked[
         i: Int
-    ](self, index: Int, lanes: UInt32, stride: Int = 1, fill: Words = 0) -> Words:
-        """Loads the elements in the mask `lanes`, one load each. The others copy `fill`'s first.
+    ](self, index: Int, lanes: UInt32, stride: Int = 1) -> Words:
+        """Loads the elements whose bits are set in the mask `lanes`, one load each.
         """
         comptime if Self._is_indices[i]:
             return pack(SIMD[.int, 2](index, stride))
         else:
             comptime Bits = unsigned[Self.bytes[i]]
             var first = in_global[Bits](self.address[i](index))
-            var values = SIMD[Bits, Self.width](unpack[Bits, 1](fill))
+            var values = SIMD[Bits, Self.width](0)
             comptime for lane in range(Self.width):
                 if lanes & (1 << UInt32(lane)):
                     values[lane] = first[unsafe_offset=lane * stride]

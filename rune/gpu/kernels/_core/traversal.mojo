@@ -113,7 +113,9 @@ struct Traversal[signature: Signature, variant: Int](Copyable):
     ](self, first: Int) -> Array[Place[Self.signature.count], steps]:
         """Finds `steps` vectors, `stride` apart. Those past the end have no lanes.
         """
-        var places = Array[Place[Self.signature.count], steps](uninitialized=True)
+        var places = Array[Place[Self.signature.count], steps](
+            uninitialized=True
+        )
         comptime for step in range(steps):
             var vector = first + step * stride
             comptime if Self._is_strided:
@@ -127,7 +129,9 @@ struct Traversal[signature: Signature, variant: Int](Copyable):
     def load(
         self, places: Array[Place[Self.signature.count], _]
     ) -> Array[Vector[Self.signature], places.length]:
-        var vectors = Array[Vector[Self.signature], places.length](uninitialized=True)
+        var vectors = Array[Vector[Self.signature], places.length](
+            uninitialized=True
+        )
         comptime for step in range(places.length):
             var place = places[step]
             vectors[step] = {{fill = 0}, place}

@@ -36,15 +36,19 @@ def launch_transform[
 ](queue: Queue, function: F, mut operands: Operands) raises:
     """`operands` must have one shape, which is not empty, and is used up."""
     var elements = Traversal[signature, variant](operands)
-    var grid = ceildiv(
-        elements.split.vectors, threads * steps[signature, variant]
-    )
+    var grid = blocks_for[threads](elements)
     launch_body[
         _transform[F, signature, variant, threads],
         name + SUFFIXES[variant],
         threads,
         min_blocks_per_sm,
-    ](queue, (elements^, capture(function)), grid=max(1, grid))
+    ](queue, (elements^, capture(function)), grid=grid)
+
+
+@always_inline
+def blocks_for[threads: Int](elements: Traversal) -> Int:
+    comptime vectors = threads * steps[elements.signature, elements.variant]
+    return max(1, ceildiv(elements.split.vectors, vectors))
 
 
 @always_inline

@@ -1,8 +1,8 @@
 """`transform_lists`: a user's function, applied to each element of many tensors.
 
-The kernel's parameters hold a table of the contiguous tensors, so that one launch serves hundreds
-and a CUDA graph can capture it. A block finds its tensor by a binary search. Each strided tensor
-takes a launch of its own.
+The kernel's parameters hold a table of the tensors, so that one launch serves many and a CUDA
+graph can capture it. A block finds its tensor by a binary search. Contiguous and strided tensors
+have a kernel each.
 """
 
 from rune.gpu import Queue, StaticTuple, block_idx, ceildiv, size_of, thread_idx
@@ -22,16 +22,11 @@ from .._core.numbers import Number, output_count, require_scalars
 from .._core.operands import Operands
 from .._core.signature import Signature, signature_of
 from .._core.traversal import ALIGNED, STRIDED, Traversal
-from .kernel import (
-    THREADS,
-    first_vector,
-    launch_transform,
-    steps,
-    transform_tile,
-)
+from .kernel import THREADS, blocks_for, first_vector, steps, transform_tile
 
 # Mojo's PTX for sm_75 is too old for large parameters.
-comptime _PARAMETER_BYTES = 32704 if COMPUTE_CAPABILITY >= 8.0 else 4032
+comptime _SMALL_PARAMETERS = 4032
+comptime _LARGE_PARAMETERS = 32704 if COMPUTE_CAPABILITY >= 8.0 else _SMALL_PARAMETERS
 
 comptime _NAME = "transform_lists"
 comptime _Views = Span[View, ImmUntrackedOrigin]
@@ -58,15 +53,18 @@ struct _Entry[signature: Signature](TrivialRegisterPassable):
         return {self.length, 0, self.length}
 
 
-struct _Table[F: AnyType, signature: Signature](Movable):
-    comptime _Row = _Entry[Self.signature]
-    comptime capacity = (
-        _PARAMETER_BYTES - size_of[Captured[Self.F]]() - 32
-    ) // (size_of[Self._Row]() + 4) // 4 * 4
+struct _Table[F: AnyType, Entry: Copyable & Deinitable, bytes: Int](Movable):
+    """It takes at most `bytes`, unless that would not hold one entry."""
+
+    comptime capacity = max(
+        (Self.bytes - size_of[Captured[Self.F]]() - 32)
+        // (size_of[Self.Entry]() + 4),
+        1,
+    )
 
     var captured: Captured[Self.F]
     var first_blocks: Array[Int32, Self.capacity]
-    var entries: Array[Self._Row, Self.capacity]
+    var entries: Array[Self.Entry, Self.capacity]
     var count: Int
 
     @always_inline
@@ -74,6 +72,28 @@ struct _Table[F: AnyType, signature: Signature](Movable):
         self.captured, self.count = capture(function), 0
         self.first_blocks = {uninitialized = True}
         self.entries = {uninitialized = True}
+
+    @always_inline
+    def find(self) -> Tuple[Int32, Int]:
+        """Returns this block's entry, and its rank among that entry's blocks.
+        """
+        var first_blocks = self.first_blocks.unsafe_ptr()
+        var low, high = Int32(0), Int32(self.count)
+        while high - low > 1:
+            var middle = (low + high) >> 1
+            if first_blocks[unsafe_offset=middle] <= Int32(block_idx.x):
+                low = middle
+            else:
+                high = middle
+        return low, block_idx.x - Int(first_blocks[unsafe_offset=low])
+
+
+comptime _DenseTable[F: AnyType, signature: Signature] = _Table[
+    F, _Entry[signature], _LARGE_PARAMETERS
+]
+comptime _StridedTable[F: AnyType, signature: Signature] = _Table[
+    F, Traversal[signature, STRIDED], _SMALL_PARAMETERS
+]
 
 
 comptime _ItemOf[L: Listed]: AnyType = L._Item
@@ -88,7 +108,7 @@ def transform_lists[
 ](queue: Queue, ref[ImmutAnyOrigin] function: F, *arrays: *Given) raises:
     """Enqueues a `transform` of the tensors at each index of several lists, in one launch.
 
-    A launch holds several hundred contiguous tensors. Each strided one takes its own.
+    A launch holds several hundred contiguous tensors, or several strided ones.
 
     Parameters:
         Args: The types that the function takes. Each input is cast to its argument's type.
@@ -114,34 +134,49 @@ def transform_lists[
     var lists = List[_Views]()
     comptime for i in range(len(Given)):
         lists.append(arrays[i]._rune_views())
-    var entries = List[_Entry[signature]]()
-    var strided = List[Operands]()
+    var dense = List[Tuple[_Entry[signature], Int]]()
+    var strided = List[Tuple[Traversal[signature, STRIDED], Int]]()
     for index in range(_checked_count(lists, signature.outputs)):
         var operands = _checked_operands(lists, signature.outputs, index)
-        if not are_contiguous(operands):
-            strided.append(operands^)
-        elif operands.length(0):
-            entries.append({{operands}, operands.length(0)})
+        if operands.length(0) == 0:
+            continue
+        if are_contiguous(operands):
+            var entry = _Entry[signature]({operands}, operands.length(0))
+            dense.append((entry, entry.blocks()))
+        else:
+            var elements = Traversal[signature, STRIDED](operands)
+            var blocks = blocks_for[THREADS](elements)
+            strided.append((elements^, blocks))
+    _launch_tables[_transform_dense[F, signature], kernel_name[F](_NAME)](
+        queue, function, dense
+    )
+    _launch_tables[
+        _transform_strided[F, signature], kernel_name[F](_NAME + "_strided")
+    ](queue, function, strided)
 
-    var table = _Table[F, signature](function)
+
+@always_inline
+def _launch_tables[
+    F: AnyType,
+    Entry: Copyable & Deinitable,
+    bytes: Int,
+    //,
+    body: def(_Table[F, Entry, bytes]) thin capturing -> None,
+    name: String,
+](queue: Queue, function: F, entries: List[Tuple[Entry, Int]]) raises:
+    """Each entry comes with its number of blocks."""
+    var table = _Table[F, Entry, bytes](function)
     var blocks = 0
-    for index, entry in enumerate(entries):
-        table.entries[table.count] = entry
+    for index in range(len(entries)):
+        table.entries[table.count] = entries[index][0].copy()
         table.first_blocks[table.count] = Int32(blocks)
         table.count += 1
-        blocks += entry.blocks()
+        blocks += entries[index][1]
         if table.count == table.capacity or index == len(entries) - 1:
-            launch_body[
-                _transform_entry[F, signature],
-                kernel_name[F](_NAME),
-                THREADS,
-                min_blocks_per_sm=4,
-            ](queue, table, grid=blocks)
+            launch_body[body, name, THREADS, min_blocks_per_sm=4](
+                queue, table, grid=blocks
+            )
             table.count, blocks = 0, 0
-    for ref operands in strided:
-        launch_transform[signature, STRIDED, kernel_name[F]("transform")](
-            queue, function, operands
-        )
 
 
 @no_inline
@@ -182,23 +217,15 @@ def _checked_operands(
 
 
 @always_inline
-def _transform_entry[
+def _transform_dense[
     Args: TypeList[Trait=Number, ...],
     Result: Movable & Deinitable,
     //,
     F: def(* args: * Args) -> Result,
     signature: Signature,
-](table: _Table[F, signature]):
-    var first_blocks = table.first_blocks.unsafe_ptr()
-    var low, high = Int32(0), Int32(table.count)
-    while high - low > 1:
-        var middle = (low + high) >> 1
-        if first_blocks[unsafe_offset=middle] <= Int32(block_idx.x):
-            low = middle
-        else:
-            high = middle
-    var entry = table.entries.unsafe_ptr()[unsafe_offset=low]
-    var block = block_idx.x - Int(first_blocks[unsafe_offset=low])
+](table: _DenseTable[F, signature]):
+    var index, block = table.find()
+    var entry = table.entries.unsafe_ptr()[unsafe_offset=index]
     var elements = Traversal[signature, ALIGNED](entry.arrays, entry.split())
     ref function = restore[F](table.captured)
     var first = first_vector[signature, ALIGNED, THREADS](block)
@@ -208,3 +235,19 @@ def _transform_entry[
         no_unroll()
         _ = elements.map_ragged(function, i)
         i += entry.blocks() * THREADS
+
+
+@always_inline
+def _transform_strided[
+    Args: TypeList[Trait=Number, ...],
+    Result: Movable & Deinitable,
+    //,
+    F: def(* args: * Args) -> Result,
+    signature: Signature,
+](table: _StridedTable[F, signature]):
+    var index, block = table.find()
+    transform_tile[THREADS](
+        restore[F](table.captured),
+        table.entries.unsafe_ptr()[unsafe_offset=index],
+        first_vector[signature, STRIDED, THREADS](block),
+    )

@@ -273,7 +273,9 @@ def _reduce_tiles[
                 total, _map_ragged[T, pads_with_copies](map, elements, first)
             )
     while first < elements.split.vectors:
-        var vectors = elements.load(elements.locate[steps, _threads[signature]](first))
+        var vectors = elements.load(
+            elements.locate[steps, _threads[signature]](first)
+        )
         comptime for step in range(steps):
             ref vector = vectors[step]
             if vector.place.lanes:

@@ -137,7 +137,7 @@ def _enqueue[
     comptime if has_short_variant(roles):
         var lanes = short_row_lanes(columns, width, roles.items // width)
         if variant == RAGGED and lanes and columns:
-            if can_stage(operands, comptime (roles.masks()), width):
+            if can_stage(operands, comptime (roles.masks().matrices), width):
                 variant = SHORT
                 config = {needed = lanes, limits = {SHORT_ROW_BLOCK, 1, 0}}
     var params = RowParams(
@@ -248,6 +248,7 @@ def _launch[
                 transform_short_rows[F, roles],
                 kernel_name[F]("rows_short"),
                 SHORT_ROW_BLOCK,
+                min_blocks_per_sm=roles.max_threads(SHORT) // SHORT_ROW_BLOCK,
             ](queue, job, grid=grid)
     comptime for each in [ALIGNED, RAGGED, LONG]:
         if each == variant:

@@ -41,9 +41,7 @@ def finite_or_zero(x: Scalar) -> type_of(x):
 
 
 @always_inline
-def rescaled(
-    sum: Scalar, old: type_of(sum), new: type_of(sum)
-) -> type_of(sum):
+def rescaled(sum: Scalar, old: type_of(sum), new: type_of(sum)) -> type_of(sum):
     """Moves a sum of `exp(x - old)` to a larger reference. The two may be the same infinity.
     """
     return sum * (1 if old == new else fast_exp(old - new))
@@ -117,4 +115,6 @@ def _warp_max(value: Float32) -> Float32:
     def flipped(bits: Int32) -> Int32:
         return bits ^ (bits >> 31 & Int32.MAX)
 
-    return bitcast[.float32](flipped(redux_max(flipped(bitcast[.int32](value)))))
+    return bitcast[.float32](
+        flipped(redux_max(flipped(bitcast[.int32](value))))
+    )

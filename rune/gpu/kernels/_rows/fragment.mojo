@@ -159,7 +159,9 @@ struct VectorBounds(TrivialRegisterPassable):
         # Most threads have no such item, which is quicker to tell.
         var is_near = self.is_edge | (column < 2 * self.width)
         for vector in range(self.vectors):
-            var lane = _clamped(distance, self.variant) - Int32(vector) * self._stride
+            var lane = (
+                _clamped(distance, self.variant) - Int32(vector) * self._stride
+            )
             is_near |= UInt32(lane) < UInt32(self.width)
         if not is_near:
             return 0
@@ -292,13 +294,10 @@ struct Fragment[items: Int, width: Int](TrivialRegisterPassable):
         signature: Signature, //, i: Int
     ](self, arrays: Arrays[signature, Self.width], start: Int) -> Self.Vectors:
         """Loads each element by itself, and pads with column 0."""
-        var bounds, loaded = self.bounds, Self.Vectors(fill=0)
         var column_zero = arrays.as_scalars().load[i](start)
-        var own = arrays.advanced(start + bounds.first)
-        comptime for vector in range(Self.vectors):
-            loaded[vector] = own.load_masked[i](
-                bounds.offset(vector), bounds.source_lanes(vector), fill=column_zero
-            )
+        var own = arrays.advanced(start + self.bounds.first)
+        var loaded = self._load_elements[i](own, column_zero, 1)
+        self.pad_edge[own.bytes[i]](loaded, column_zero)
         return loaded
 
     @always_inline

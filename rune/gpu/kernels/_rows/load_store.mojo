@@ -43,7 +43,9 @@ struct _PendingLoads[roles: Roles, variant: Int](TrivialRegisterPassable):
         comptime signature = Self.roles.signature
         var vectors = self.vectors
         comptime for i in range(signature.outputs, signature.count):
-            comptime if Self.variant in (RAGGED, LONG) and Self.roles.is_matrix(i):
+            comptime if Self.variant in (RAGGED, LONG) and Self.roles.is_matrix(
+                i
+            ):
                 comptime bytes = RowArrays[Self.roles].bytes[i]
                 fragment.pad_edge[bytes](vectors[i], self.column_zero[i])
         return vectors
@@ -57,7 +59,7 @@ def load_row[
 ) -> _PendingLoads[roles, variant]:
     var arrays, params = call.arrays, call.params
     var loaded = _Loaded[roles](fill=RowFragment[roles].Vectors(fill=0))
-    var starts = call.strides.starts(index, params.columns)
+    var starts = call.strides.starts[variant](index, params.columns)
     var is_inner = UInt(index - 1) < UInt(params.inner_rows)
     var column_zero = StaticTuple[Words, roles.signature.count](fill=0)
     comptime inputs = range(roles.signature.outputs, roles.signature.count)
@@ -119,7 +121,7 @@ def store_offsets[
 
     If they were computed at the store, all their terms would stay live until then.
     """
-    var offsets = call.strides.starts(index, call.params.columns)
+    var offsets = call.strides.starts[variant](index, call.params.columns)
     comptime first = roles.first_matrix()
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_matrix(i) and (
@@ -170,7 +172,8 @@ def store_per_row[
         comptime if roles.is_per_row(i):
             if team.thread_rank == 0:
                 call.arrays.as_scalars().store[i](
-                    offsets[i], pack(output_at[i, RowArrays[roles].dtype[i]](result))
+                    offsets[i],
+                    pack(output_at[i, RowArrays[roles].dtype[i]](result)),
                 )
 
 

@@ -3,7 +3,7 @@
 from .._core.arrays import Arrays
 from .._core.index_map import IndexMap, Offsets
 from .._core.operands import Operands
-from .config import ALIGNED
+from .config import ALIGNED, SHORT
 from .fragment import Fragment
 from .function import Roles
 from .shifted import Shifts
@@ -60,10 +60,12 @@ struct RowStrides[roles: Roles](Copyable):
                 self._contiguous[i] = operands[i].is_contiguous()
 
     @always_inline
-    def starts(self, index: Int, columns: Int) -> Offsets[Self._count]:
+    def starts[
+        variant: Int
+    ](self, index: Int, columns: Int) -> Offsets[Self._count]:
         """Returns where a row starts in each matrix, and its element of each per-row array.
         """
-        comptime if Self._has_shapes:
+        comptime if Self._has_shapes and variant != SHORT:
             return self._rows.unsafe_ptr()[].offsets(index)
         var starts = Offsets[Self._count](fill=index)
         comptime for i in range(Self._count):

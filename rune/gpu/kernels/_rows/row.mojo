@@ -208,6 +208,34 @@ struct Row:
             return self._sum[part.dtype](part)
 
     @always_inline
+    def sum[
+        items: SIMDLength
+    ](mut self, a: SIMD[.float32, items], b: SIMD[.float32, items]) -> Tuple[
+        Float32, Float32
+    ]:
+        """Adds two values over the row, in one reduction.
+
+        Parameters:
+            items: The length of the function's parts.
+
+        Args:
+            a: This thread's part of the first values.
+            b: Its part of the second.
+
+        Returns:
+            The two sums.
+        """
+        comptime add = plus[DType.float32]
+        var own = SIMD[.float32, 2](
+            self._reduce_thread(add, Float32(0), a),
+            self._reduce_thread(add, Float32(0), b),
+        )
+        var sums = bitcast[.float32, 2](
+            self._reduce_team(_add_pairs, UInt64(0), bitcast[.uint64, 1](own))
+        )
+        return sums[0], sums[1]
+
+    @always_inline
     def mean(mut self, part: SIMD) -> Scalar[part.dtype]:
         """Averages a value over the row.
 
@@ -253,16 +281,8 @@ struct Row:
         Returns:
             The two means.
         """
-        comptime add = plus[DType.float32]
-        var own = SIMD[.float32, 2](
-            self._reduce_thread(add, Float32(0), a),
-            self._reduce_thread(add, Float32(0), b),
-        )
-        var bits = self._reduce_team(
-            _add_pairs, UInt64(0), bitcast[.uint64, 1](own)
-        )
-        var means = bitcast[.float32, 2](bits) * self._inverse_length
-        return means[0], means[1]
+        var first, second = self.sum(a, b)
+        return first * self._inverse_length, second * self._inverse_length
 
     @always_inline
     def max(mut self, part: SIMD) -> Scalar[part.dtype]:
@@ -476,4 +496,6 @@ struct Row:
 
 @always_inline
 def _add_pairs(a: UInt64, b: UInt64) -> UInt64:
-    return bitcast[.uint64, 1](bitcast[.float32, 2](a) + bitcast[.float32, 2](b))
+    return bitcast[.uint64, 1](
+        bitcast[.float32, 2](a) + bitcast[.float32, 2](b)
+    )

@@ -15,6 +15,7 @@ from rune.gpu import (
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.shared_memory import Shared
 
+from .._core.axes import are_contiguous
 from .._core.closures import Captured, restore
 from .._core.numbers import Number
 from .._core.operands import Operands
@@ -24,10 +25,15 @@ from .._core.words import VECTOR_BYTES, element, pack, unsigned
 from .config import SHORT, SHORT_ROW_BLOCK
 from .function import Roles, call as call_function
 from .kernel import fragment_of, row_of
-from .load_store import as_arguments, load_row, packed_output, prefetch_rows, store_per_row
+from .load_store import (
+    as_arguments,
+    load_row,
+    packed_output,
+    prefetch_rows,
+    store_per_row,
+)
 from .params import RowArrays, RowCall, RowFragment
 from .row import Row
-from .shapes import RoleMasks
 from .team import Team
 
 comptime _MAX_SHARED_BYTES = 48 * 1024
@@ -39,21 +45,12 @@ def has_short_variant(roles: Roles) -> Bool:
 
 
 @no_inline
-def can_stage(operands: Operands, roles: RoleMasks, width: Int) -> Bool:
-    """Tells whether every row is contiguous, and each output matrix is one aligned range.
+def can_stage(operands: Operands, matrices: Int, width: Int) -> Bool:
+    """Tells whether the arrays are contiguous, and the output `matrices` start on a vector.
     """
-    var aligned = aligned_arrays(operands, width, 0)
-    for i in range(operands.count):
-        ref view = operands[i]
-        if roles.per_row >> i & 1:
-            continue
-        if view.last_stride() != 1:
-            return False
-        if i < operands.outputs and not (
-            aligned >> i & 1 and view.is_contiguous()
-        ):
-            return False
-    return True
+    var outputs = matrices & ~operands.input_mask()
+    var is_aligned = aligned_arrays(operands, width, 0) & outputs == outputs
+    return is_aligned and are_contiguous(operands)
 
 
 def _staged_bytes(roles: Roles, outputs: Int) -> Int:
@@ -108,7 +105,10 @@ def _process_row[
         function, row, as_arguments[Args, roles](loaded.vectors)
     )
     store_per_row[roles](
-        call, team, call.strides.starts(team.index, params.columns), result
+        call,
+        team,
+        call.strides.starts[SHORT](team.index, params.columns),
+        result,
     )
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_matrix(i):
@@ -134,9 +134,9 @@ struct _Stage[roles: Roles](TrivialRegisterPassable):
             bytes, UInt8, alignment=VECTOR_BYTES, address_space=.SHARED
         ]()
         var layout, columns = call.params.layout, Int32(call.params.columns)
-        var first = block_idx.x * Int(layout.teams_in_block) + Int(
-            Self._first_thread() >> layout.lane_bits
-        )
+        var first = (
+            block_idx.x * SHORT_ROW_BLOCK + Int(Self._first_thread())
+        ) >> Int(layout.lane_bits)
         var rows = Int32(WARP_SIZE) >> layout.lane_bits
         self._start = first * Int(columns)
         self._length = Int32(min(call.params.rows - first, Int(rows))) * columns
@@ -167,7 +167,9 @@ struct _Stage[roles: Roles](TrivialRegisterPassable):
     ):
         comptime Bits = Self._Bits[i]
         var bounds = fragment.bounds
-        var own = self._of[i]().unsafe_offset(self._own_row + Int32(bounds.first))
+        var own = self._of[i]().unsafe_offset(
+            self._own_row + Int32(bounds.first)
+        )
         comptime for vector in range(fragment.vectors):
             if bounds.has_any(vector):
                 var first = own.unsafe_offset(bounds.offset(vector))

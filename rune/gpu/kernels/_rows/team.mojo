@@ -28,7 +28,7 @@ from .all_gather import (
     all_gather_in_cluster,
     all_gather_by_signals,
 )
-from .config import MAX_SHORT_LANES, RowConfig
+from .config import MAX_SHORT_LANES, SHORT_ROW_BLOCK, RowConfig
 
 # An exchange uses one slot per shuffle group, followed by the all-gather's slots.
 comptime _GROUP_SLOTS = WARP_SIZE
@@ -141,8 +141,8 @@ struct Team(TrivialRegisterPassable):
         self._slots = Slot.unsafe_dangling()
         self.thread_rank, self.block_rank = _thread() & (layout.lanes - 1), 0
         self._first_thread = _thread() - self.thread_rank
-        self.index = block_idx.x * Int(layout.teams_in_block) + Int(
-            _thread() >> layout.lane_bits
+        self.index = (block_idx.x * SHORT_ROW_BLOCK + thread_idx.x) >> Int(
+            layout.lane_bits
         )
 
     @always_inline

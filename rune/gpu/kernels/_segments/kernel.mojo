@@ -8,12 +8,19 @@ The order of every sum is fixed.
 
 from std.bit import count_trailing_zeros
 
-from rune.gpu import WARP_SIZE, Queue, block_idx, lane_id, size_of, thread_idx, vote
+from rune.gpu import (
+    WARP_SIZE,
+    Queue,
+    block_idx,
+    lane_id,
+    size_of,
+    thread_idx,
+    vote,
+)
 from rune.gpu._warp import Value, shfl_idx, shfl_xor
 
 from .._core.arrays import Arrays, Loaded
 from .._core.closures import Captured, capture, restore
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.index_map import IndexMap, Offsets
 from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
@@ -98,7 +105,7 @@ def launch_segments[
                 _reduce_segments[Map, Combine, signature],
                 kernel_name[Map]("reduce_segments"),
                 THREADS,
-                min_blocks_per_sm=5 if COMPUTE_CAPABILITY == 9.0 else 4,
+                min_blocks_per_sm=4,
             ](queue, job, grid=grid)
         job[1] = {[long, short], long.blocks()}
     _ = scratch^

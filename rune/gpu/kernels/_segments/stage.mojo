@@ -121,13 +121,18 @@ struct Stage(TrivialRegisterPassable):
 
     @always_inline
     def own_task(self, warp: Int, lane: Int) -> Task:
-        var team_bits, warps = count_trailing_zeros(self.team), self._warps_per_band()
+        var team_bits, warps = (
+            count_trailing_zeros(self.team),
+            self._warps_per_band(),
+        )
         if warp >= warps:
             return {-1, 0, 0}
         # Longer segments tend to be neighbours, so tasks that take turns are far apart.
         return self._task(
-            warp + (lane >> team_bits) * warps if self.takes_turns
-            else (warp * WARP_SIZE + lane) >> team_bits
+            warp
+            + (lane >> team_bits)
+            * warps if self.takes_turns else (warp * WARP_SIZE + lane)
+            >> team_bits
         )
 
     @always_inline
@@ -136,7 +141,9 @@ struct Stage(TrivialRegisterPassable):
         if index >= (self.segments if is_short else self.chunks()):
             return {-1, 0, 0}
         var start = index << self.chunk_bits
-        var segment = self._segment(index if is_short else self._segment_at(start))
+        var segment = self._segment(
+            index if is_short else self._segment_at(start)
+        )
         var first, chunks = self.chunks_in(segment)
         if self._kind == _CHUNKS:
             if first <= index < first + chunks:
@@ -150,7 +157,8 @@ struct Stage(TrivialRegisterPassable):
         var start, end = self._offset(index), self._offset(index + 1)
         if not 0 <= start <= end <= self.items:
             fail[
-                "a segment's offsets are out of order, or out of its items' range"
+                "a segment's offsets are out of order, or out of its items'"
+                " range"
             ]()
         return {index, start, end}
 
