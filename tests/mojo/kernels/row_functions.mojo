@@ -98,7 +98,8 @@ def check_float_conditions(
     var x = [Float32(random.below(7) - 3) for _ in range(rows * columns)]
     var y = Guarded[.float32](ctx, len(x))
     transform_rows(ctx, of_row, y.buffer, flush(ctx, x, 0), columns=columns)
-    var got, what = y.read(ctx), String(t"{rows} rows of {columns} floats")
+    var got = y.read(ctx)
+    var what = String(t"{rows} rows of {columns} floats")
     for row in range(rows):
         var start = row * columns
         var total, squares, powers = Float64(0), Float64(0), Float64(0)
