@@ -12,14 +12,17 @@ comptime Offsets[count: Int] = StaticTuple[Int, count]
 # An inner axis is described by these, followed by each array's stride.
 comptime _EXTENT = 0
 comptime _MULTIPLIER = 1
-comptime _SHIFT = 2
-comptime _STRIDES = 3
+comptime _NARROW_MULTIPLIER = 2
+comptime _SHIFT = 3
+comptime _STRIDES = 4
 
 
 struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
     """The map for `count` arrays. The outermost axis needs no division, so one axis costs least.
     """
 
+    var is_narrow: Bool
+    """Whether `narrow_offsets` may be used."""
     var _inner_axes: Int
     var _outermost: Array[Int, Self.count]
     var _inner: Array[Int, (Self.max_rank - 1) * (_STRIDES + Self.count)]
@@ -30,6 +33,7 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
         self._inner_axes = operands[0].shape.rank - 1
         self._outermost = {uninitialized = True}
         self._inner = {uninitialized = True}
+        self.is_narrow = _fits_32_bits(operands, Self.count)
         _describe_axes(
             operands,
             Self.count,
@@ -38,31 +42,60 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
         )
 
     @always_inline
-    def offsets(self, var index: Int) -> Offsets[Self.count]:
-        var offsets = Offsets[Self.count](fill=0)
+    def offsets(self, index: Int) -> Offsets[Self.count]:
+        return self._offsets(index)
+
+    @always_inline
+    def narrow_offsets(self, index: Int) -> Offsets[Self.count]:
+        """It works in 32 bits, with a quarter of the instructions."""
+        return self._offsets(Int32(index))
+
+    @always_inline
+    def _offsets(self, var index: Scalar, out offsets: Offsets[Self.count]):
+        comptime T = type_of(index)
+        var sums = StaticTuple[T, Self.count](fill=0)
         comptime if Self.max_rank > 1:
             for axis in range(Int32(self._inner_axes)):
                 no_unroll()
                 var fields = self._inner.unsafe_ptr().unsafe_offset(
                     axis * Int32(_STRIDES + Self.count)
                 )
-                var product = UInt128(
-                    UInt(fields[unsafe_offset=_MULTIPLIER])
-                ) * UInt128(UInt(2 * index))
-                var quotient = Int(
-                    UInt(product >> 64) >> UInt(fields[unsafe_offset=_SHIFT])
-                )
-                var coordinate = (
-                    index - quotient * fields[unsafe_offset=_EXTENT]
+                var quotient = _divide(index, fields)
+                var coordinate = index - quotient * T(
+                    fields[unsafe_offset=_EXTENT]
                 )
                 comptime for i in range(Self.count):
-                    offsets[i] += (
-                        coordinate * fields[unsafe_offset=_STRIDES + i]
+                    sums[i] += coordinate * T(
+                        fields[unsafe_offset=_STRIDES + i]
                     )
                 index = quotient
+        offsets = {fill = 0}
         comptime for i in range(Self.count):
-            offsets[i] += index * self._outermost[i]
-        return offsets
+            offsets[i] = Int(sums[i] + index * T(self._outermost[i]))
+
+
+@always_inline
+def _divide(index: Scalar, axis: Pointer[Int, _]) -> type_of(index):
+    var shift = axis[unsafe_offset=_SHIFT]
+    comptime if index.dtype == .int32:
+        var multiplier = UInt32(axis[unsafe_offset=_NARROW_MULTIPLIER])
+        var product = UInt64(multiplier) * UInt64(UInt32(2 * index))
+        return (UInt32(product >> 32) >> UInt32(shift)).cast[index.dtype]()
+    else:
+        var multiplier = UInt(axis[unsafe_offset=_MULTIPLIER])
+        var product = UInt128(multiplier) * UInt128(UInt(2 * index))
+        return (UInt(product >> 64) >> UInt(shift)).cast[index.dtype]()
+
+
+@no_inline
+def _fits_32_bits(operands: Operands, count: Int) -> Bool:
+    var largest = operands.length(0)
+    for i in range(count):
+        var reach = 0
+        for axis in range(operands[0].shape.rank):
+            reach += operands[0].extent(axis) * abs(operands[i].stride(axis))
+        largest = max(largest, reach)
+    return largest <= Int(Int32.MAX)
 
 
 @no_inline
@@ -75,7 +108,7 @@ def _describe_axes(
     for i in range(count):
         outermost[unsafe_offset=i] = operands[i].stride(0)
     for axis in reversed(range(1, operands[0].shape.rank)):
-        # Granlund and Montgomery's division by multiplication, for numbers below 2^63.
+        # Granlund and Montgomery's division by multiplication, for numbers below 2^63, or 2^31.
         var extent = max(operands[0].extent(axis), 1)
         var shift = bit_width(extent - 1)
         var multiplier = ((UInt128(1) << UInt128(63 + shift)) - 1) // UInt128(
@@ -83,6 +116,9 @@ def _describe_axes(
         ) + 1
         inner[unsafe_offset=_EXTENT] = extent
         inner[unsafe_offset=_MULTIPLIER] = multiplier.cast[.int]()
+        inner[unsafe_offset=_NARROW_MULTIPLIER] = (
+            ((multiplier - 1) >> 32) + 1
+        ).cast[.int]()
         inner[unsafe_offset=_SHIFT] = shift
         for i in range(count):
             inner[unsafe_offset=_STRIDES + i] = operands[i].stride(axis)

@@ -84,7 +84,12 @@ struct StridedVectors[count: Int, width: Int, max_rank: Int = MAX_RANK](
     @always_inline
     def locate(self, vector: Int) -> Place[Self.count]:
         """A vector past the end has no lanes."""
-        var found, cut = self._map.offsets(vector), self._cut
+        var found: Offsets[Self.count + 1]
+        if Self.max_rank > 1 and self._map.is_narrow:
+            found = self._map.narrow_offsets(vector)
+        else:
+            found = self._map.offsets(vector)
+        var cut = self._cut
         var position = found[Self.count]
         var place = Place[Self.count]({fill = 0}, 0)
         comptime for i in range(Self.count):
