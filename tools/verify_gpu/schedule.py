@@ -1,7 +1,8 @@
 """Running the tests that have yet to pass, in two stages.
 
 1. The Mojo programs compile, which needs no GPU. Meanwhile the exclusive tests run one at a time.
-2. All the suites run their other tests at once, each suite starting with its slowest.
+2. The suites run their other tests side by side, each starting with its slowest. Only racecheck
+   waits for the other Mojo suites, whose every synchronization would wait for its long kernels.
 """
 
 import os
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 from rune_py import RuneError
@@ -52,7 +54,12 @@ class Scheduler:
                 self._list_python_tests()
             self._run_exclusive_tests()
             with ThreadPoolExecutor(len(self._results)) as suites:
-                list(suites.map(self._run_shared_tests, self._results))
+                start = partial(suites.submit, self._run_shared_tests)
+                running = {s: start(s) for s in self._results if s.sanitizer != "racecheck"}
+                wait([each for suite, each in running.items() if suite is not PYTHON])
+                last = [start(suite) for suite in self._results if suite not in running]
+                for each in [*running.values(), *last]:
+                    each.result()
 
     def _start_builds(self, compilers: ThreadPoolExecutor) -> None:
         """Fill the build cache. The sanitizers' suites share one build of each program."""
@@ -84,7 +91,8 @@ class Scheduler:
             # Work stealing keeps neighbours on one worker, where they share compiled fixtures.
             self._run_python_tests(tests, f"-n{min(len(tests), self._workers)}", "--dist=worksteal")
             return
-        with _background_pool(self._programs_per_suite) as pool:
+        is_last = suite.sanitizer == "racecheck"
+        with _background_pool(self._workers if is_last else self._programs_per_suite) as pool:
             list(pool.map(lambda program: self._run_program(suite, program), tests))
 
     def _pending(self, suite: Suite, *, exclusive: bool) -> list[str]:

@@ -61,17 +61,3 @@ def force_compute(value: Int32):
         NoneType,
         constraints="r",
     ](value)
-
-
-@always_inline
-def opaque_not(var values: SIMD) -> type_of(values):
-    """Inverts 32-bit values, which the compiler cannot fold into what made them.
-    """
-    comptime for i in range(values.length):
-        values[i] = inlined_assembly[
-            "not.b32 $0, $1;",
-            Scalar[values.dtype],
-            constraints="=r,r",
-            has_side_effect=False,
-        ](values[i])
-    return values

@@ -14,6 +14,7 @@ from rune.gpu.kernels import (
     reduce_columns,
     reduce_max,
     reduce_min,
+    scan,
 )
 from tests.support import Guarded, Random, assert_close, assert_same, flush
 
@@ -142,6 +143,27 @@ def check_dtype[dtype: DType](ctx: DeviceContext, mut random: Random) raises:
             check_extremes(ctx, a, random.offset())
 
 
+def check_negated_terms(ctx: DeviceContext, mut random: Random) raises:
+    """The assembler would fuse these negations into minima, and lose them."""
+
+    def negated(a: Int32) -> Int32:
+        return -a
+
+    def least(a: Int32, b: Int32) -> Int32:
+        return min(a, b)
+
+    for place in range(64):
+        var values = [Int32(random.below(1000)) for _ in range(4096)]
+        values[place * 61] = 1000
+        var x = flush(ctx, values, 0)
+        var y = Guarded[.int32](ctx, 1)
+        reduce(ctx, negated, least, Int32.MAX, y.buffer, x)
+        assert_equal(y.read(ctx)[0], -1000)
+        var prefixes = Guarded[.int32](ctx, len(values))
+        scan(ctx, negated, least, Int32.MAX, prefixes.buffer, x)
+        assert_equal(prefixes.read(ctx)[len(values) - 1], -1000)
+
+
 def check_refusals(ctx: DeviceContext) raises:
     var three = ctx.enqueue_create_buffer[.float32](3)
     var many = ctx.enqueue_create_buffer[.float32](200)
@@ -163,5 +185,6 @@ def main() raises:
     check_floats_repeat(ctx, random)
     comptime for dtype in [DType.bfloat16, DType.float64, DType.int8]:
         check_dtype[dtype](ctx, random)
+    check_negated_terms(ctx, random)
     check_refusals(ctx)
     print("PASS rune-gpu-reductions")

@@ -2,12 +2,37 @@
 
 from std.sys import llvm_intrinsic
 
-from .numbers import Number, WideType
+from rune.gpu import block_idx
+from rune.gpu._warp import Value, from_words, to_words
+
+from .numbers import Number, WideType, output_count, output_type
 from .words import convert
 
 
 @always_inline
 def pass_through[T: Number](value: T) -> T:
+    return value
+
+
+def is_pass_through[Map: AnyType, T: AnyType]() -> Bool:
+    comptime if conforms_to(T, Number):
+        return Map == type_of(pass_through[T])
+    return False
+
+
+@always_inline
+def as_term[T: Value](value: T) -> T:
+    """Returns a user's value unchanged, ready to be combined.
+
+    For sm_90, ptxas 13.0 and 13.2 drop the negation of a 32-bit integer if they fuse it into a
+    three-way minimum or maximum. They cannot see through an XOR with this zero.
+    """
+    comptime for i in range(output_count[T]()):
+        comptime if output_type[T, i]().dtype in (DType.int32, DType.uint32):
+            var words = to_words(value)
+            comptime for word in range(words.length):
+                words[word] ^= UInt32(block_idx.z)
+            return from_words[T](words)
     return value
 
 

@@ -1,12 +1,13 @@
 """What a user's function sees of its row."""
 
 from rune.gpu import Tensor, bitcast, log
-from rune.gpu._arch.control import opaque, opaque_not
+from rune.gpu._arch.control import opaque
 from rune.gpu._failure import fail
 
 from .._core.numbers import WideType
 from .._core.operators import (
     CompareType,
+    as_term,
     either,
     extremum,
     extremum_identity,
@@ -367,12 +368,14 @@ struct Row:
         Returns:
             The result.
         """
-        var own = self._reduce_thread(combine, identity, part)
+        var own = self._reduce_thread(combine, identity, as_term(part))
         return self._reduce_team(combine, identity, own)
 
     @always_inline
     def _sum[dtype: DType](mut self, part: SIMD) -> Scalar[dtype]:
-        return self.reduce(plus[dtype], Scalar[dtype](0), convert[dtype](part))
+        comptime zero = Scalar[dtype](0)
+        var own = self._reduce_thread(plus[dtype], zero, convert[dtype](part))
+        return self._reduce_team(plus[dtype], zero, own)
 
     @always_inline
     def _own_max(self, part: SIMD) -> Scalar[part.dtype]:
@@ -418,19 +421,11 @@ struct Row:
 
     @always_inline
     def _extreme[*, is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:
-        comptime if part.dtype == .int32 or part.dtype == .uint32:
-            # ptxas 13.0 drops a negation that feeds a three-way minimum or maximum.
-            return ~self._compare[not is_max](opaque_not(part))
-        else:
-            return self._compare[is_max](part)
-
-    @always_inline
-    def _compare[is_max: Bool](mut self, part: SIMD) -> Scalar[part.dtype]:
         """Padding duplicates real elements, so it needs masking only in an empty row.
         """
         comptime dtype = CompareType[part.dtype]
         comptime identity = extremum_identity[part.dtype, is_max]()
-        var values = convert[dtype](part)
+        var values = as_term(convert[dtype](part))
         # Independent chains hide each comparison's latency.
         comptime count = min(RUN, Int(part.length))
         var chains = values.slice[count]()

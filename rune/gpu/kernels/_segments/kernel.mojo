@@ -26,6 +26,7 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number
 from .._core.operands import Operands
+from .._core.operators import as_term
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
@@ -98,6 +99,7 @@ def launch_segments[
     var long, short = chunks.of_long_segments(), chunks.of_short_segments()
     var stages = _Stages([chunks, chunks], 0)
     var job = (layout^, stages^, identity, capture(map), capture(combine))
+    # The first launch makes the partials, and the second reduces the segments.
     for _ in range(2):
         var grid = job[1].boundary + job[1].both[1].blocks()
         if grid:
@@ -254,7 +256,8 @@ def _add_task[
             comptime for i in range(width):
                 if (batched[step] >= 0) & (Int32(i) < place.lanes):
                     totals[i] = combine(
-                        totals[i], layout.arrays.apply(map, loaded[step], i)
+                        totals[i],
+                        as_term(layout.arrays.apply(map, loaded[step], i)),
                     )
 
 
