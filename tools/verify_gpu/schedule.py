@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
 from pathlib import Path
 
 from rune_py import RuneError
@@ -53,13 +52,16 @@ class Scheduler:
             if PYTHON in self._results:
                 self._list_python_tests()
             self._run_exclusive_tests()
-            with ThreadPoolExecutor(len(self._results)) as suites:
-                start = partial(suites.submit, self._run_shared_tests)
-                running = {s: start(s) for s in self._results if s.sanitizer != "racecheck"}
-                wait([each for suite, each in running.items() if suite is not PYTHON])
-                last = [start(suite) for suite in self._results if suite not in running]
-                for each in [*running.values(), *last]:
-                    each.result()
+            self._run_suites()
+
+    def _run_suites(self) -> None:
+        last = [suite for suite in self._results if suite.sanitizer == "racecheck"]
+        run = self._run_shared_tests
+        with ThreadPoolExecutor(len(self._results)) as pool:
+            running = {s: pool.submit(run, s) for s in self._results if s not in last}
+            wait([each for suite, each in running.items() if suite is not PYTHON])
+            for each in [*running.values(), *(pool.submit(run, suite) for suite in last)]:
+                each.result()
 
     def _start_builds(self, compilers: ThreadPoolExecutor) -> None:
         """Fill the build cache. The sanitizers' suites share one build of each program."""
