@@ -5,9 +5,10 @@ from max.gpu.primitives import warp
 from std.bit import count_trailing_zeros
 from std.math import ceildiv
 from std.memory import unsafe_stack_allocation
-from std.sys import align_of, is_nvidia_gpu, size_of
+from std.sys import is_nvidia_gpu, size_of
 
 from ._arch.control import opaque
+from ._numeric import Numeric
 
 # What an operator combines: a number, or a tuple or a struct of numbers.
 comptime Value = ImplicitlyCopyable & Deinitable
@@ -20,8 +21,9 @@ comptime LANE_BITS = count_trailing_zeros(WARP_SIZE)
 def to_words[T: Value](value: T) -> WordsOf[T]:
     var words = WordsOf[T](fill=0)
     var copy = value
-    # Bytes that pass through a branch are put together again with several instructions.
-    comptime Unit = Scalar[DType.uint8 if align_of[T]() < 4 else DType.uint32]
+    # Words take fewer instructions, but a struct's padding would leave one undefined.
+    comptime is_words = conforms_to(T, Numeric) and size_of[T]() >= 4
+    comptime Unit = Scalar[DType.uint32 if is_words else DType.uint8]
     comptime Units = Array[Unit, size_of[T]() // size_of[Unit]()]
     Pointer(to=words).unsafe_bitcast[Units]()[] = (
         Pointer(to=copy).unsafe_bitcast[Units]()[].copy()

@@ -70,6 +70,9 @@ trait _Outputs:
     def _rune_last[T: ImplicitlyCopyable](self) -> T:
         ...
 
+    def _rune_xor_int32s(mut self, bits: UInt32):
+        ...
+
 
 __extension Tuple(_Outputs):
     @staticmethod
@@ -93,6 +96,24 @@ __extension Tuple(_Outputs):
             " the identity"
         )
         return rebind[T](self[len(Self.Ts) - 1])
+
+    @always_inline
+    def _rune_xor_int32s(mut self, bits: UInt32):
+        comptime for i in range(len(Self.Ts)):
+            xor_int32s(self[i], bits)
+
+
+@always_inline
+def xor_int32s[Result: AnyType](mut result: Result, bits: UInt32):
+    """Changes each 32-bit integer in a number or a tuple, and leaves the rest.
+    """
+    comptime if conforms_to(Result, _Outputs):
+        result._rune_xor_int32s(bits)
+    else:
+        comptime own = simd_type_of[Result]()
+        comptime if own.dtype in (DType.int32, DType.uint32):
+            ref values = rebind[SIMD[own.dtype, own.width]](result)
+            values ^= bits.cast[own.dtype]()
 
 
 def output_count[Result: AnyType]() -> Int:

@@ -3,9 +3,9 @@
 from std.sys import llvm_intrinsic
 
 from rune.gpu import block_idx
-from rune.gpu._warp import Value, from_words, to_words
+from rune.gpu._warp import Value
 
-from .numbers import Number, WideType, output_count, output_type
+from .numbers import Number, WideType, xor_int32s
 from .words import convert
 
 
@@ -21,18 +21,13 @@ def is_pass_through[Map: AnyType, T: AnyType]() -> Bool:
 
 
 @always_inline
-def as_term[T: Value](value: T) -> T:
+def as_term[T: Value](var value: T) -> T:
     """Returns a user's value unchanged, ready to be combined.
 
     For sm_90, ptxas 13.0 and 13.2 drop the negation of a 32-bit integer if they fuse it into a
     three-way minimum or maximum. They cannot see through an XOR with this zero.
     """
-    comptime for i in range(output_count[T]()):
-        comptime if output_type[T, i]().dtype in (DType.int32, DType.uint32):
-            var words = to_words(value)
-            comptime for word in range(words.length):
-                words[word] ^= UInt32(block_idx.z)
-            return from_words[T](words)
+    xor_int32s(value, UInt32(block_idx.z))
     return value
 
 
