@@ -257,6 +257,8 @@ def test_random_keys_follow_pytorchs_generator(torch, operator):
     graph, replays = torch.cuda.CUDAGraph(), []
     with torch.cuda.graph(graph):
         y = dropout(x.detach())
+    # A capture sets the generator's state on another stream, which would race with a replay.
+    torch.cuda.synchronize()
     for seed in (5, None, 5):
         if seed:
             torch.manual_seed(seed)
