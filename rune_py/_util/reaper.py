@@ -14,12 +14,15 @@ While a command runs, each byte from Rune is a signal number to forward. The rea
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import _thread
+import errno
 import os
 import sys
+import time
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _MAX_REMOVAL_ATTEMPTS = 20
+_MAX_BUSY_SECONDS = 5
 
 
 def remove(socket_fd: int, path: str) -> None:
@@ -68,11 +71,23 @@ def _exec(socket_fd: int, command: list[str], detached: bool) -> None:
         if callable(signal.getsignal(signal.SIGINT)):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        os.execvp(command[0], command)
+        _exec_once_closed(command)
     except OSError as error:
         os.write(socket_fd, b"errno %d\n" % (error.errno or 0))
     finally:
         os._exit(127)
+
+
+def _exec_once_closed(command: list[str]) -> None:
+    """A program that one thread has just written stays open in a child that another is starting."""
+    deadline = time.monotonic() + _MAX_BUSY_SECONDS
+    while True:
+        try:
+            os.execvp(command[0], command)
+        except OSError as error:
+            if error.errno != errno.ETXTBSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _forward_signals(socket_fd: int, child: int) -> None:

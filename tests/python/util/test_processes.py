@@ -1,14 +1,18 @@
 """No child and no temporary file outlives rune-py, and no error of its own is a traceback."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from support.helpers import RUNE, announcing, call, cc, mojo_program, rune, write
+
+from rune_py._util import subprocesses
 
 # It starts a daemon, in a session of its own, and both say who they are and then wait.
 LINGERS = """\
@@ -95,3 +99,10 @@ rune_py.cli.main()
     assert "Traceback" not in call(*command, status=2).stderr
     shown = call(*command, env={"RUNE_TRACEBACK": 1}, status=2).stderr
     assert ("Traceback" in shown) == error.startswith("KeyError")
+
+
+def test_a_program_that_is_briefly_open_for_writing_still_starts(tmp_path):
+    program = shutil.copy("/bin/true", tmp_path / "true")
+    with Path(program).open("ab") as writer:
+        threading.Timer(0.5, writer.close).start()
+        assert subprocesses.run([program]).ok
