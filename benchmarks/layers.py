@@ -168,7 +168,7 @@ def one_pass_cross_entropy(rows: int, classes: int) -> Case:
     return _against_peer_losses(both, logits, labels)
 
 
-def fused_cross_entropy(classes: int) -> Case:
+def cross_entropy_against_copy(classes: int) -> Case:
     """No label is ignored. The copy is of a power of two, and the matrix is no larger."""
     whole, copy = random(ELEMENTS, dtype=BF16), poisoned(ELEMENTS, dtype=BF16)
     logits = whole[: ELEMENTS // classes * classes].view(-1, classes)
@@ -279,7 +279,9 @@ CASES: dict[str, Callable[[], Case]] = {
         for size in sizes
     },
     **{
-        f"cross-entropy in one pass, rows of {classes}": partial(fused_cross_entropy, classes)
+        f"cross-entropy in one pass, rows of {classes}": partial(
+            cross_entropy_against_copy, classes
+        )
         for classes in (32000, 50257, 100352, 128256, 152064)
     },
     "AdamW, GPT-2's 148 tensors": adamw,

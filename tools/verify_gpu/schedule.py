@@ -1,8 +1,8 @@
 """Running the tests that have yet to pass, in two stages.
 
 1. The Mojo programs compile, which needs no GPU. Meanwhile the exclusive tests run one at a time.
-2. The suites run their other tests side by side, each starting with its slowest. Only racecheck
-   waits for the other Mojo suites, whose every synchronization would wait for its long kernels.
+2. The suites run their other tests side by side, each starting with its slowest. One that
+   `runs_last` waits for the other Mojo suites.
 """
 
 import os
@@ -55,7 +55,7 @@ class Scheduler:
             self._run_suites()
 
     def _run_suites(self) -> None:
-        last = [suite for suite in self._results if suite.sanitizer == "racecheck"]
+        last = [suite for suite in self._results if suite.runs_last]
         run = self._run_shared_tests
         with ThreadPoolExecutor(len(self._results)) as pool:
             running = {s: pool.submit(run, s) for s in self._results if s not in last}
@@ -93,8 +93,8 @@ class Scheduler:
             # Work stealing keeps neighbours on one worker, where they share compiled fixtures.
             self._run_python_tests(tests, f"-n{min(len(tests), self._workers)}", "--dist=worksteal")
             return
-        is_last = suite.sanitizer == "racecheck"
-        with _background_pool(self._workers if is_last else self._programs_per_suite) as pool:
+        programs = self._workers if suite.runs_last else self._programs_per_suite
+        with _background_pool(programs) as pool:
             list(pool.map(lambda program: self._run_program(suite, program), tests))
 
     def _pending(self, suite: Suite, *, exclusive: bool) -> list[str]:

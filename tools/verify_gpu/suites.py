@@ -63,6 +63,11 @@ class Suite:
     omitted: tuple[str, ...] = ()
 
     @property
+    def runs_last(self) -> bool:
+        """Every synchronization of another suite would wait for racecheck's long kernels."""
+        return self.sanitizer == "racecheck"
+
+    @property
     def build_options(self) -> BuildOptions:
         if self.sanitizer is None:
             return BuildOptions(arch=self.arch)

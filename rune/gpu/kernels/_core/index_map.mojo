@@ -12,7 +12,7 @@ comptime Offsets[count: Int] = StaticTuple[Int, count]
 # An inner axis is described by these, followed by each array's stride.
 comptime _EXTENT = 0
 comptime _MULTIPLIER = 1
-comptime _NARROW_MULTIPLIER = 2
+comptime _MULTIPLIER_32 = 2
 comptime _SHIFT = 3
 comptime _STRIDES = 4
 
@@ -21,8 +21,8 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
     """The map for `count` arrays. The outermost axis needs no division, so one axis costs least.
     """
 
-    var is_narrow: Bool
-    """Whether `narrow_offsets` may be used."""
+    var fits_32_bits: Bool
+    """Whether `offsets_32` may be used."""
     var _inner_axes: Int
     var _outermost: Array[Int, Self.count]
     var _inner: Array[Int, (Self.max_rank - 1) * (_STRIDES + Self.count)]
@@ -33,7 +33,7 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
         self._inner_axes = operands[0].shape.rank - 1
         self._outermost = {uninitialized = True}
         self._inner = {uninitialized = True}
-        self.is_narrow = _fits_32_bits(operands, Self.count)
+        self.fits_32_bits = _fits_32_bits(operands, Self.count)
         _describe_axes(
             operands,
             Self.count,
@@ -46,7 +46,7 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
         return self._offsets(index)
 
     @always_inline
-    def narrow_offsets(self, index: Int) -> Offsets[Self.count]:
+    def offsets_32(self, index: Int) -> Offsets[Self.count]:
         """It works in 32 bits, with a quarter of the instructions."""
         return self._offsets(Int32(index))
 
@@ -78,7 +78,7 @@ struct IndexMap[count: Int, max_rank: Int = MAX_RANK](Copyable):
 def _divide(index: Scalar, axis: Pointer[Int, _]) -> type_of(index):
     var shift = axis[unsafe_offset=_SHIFT]
     comptime if index.dtype == .int32:
-        var multiplier = UInt32(axis[unsafe_offset=_NARROW_MULTIPLIER])
+        var multiplier = UInt32(axis[unsafe_offset=_MULTIPLIER_32])
         var product = UInt64(multiplier) * UInt64(UInt32(2 * index))
         return (UInt32(product >> 32) >> UInt32(shift)).cast[index.dtype]()
     else:
@@ -116,7 +116,7 @@ def _describe_axes(
         ) + 1
         inner[unsafe_offset=_EXTENT] = extent
         inner[unsafe_offset=_MULTIPLIER] = multiplier.cast[.int]()
-        inner[unsafe_offset=_NARROW_MULTIPLIER] = (
+        inner[unsafe_offset=_MULTIPLIER_32] = (
             ((multiplier - 1) >> 32) + 1
         ).cast[.int]()
         inner[unsafe_offset=_SHIFT] = shift

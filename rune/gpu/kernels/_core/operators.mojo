@@ -21,7 +21,7 @@ def is_pass_through[Map: AnyType, T: AnyType]() -> Bool:
 
 
 @always_inline
-def as_term[T: Value](var value: T) -> T:
+def fusion_barrier[T: Value](var value: T) -> T:
     """Returns a user's value unchanged, ready to be combined.
 
     For sm_90, ptxas 13.0 and 13.2 drop the negation of a 32-bit integer if they fuse it into a

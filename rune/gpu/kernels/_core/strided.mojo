@@ -85,8 +85,8 @@ struct StridedVectors[count: Int, width: Int, max_rank: Int = MAX_RANK](
     def locate(self, vector: Int) -> Place[Self.count]:
         """A vector past the end has no lanes."""
         var found: Offsets[Self.count + 1]
-        if Self.max_rank > 1 and self._map.is_narrow:
-            found = self._map.narrow_offsets(vector)
+        if Self.max_rank > 1 and self._map.fits_32_bits:
+            found = self._map.offsets_32(vector)
         else:
             found = self._map.offsets(vector)
         var cut = self._cut

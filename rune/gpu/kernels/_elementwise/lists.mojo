@@ -24,8 +24,8 @@ from .._core.signature import Signature, signature_of
 from .._core.traversal import ALIGNED, STRIDED, Traversal
 from .kernel import THREADS, blocks_for, first_vector, steps, transform_tile
 
-# Mojo's PTX for sm_75 is too old for large parameters.
 comptime _SMALL_PARAMETERS = 4032
+# Mojo's PTX for sm_75 is too old for large parameters.
 comptime _LARGE_PARAMETERS = 32704 if COMPUTE_CAPABILITY >= 8.0 else _SMALL_PARAMETERS
 
 comptime _NAME = "transform_lists"

@@ -31,7 +31,7 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number
 from .._core.operands import Operands
-from .._core.operators import as_term
+from .._core.operators import fusion_barrier
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
@@ -284,7 +284,9 @@ def _add_terms[
                     ref total = totals[lane % layout.lanes]
                     total = combine(
                         total,
-                        as_term(layout.arrays.apply(map, loaded[step], lane)),
+                        fusion_barrier(
+                            layout.arrays.apply(map, loaded[step], lane)
+                        ),
                     )
 
 

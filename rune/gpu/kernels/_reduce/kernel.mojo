@@ -25,7 +25,7 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number, last_output, simd_type_of
 from .._core.operands import Operands
-from .._core.operators import as_term
+from .._core.operators import fusion_barrier
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.traversal import (
@@ -272,7 +272,9 @@ def _reduce_tiles[
         if first < elements.split.ragged:
             total = combine(
                 total,
-                as_term(_map_ragged[T, pads_with_copies](map, elements, first)),
+                fusion_barrier(
+                    _map_ragged[T, pads_with_copies](map, elements, first)
+                ),
             )
     while first < elements.split.vectors:
         var vectors = elements.load(
@@ -286,7 +288,8 @@ def _reduce_tiles[
                     comptime for lane in range(elements.width):
                         if elements.has_lane(vector, lane):
                             total = combine(
-                                total, as_term(last_output[T](results[lane]))
+                                total,
+                                fusion_barrier(last_output[T](results[lane])),
                             )
                 else:
                     comptime for lane in range(
@@ -296,7 +299,9 @@ def _reduce_tiles[
                             var value = elements.arrays.apply(
                                 map, vector.loaded, lane
                             )
-                            total = combine(total, as_term(rebind[T](value)))
+                            total = combine(
+                                total, fusion_barrier(rebind[T](value))
+                            )
         first += grid_dim.x * _threads[signature] * steps
 
 

@@ -7,7 +7,7 @@ from rune.gpu._failure import fail
 from .._core.numbers import WideType
 from .._core.operators import (
     CompareType,
-    as_term,
+    fusion_barrier,
     either,
     extremum,
     extremum_identity,
@@ -368,7 +368,7 @@ struct Row:
         Returns:
             The result.
         """
-        var own = self._reduce_thread(combine, identity, as_term(part))
+        var own = self._reduce_thread(combine, identity, fusion_barrier(part))
         return self._reduce_team(combine, identity, own)
 
     @always_inline
@@ -425,7 +425,7 @@ struct Row:
         """
         comptime dtype = CompareType[part.dtype]
         comptime identity = extremum_identity[part.dtype, is_max]()
-        var values = as_term(convert[dtype](part))
+        var values = fusion_barrier(convert[dtype](part))
         # Independent chains hide each comparison's latency.
         comptime count = min(RUN, Int(part.length))
         var chains = values.slice[count]()

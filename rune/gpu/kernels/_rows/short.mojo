@@ -71,15 +71,15 @@ def transform_short_rows[
 ](job: Tuple[RowCall[roles], Captured[F]]):
     ref call = job[0]
     var team = Team(in_warp=call.params.layout)
-    var stage = _Stage[roles](call)
+    var staging = _StagingBuffer[roles](call)
     wait_for_prior_grid()
     if team.index < call.params.rows:
-        _process_row[roles](restore[F](job[1]), call, team, stage)
-    # Each team has now read its row, and written its results to the stage.
+        _process_row[roles](restore[F](job[1]), call, team, staging)
+    # Each team has now read its row, and written its results to shared memory.
     syncwarp()
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_matrix(i):
-            stage.flush[i](call.arrays)
+            staging.flush[i](call.arrays)
 
 
 # As in `_process_rows`, LLVM inlines all.
@@ -92,7 +92,12 @@ def _process_row[
     F: def(mut Row, /, * args: * Args) -> Result,
     //,
     roles: Roles,
-](function: F, call: RowCall[roles], team: Team, stage: _Stage[roles]):
+](
+    function: F,
+    call: RowCall[roles],
+    team: Team,
+    staging: _StagingBuffer[roles],
+):
     var params = call.params
     var first = team.thread_rank * Int32(call.arrays.width)
     var fragment = fragment_of[roles, SHORT](params, team, first)
@@ -112,10 +117,10 @@ def _process_row[
     )
     comptime for i in range(roles.signature.outputs):
         comptime if roles.is_matrix(i):
-            stage.write[i](fragment, packed_output[roles, i](result))
+            staging.write[i](fragment, packed_output[roles, i](result))
 
 
-struct _Stage[roles: Roles](TrivialRegisterPassable):
+struct _StagingBuffer[roles: Roles](TrivialRegisterPassable):
     """A warp's rows of each output, in shared memory."""
 
     comptime _width = Self.roles.width()

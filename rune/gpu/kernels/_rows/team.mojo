@@ -100,7 +100,7 @@ struct Team(TrivialRegisterPassable):
     var _first_thread: Int32
     var _slots: Slot
     var _signals: Int
-    var _keeps_step: Bool
+    var _is_lockstep: Bool
 
     @always_inline
     def __init__(out self, layout: TeamLayout, signals: Int):
@@ -109,7 +109,7 @@ struct Team(TrivialRegisterPassable):
         var in_block = _thread() * layout.inverse >> 16
         self._layout, self.exchanges, self._signals = layout, 0, signals
         self._first_thread = in_block * layout.threads
-        self._keeps_step = True
+        self._is_lockstep = True
         self._slots = unsafe_stack_allocation[
             2 * _SLOTS, UInt64, address_space=.SHARED
         ]()
@@ -137,7 +137,7 @@ struct Team(TrivialRegisterPassable):
         layout.lanes = Int32(min(UInt32(layout.lanes), MAX_SHORT_LANES))
         layout.threads, layout.groups, layout.blocks = layout.lanes, 1, 1
         self._layout, self.exchanges, self._signals = layout, 0, 0
-        self._keeps_step = False
+        self._is_lockstep = False
         self._slots = Slot.unsafe_dangling()
         self.thread_rank, self.block_rank = _thread() & (layout.lanes - 1), 0
         self._first_thread = _thread() - self.thread_rank
@@ -196,7 +196,7 @@ struct Team(TrivialRegisterPassable):
         var layout = self._layout
         var total = across(value, layout.lanes)
         if layout.groups == 1 and layout.blocks == 1:
-            if self._keeps_step:
+            if self._is_lockstep:
                 syncwarp()
             return total
         var slots = self._slots.unsafe_offset(Int(self.exchanges & 1) * _SLOTS)
@@ -285,7 +285,7 @@ struct Team(TrivialRegisterPassable):
         if lanes == Int32(WARP_SIZE):
             return butterfly_reduce[WARP_SIZE](combine, value)
         var total, own_mask = value, UInt32.MAX
-        if size_of[dtype]() > 4 or not self._keeps_step:
+        if size_of[dtype]() > 4 or not self._is_lockstep:
             own_mask = self._group_mask()
         comptime for step in range(LANE_BITS):
             if Int32(1 << step) >= lanes:
@@ -293,7 +293,7 @@ struct Team(TrivialRegisterPassable):
             var words = to_words(total)
             comptime for i in range(words.length):
                 # Other teams may reduce fewer words, so only the first involves them.
-                var is_joint = i == 0 and self._keeps_step
+                var is_joint = i == 0 and self._is_lockstep
                 var mask = UInt32.MAX if is_joint else own_mask
                 words[i] = shuffle_xor(UInt(mask), words[i], UInt32(1 << step))
             total = combine(total, from_words[Scalar[dtype]](words))

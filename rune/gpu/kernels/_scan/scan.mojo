@@ -16,7 +16,12 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number, WideType, output_count, require_scalars
 from .._core.operands import Operands
-from .._core.operators import as_term, is_pass_through, pass_through, plus
+from .._core.operators import (
+    fusion_barrier,
+    is_pass_through,
+    pass_through,
+    plus,
+)
 from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch_distance
 from .._core.signature import Signature, kind_of, signature_of
@@ -218,7 +223,7 @@ def _scan_tile[
     var values = thread_items.map(map, loaded, identity)
     comptime if not is_pass_through[Map, T]():
         comptime for item in range(steps * width):
-            values[item] = as_term(values[item])
+            values[item] = fusion_barrier(values[item])
 
     # Scan the warp's items: within each vector, then across the lanes, then across the steps.
     var warp_total = identity

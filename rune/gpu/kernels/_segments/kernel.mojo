@@ -2,8 +2,7 @@
 
 It is bound by memory bandwidth, or by latency where the items are gathered. A team is lanes of one
 warp, across the columns and along the items. The teams' size suits the mean segment, and a whole
-warp takes any that is much longer.
-The order of every sum is fixed.
+warp takes any that is much longer. The order of every sum is fixed.
 """
 
 from std.bit import count_trailing_zeros
@@ -26,25 +25,25 @@ from .._core.kernel_launch import launch_body
 from .._core.names import kernel_name
 from .._core.numbers import Number
 from .._core.operands import Operands
-from .._core.operators import as_term
+from .._core.operators import fusion_barrier
 from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
 from .segments import Segments
-from .stage import MAX_BATCH, THREADS, Stage, Task, partial_bytes
+from .phase import MAX_BATCH, THREADS, Phase, Task, partial_pitch
 
 # A lane loads this much of a long segment's partials at once.
-comptime _PARTIAL_BYTES = 64
+comptime _PARTIAL_BYTES_IN_FLIGHT = 64
 # Over this many items for each lane, a segment is given to the whole warp.
 comptime _MAX_LANE_ITEMS = 32
 
 
 @fieldwise_init
-struct _Stages(Movable):
-    """A launch's first `boundary` blocks run its first stage, and the rest its second.
+struct _Phases(Movable):
+    """A launch's first `boundary` blocks run its first phase, and the rest its second.
     """
 
-    var both: Array[Stage, 2]
+    var both: Array[Phase, 2]
     var boundary: Int
 
 
@@ -91,14 +90,14 @@ def launch_segments[
 ) raises:
     """There must be segments and columns. `columns` is used up."""
     var layout = _Layout[signature](operands, columns, items)
-    var chunks = Stage(segments, items.length(0), layout.columns.vectors)
+    var chunks = Phase(segments, items.length(0), layout.columns.vectors)
     var scratch = queue.scratch[.uint8](
-        chunks.chunks() * chunks.vectors * partial_bytes[Array[T, layout.width]]
+        chunks.chunks() * chunks.vectors * partial_pitch[Array[T, layout.width]]
     )
     chunks.partials = Int(scratch.unsafe_ptr())
     var long, short = chunks.of_long_segments(), chunks.of_short_segments()
-    var stages = _Stages([chunks, chunks], 0)
-    var job = (layout^, stages^, identity, capture(map), capture(combine))
+    var phases = _Phases([chunks, chunks], 0)
+    var job = (layout^, phases^, identity, capture(map), capture(combine))
     # The first launch makes the partials, and the second reduces the segments.
     for _ in range(2):
         var grid = job[1].boundary + job[1].both[1].blocks()
@@ -121,27 +120,27 @@ def _reduce_segments[
     Map: def(* args: * Args) -> T,
     Combine: def(T, T) -> T,
     signature: Signature,
-](job: Tuple[_Layout[signature], _Stages, T, Captured[Map], Captured[Combine]]):
+](job: Tuple[_Layout[signature], _Phases, T, Captured[Map], Captured[Combine]]):
     comptime width = signature.width()
     ref layout = job[0]
     ref combine = restore[Combine](job[4])
     var is_second, lane = block_idx.x >= job[1].boundary, lane_id()
-    ref stage = job[1].both.unsafe_ptr()[unsafe_offset=Int(is_second)]
+    ref phase = job[1].both.unsafe_ptr()[unsafe_offset=Int(is_second)]
     var block = block_idx.x - (job[1].boundary if is_second else 0)
     var warp, band = divmod(
         UInt(block * THREADS + thread_idx.x) // UInt(WARP_SIZE),
-        UInt(stage.bands()),
+        UInt(phase.bands()),
     )
-    var across_bits = count_trailing_zeros(stage.across)
-    var vector = Int(band) * stage.across + (lane & (stage.across - 1))
+    var across_bits = count_trailing_zeros(phase.across)
+    var vector = Int(band) * phase.across + (lane & (phase.across - 1))
     var place = layout.columns.locate(vector)
     wait_for_prior_grid()
-    var own = stage.own_task(Int(warp), lane)
-    var lane_items = (own.end - own.start) * stage.across
-    var needs_warp = stage.takes_turns or (
-        stage.team < WARP_SIZE and lane_items > _MAX_LANE_ITEMS * stage.team
+    var own = phase.own_task(Int(warp), lane)
+    var lane_items = (own.end - own.start) * phase.across
+    var needs_warp = phase.is_serial or (
+        phase.team < WARP_SIZE and lane_items > _MAX_LANE_ITEMS * phase.team
     )
-    var waits = needs_warp and own.index >= 0 and lane & (stage.team - 1) == 0
+    var waits = needs_warp and own.index >= 0 and lane & (phase.team - 1) == 0
     var waiting = vote[.uint32](waits and own.start < own.end)
     # Most segments of an embedding are empty, so those take a short path.
     var empty = vote[.uint32](waits and own.start == own.end)
@@ -152,7 +151,7 @@ def _reduce_segments[
         empty &= empty - 1
     # First each team takes its own task, and then the warp takes each of the others.
     var task = Task(-1, 0, 0) if needs_warp else own
-    var team = max(stage.team, stage.across)
+    var team = max(phase.team, phase.across)
     while True:
         var totals = Array[T, width](fill=job[2])
         var rank = (lane & (team - 1)) >> across_bits
@@ -162,21 +161,21 @@ def _reduce_segments[
                 combine,
                 totals,
                 layout,
-                stage,
+                phase,
                 task,
                 place,
                 vector,
                 rank,
                 team >> across_bits,
             )
-        var bit = stage.across
+        var bit = phase.across
         while bit < team:
             comptime for i in range(width):
                 totals[i] = combine(totals[i], shfl_xor(totals[i], bit))
             bit *= 2
         if task.index >= 0 and rank == 0 and place.lanes:
-            if stage.writes_partials():
-                stage.partial[type_of(totals)](task.index, vector)[] = totals^
+            if phase.writes_partials():
+                phase.partial[type_of(totals)](task.index, vector)[] = totals^
             else:
                 _store(layout, task.index, place, totals)
         if not waiting:
@@ -198,7 +197,7 @@ def _add_task[
     combine: Combine,
     mut totals: Array[T, _],
     layout: _Layout[signature],
-    stage: Stage,
+    phase: Phase,
     task: Task,
     place: Place[signature.count],
     vector: Int,
@@ -209,25 +208,25 @@ def _add_task[
     """
     comptime width = layout.width
     comptime batch = min(signature.steps(width, bytes=64), MAX_BATCH)
-    var first_chunk, chunks = stage.chunks_in(task)
-    if stage.writes_partials():
+    var first_chunk, chunks = phase.chunks_in(task)
+    if phase.writes_partials():
         chunks = 0
     comptime Totals = type_of(totals)
-    comptime at_once = max(_PARTIAL_BYTES // size_of[Totals](), 1)
+    comptime at_once = max(_PARTIAL_BYTES_IN_FLIGHT // size_of[Totals](), 1)
     var chunk = rank
     while chunk < chunks:
         var partials = Array[Totals, at_once](uninitialized=True)
         comptime for step in range(at_once):
             var source = first_chunk + min(chunk + step * ranks, chunks - 1)
-            partials[step] = stage.partial[Totals](source, vector)[].copy()
+            partials[step] = phase.partial[Totals](source, vector)[].copy()
         comptime for step in range(at_once):
             if chunk < chunks:
                 comptime for i in range(width):
                     totals[i] = combine(totals[i], partials[step][i])
             chunk += ranks
     var gap_start, gap = (
-        first_chunk << stage.chunk_bits,
-        chunks << stage.chunk_bits,
+        first_chunk << phase.chunk_bits,
+        chunks << phase.chunk_bits,
     )
     var position, end = task.start + rank, task.end - gap
 
@@ -236,7 +235,7 @@ def _add_task[
         items = {fill = -1}
         comptime for step in range(batch):
             if position < end:
-                items[step] = stage.item_at(
+                items[step] = phase.item_at(
                     position + (gap if position >= gap_start else 0)
                 )
             position += ranks
@@ -257,7 +256,9 @@ def _add_task[
                 if (batched[step] >= 0) & (Int32(i) < place.lanes):
                     totals[i] = combine(
                         totals[i],
-                        as_term(layout.arrays.apply(map, loaded[step], i)),
+                        fusion_barrier(
+                            layout.arrays.apply(map, loaded[step], i)
+                        ),
                     )
 
 

@@ -1,6 +1,6 @@
 """How `reduce_segments` divides its work among warps.
 
-So that no segment takes long, the first stage reduces each fixed chunk of items that lies within one
+So that no segment takes long, the first phase reduces each fixed chunk of items that lies within one
 segment. A segment that holds such a chunk is long, and reads those partials in place of their items.
 Long segments are started before the others, and are spread over more warps.
 """
@@ -15,7 +15,7 @@ from .segments import Segments
 
 comptime THREADS = 128
 comptime MAX_BATCH = 4
-comptime partial_bytes[Totals: AnyType] = next_power_of_two(size_of[Totals]())
+comptime partial_pitch[Totals: AnyType] = next_power_of_two(size_of[Totals]())
 
 comptime _CHUNKS = 0
 comptime _LONG = 1
@@ -36,7 +36,7 @@ struct Task(TrivialRegisterPassable):
     var end: Int
 
 
-struct Stage(TrivialRegisterPassable):
+struct Phase(TrivialRegisterPassable):
     """The tasks of one kind. The columns are cut into bands, and a warp works on one band.
     """
 
@@ -51,13 +51,14 @@ struct Stage(TrivialRegisterPassable):
     var across: Int
     """A band's width, in lanes."""
     var team: Int
-    """The lanes that look up one task, and reduce it unless the warp `takes_turns`."""
-    var takes_turns: Bool
+    """The lanes that look up one task, and reduce it unless `is_serial`."""
+    var is_serial: Bool
+    """Whether the whole warp reduces its teams' tasks, one after another."""
     var _kind: Int
 
     @no_inline
     def __init__(out self, segments: Segments, items: Int, vectors: Int):
-        """Makes the stage of chunks."""
+        """Makes the phase of chunks."""
         self.offsets = Int(segments._offsets.unsafe_ptr())
         self.order = Int(
             segments._order.value().unsafe_ptr()
@@ -70,24 +71,24 @@ struct Stage(TrivialRegisterPassable):
         self.chunk_bits = along_bits + max(
             bit_width(items >> along_bits) // 2 - 3, 5
         )
-        self.team, self.takes_turns, self._kind = WARP_SIZE, False, _CHUNKS
+        self.team, self.is_serial, self._kind = WARP_SIZE, False, _CHUNKS
 
-    def of_long_segments(self, out stage: Self):
+    def of_long_segments(self, out phase: Self):
         """Each chunk looks up the segment whose first it is."""
-        stage = self
-        stage.across = min(self.across, _LONG_LANES_ACROSS)
-        stage.team, stage.takes_turns = WARP_SIZE // _TASKS_PER_WARP, True
-        stage._kind = _LONG
+        phase = self
+        phase.across = min(self.across, _LONG_LANES_ACROSS)
+        phase.team, phase.is_serial = WARP_SIZE // _TASKS_PER_WARP, True
+        phase._kind = _LONG
 
-    def of_short_segments(self, out stage: Self):
+    def of_short_segments(self, out phase: Self):
         """The teams' size suits the mean segment."""
         var along = next_power_of_two(
             max(1, self.items // self.segments // MAX_BATCH)
         )
-        stage = self
-        stage.team, stage._kind = min(self.across * along, WARP_SIZE), _SHORT
+        phase = self
+        phase.team, phase._kind = min(self.across * along, WARP_SIZE), _SHORT
         if self.across == WARP_SIZE and along == 1:
-            stage.team, stage.takes_turns = WARP_SIZE // _TASKS_PER_WARP, True
+            phase.team, phase.is_serial = WARP_SIZE // _TASKS_PER_WARP, True
 
     @always_inline
     def writes_partials(self) -> Bool:
@@ -131,7 +132,7 @@ struct Stage(TrivialRegisterPassable):
         return self._task(
             warp
             + (lane >> team_bits)
-            * warps if self.takes_turns else (warp * WARP_SIZE + lane)
+            * warps if self.is_serial else (warp * WARP_SIZE + lane)
             >> team_bits
         )
 
@@ -187,7 +188,7 @@ struct Stage(TrivialRegisterPassable):
     def partial[
         Totals: AnyType
     ](self, chunk: Int, vector: Int) -> Pointer[Totals, MutAnyOrigin]:
-        comptime bytes = partial_bytes[Totals]
+        comptime bytes = partial_pitch[Totals]
         var address = self.partials + (chunk * self.vectors + vector) * bytes
         # The mask changes nothing, but lets the compiler use vector accesses.
         return {unsafe_from_address = address & -min(bytes, VECTOR_BYTES)}
