@@ -10,9 +10,9 @@ from rune.gpu import (
     ceildiv,
     size_of,
 )
+from rune.gpu._launching.names import symbol_of
+from rune.gpu._launching.pdl import pdl_attributes
 
-from .names import symbol_of
-from .pdl import pdl_attributes
 
 # A job stays in the kernel's parameters, where it can be indexed at run time without a copy.
 comptime _Bits[Job: AnyType] = Array[UInt64, ceildiv(size_of[Job](), 8)]

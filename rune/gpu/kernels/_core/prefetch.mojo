@@ -7,8 +7,8 @@ shortens the latency of each block's own loads.
 
 from rune.gpu import Queue
 from rune.gpu._arch.tma import cp_async_bulk_prefetch_l2
+from rune.gpu._launching.device import COMPUTE_CAPABILITY, multiprocessors
 
-from .device import COMPUTE_CAPABILITY, multiprocessors
 from .words import VECTOR_BYTES
 
 # Data that is prefetched much further ahead is evicted by the stores in between.

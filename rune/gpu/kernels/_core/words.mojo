@@ -2,8 +2,8 @@
 
 from rune.gpu import bitcast, size_of
 from rune.gpu._arch.integer import prmt
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 
-from .device import COMPUTE_CAPABILITY
 
 comptime VECTOR_BYTES = 16
 comptime vector_width[dtype: DType] = VECTOR_BYTES // bytes_of(dtype)

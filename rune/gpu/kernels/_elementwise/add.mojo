@@ -1,9 +1,9 @@
 """Elementwise addition."""
 
 from rune.gpu import Queue
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._vendor import require_nvidia
 
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.operators import plus
 from .._core.signature import kind_of
 from .transform import enqueue_transform

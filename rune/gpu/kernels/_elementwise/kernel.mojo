@@ -6,12 +6,12 @@ Vectors follow the alignment of the first output.
 """
 
 from rune.gpu import Queue, block_idx, ceildiv, thread_idx
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from .._core.closures import Captured, capture, restore
 from .._core.kernel_launch import launch_body
 from .._core.numbers import Number
 from .._core.operands import Operands
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.traversal import STRIDED, SUFFIXES, Traversal, steps_of
 

@@ -7,6 +7,8 @@ have a kernel each.
 
 from rune.gpu import Queue, StaticTuple, block_idx, ceildiv, size_of, thread_idx
 from rune.gpu._arch.control import no_unroll
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
+from rune.gpu._launching.names import kernel_name
 from rune.gpu._overlap import first_overlap
 from rune.gpu._vendor import require_nvidia
 from rune.gpu._view import View
@@ -15,9 +17,7 @@ from rune.gpu.tensor_list import Listed
 from .._core.arrays import Arrays, VectorSplit
 from .._core.axes import are_contiguous, leader_of, simplify
 from .._core.closures import Captured, capture, restore
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number, output_count, require_scalars
 from .._core.operands import Operands
 from .._core.signature import Signature, signature_of

@@ -1,10 +1,10 @@
 """`transform` and `for_each`: a user's function, applied to each element."""
 
 from rune.gpu import Queue
+from rune.gpu._launching.names import kernel_name
 from rune.gpu._vendor import require_nvidia
 
 from .._core.closures import capture, restore
-from .._core.names import kernel_name
 from .._core.numbers import Number, output_count, require_scalars
 from .._core.operands import Operands
 from .._core.signature import signature_of

@@ -3,8 +3,8 @@
 from rune.gpu import WARP_SIZE, barrier, syncwarp
 from rune.gpu._arch.control import opaque
 from rune.gpu._arch.shared_memory import shared
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 
-from .._core.device import COMPUTE_CAPABILITY
 from .results import QUAD, Epilogue, Quad, Results, store_global
 from .schedule import Task
 

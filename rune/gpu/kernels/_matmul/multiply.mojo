@@ -1,9 +1,9 @@
 """Launching a plan: any padded copies, the GEMM kernel, and any split-K reduction."""
 
 from rune.gpu import DeviceBuffer, Queue, size_of
+from rune.gpu._launching.device import COMPUTE_CAPABILITY, multiprocessors
 
 from .._core.closures import capture
-from .._core.device import COMPUTE_CAPABILITY, multiprocessors
 from .._core.partition import GUARANTEED_CLUSTER_SIZE, partition_of
 from .._core.words import unsigned
 from .fp32 import fma_matmul

@@ -7,9 +7,9 @@ less than a GEMM without them.
 from std.math import align_up
 
 from rune.gpu import Queue, block_idx, size_of, thread_idx
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from .._core.kernel_launch import launch_body
-from .._core.pdl import wait_for_prior_grid
 from .._core.words import VECTOR_BYTES, in_global, vector_width
 from .matrix import LINE_BYTES, Matrix
 from .params import kernel_name

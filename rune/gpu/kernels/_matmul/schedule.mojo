@@ -1,9 +1,9 @@
 """The tile scheduler: it maps a task's index to a tile of C and a range of K."""
 
-from std.bit import bit_width
 from std.math import align_up
 
 from rune.gpu import ceildiv
+from rune.gpu._divisor import Divisor
 
 from .plan import GemmPlan, Problem
 
@@ -21,29 +21,6 @@ def split_alignment(element_bytes: Int) -> Int:
 def split_length(k: Int, splits: Int, element_bytes: Int) -> Int:
     """Returns the length along K of every split but the last."""
     return align_up(ceildiv(max(k, 1), splits), split_alignment(element_bytes))
-
-
-struct _FastDivmod(TrivialRegisterPassable):
-    """Divides numbers below 2^31 by a multiplication. Integer division takes a GPU 200 cycles.
-    """
-
-    var value: UInt32
-    var _multiplier: UInt32
-    var _shift: UInt32
-
-    @no_inline
-    def __init__(out self, value: Int):
-        var divisor = UInt(max(value, 1))
-        var shift = 31 + bit_width(divisor - 1)
-        self.value, self._shift = UInt32(value), UInt32(shift)
-        self._multiplier = UInt32(((1 << shift) + divisor - 1) // divisor)
-
-    @always_inline
-    def divmod(self, number: UInt32) -> Tuple[UInt32, UInt32]:
-        """Returns the quotient and the remainder."""
-        var product = UInt64(number) * UInt64(self._multiplier)
-        var quotient = UInt32(product >> UInt64(self._shift))
-        return quotient, number - quotient * self.value
 
 
 @fieldwise_init
@@ -82,11 +59,11 @@ struct Schedule(TrivialRegisterPassable):
     var splits: UInt32
     var _columns: UInt32
     var _full_groups: UInt32
-    var _tiles_per_split: _FastDivmod
-    var _tiles_per_product: _FastDivmod
-    var _tiles_per_group: _FastDivmod
-    var _group_rows: _FastDivmod
-    var _last_group_rows: _FastDivmod
+    var _tiles_per_split: Divisor
+    var _tiles_per_product: Divisor
+    var _tiles_per_group: Divisor
+    var _group_rows: Divisor
+    var _last_group_rows: Divisor
     var _k: UInt32
     var _split_length: UInt32
 
@@ -117,11 +94,11 @@ struct Schedule(TrivialRegisterPassable):
         var group_rows = ceildiv(rows, groups)
         self._columns = UInt32(columns)
         self._full_groups = UInt32(rows // group_rows)
-        self._tiles_per_split = _FastDivmod(tiles - unsplit_tiles)
-        self._tiles_per_product = _FastDivmod(rows * columns)
-        self._tiles_per_group = _FastDivmod(group_rows * columns)
-        self._group_rows = _FastDivmod(group_rows)
-        self._last_group_rows = _FastDivmod(rows % group_rows)
+        self._tiles_per_split = Divisor(tiles - unsplit_tiles)
+        self._tiles_per_product = Divisor(rows * columns)
+        self._tiles_per_group = Divisor(group_rows * columns)
+        self._group_rows = Divisor(group_rows)
+        self._last_group_rows = Divisor(rows % group_rows)
         self._k, self._split_length = UInt32(problem.k), UInt32(k_length)
 
     @always_inline

@@ -15,12 +15,12 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 from rune.gpu._arch.control import force_compute, opaque
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._warp import shfl_xor
 
 from .._core.closures import Captured, restore
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
-from .._core.pdl import wait_for_prior_grid
 from .._core.words import in_global
 from .params import GemmParams, Job, kernel_name
 from .results import INTERLEAVE_COLUMNS, QUAD, Epilogue, Quad

@@ -20,19 +20,19 @@ from rune.gpu import (
     thread_idx,
 )
 from rune.gpu._arch.control import opaque
+from rune.gpu._launching.device import multiprocessors
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._warp import SharedValues, Value, shfl_xor
 
 from .._core.arrays import Arrays, Loaded
 from .._core.axes import leader_of
 from .._core.closures import Captured, capture, restore
-from .._core.device import multiprocessors
 from .._core.index_map import IndexMap
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number
 from .._core.operands import Operands
 from .._core.operators import fusion_barrier
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
 

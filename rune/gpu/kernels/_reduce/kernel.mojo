@@ -17,16 +17,16 @@ from rune.gpu import (
     size_of,
     thread_idx,
 )
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._warp import SharedValues, Value, butterfly_reduce
 
 from .._core.arrays import Arrays
 from .._core.closures import Captured, capture, restore
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number, last_output, simd_type_of
 from .._core.operands import Operands
 from .._core.operators import fusion_barrier
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.traversal import (
     ALIGNED,

@@ -24,8 +24,8 @@ from rune.gpu._arch.mbarrier import (
     mbarrier_init,
     mbarrier_wait_parity,
 )
+from rune.gpu._launching.signals import SIGNAL_BYTES, load_signal, store_signal
 
-from .._core.signals import SIGNAL_BYTES, load_signal, store_signal
 
 comptime Slot = Pointer[UInt64, MutUntrackedOrigin, address_space=.SHARED]
 

@@ -3,19 +3,19 @@
 from std.math import align_down
 
 from rune.gpu import DeviceBuffer, Queue, ceildiv, size_of
+from rune.gpu._launching.device import MAX_CLUSTER_SIZE, multiprocessors
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.signals import new_signals
 from rune.gpu._vendor import require_nvidia
 
 from .._core.closures import capture
-from .._core.device import MAX_CLUSTER_SIZE, multiprocessors
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number, output_count
 from .._core.operands import Operands
 from .._core.operators import pass_through, plus
 from .._core.partition import GUARANTEED_CLUSTER_SIZE, Partition, partition_of
 from .._core.prefetch import prefetch_distance
 from .._core.signature import signature_of
-from .._core.signals import new_signals
 from .._core.strided import aligned_arrays
 from .._core.words import span_at, unsigned
 from .._reduce.columns import enqueue_columns

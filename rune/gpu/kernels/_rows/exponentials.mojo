@@ -7,9 +7,9 @@ from std.math import isinf
 
 from rune.gpu import WARP_SIZE, bitcast, exp, exp_approx, recip_approx
 from rune.gpu._arch.integer import redux_max
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._warp import butterfly_reduce
 
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.operators import extremum, plus
 from .team import Team
 

@@ -1,8 +1,8 @@
 """The role of each array, as inferred from the user's function, and the call to that function."""
 
 from rune.gpu import StaticTuple
+from rune.gpu._launching.device import HAS_CLUSTERS
 
-from .._core.device import HAS_CLUSTERS
 from .._core.numbers import Number, SimdType, output_type, simd_type_of
 from .._core.signature import Signature
 from .._core.words import VECTOR_BYTES, bytes_of

@@ -7,10 +7,10 @@ accumulates in registers, and stores its partial sums once for `reduce_columns` 
 
 from rune.gpu import barrier, thread_idx, unsafe_stack_allocation
 from rune.gpu._arch.control import exit_if, opaque
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from .._core.closures import Captured, restore
 from .._core.numbers import Number
-from .._core.pdl import wait_for_prior_grid
 from .config import ALIGNED, EDGES, LONG, SHORT
 from .fragment import Fragment, VectorBounds
 from .function import Roles, call as call_function

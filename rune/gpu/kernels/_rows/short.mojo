@@ -14,12 +14,12 @@ from rune.gpu import (
 )
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.shared_memory import Shared
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from .._core.axes import are_contiguous
 from .._core.closures import Captured, restore
 from .._core.numbers import Number
 from .._core.operands import Operands
-from .._core.pdl import wait_for_prior_grid
 from .._core.strided import aligned_arrays
 from .._core.words import VECTOR_BYTES, element, pack, unsigned
 from .config import SHORT, SHORT_ROW_BLOCK

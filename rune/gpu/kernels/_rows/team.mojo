@@ -15,9 +15,9 @@ from rune.gpu import (
 from rune.gpu._arch.barrier import barrier_sync
 from rune.gpu._arch.cluster import cluster_ctarank, clusterid_x
 from rune.gpu._arch.integer import activemask, redux_or
+from rune.gpu._launching.device import COMPUTE_CAPABILITY, HAS_CLUSTERS
 from rune.gpu._warp import LANE_BITS, butterfly_reduce, from_words, to_words
 
-from .._core.device import COMPUTE_CAPABILITY, HAS_CLUSTERS
 from .._core.operators import either, plus
 from .._core.words import element, pack
 from .all_gather import (

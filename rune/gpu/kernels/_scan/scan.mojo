@@ -6,14 +6,15 @@ are large, so that other blocks keep enough loads in flight during that wait.
 """
 
 from rune.gpu import WARP_SIZE, Queue, lane_id, size_of
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._vendor import require_nvidia
 from rune.gpu._warp import Value, opaque_value, shfl_idx, shfl_up, warp_scan
 
 from .._core.arrays import Arrays
 from .._core.closures import Captured, capture, restore
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number, WideType, output_count, require_scalars
 from .._core.operands import Operands
 from .._core.operators import (
@@ -22,7 +23,6 @@ from .._core.operators import (
     pass_through,
     plus,
 )
-from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch_distance
 from .._core.signature import Signature, kind_of, signature_of
 from .._elementwise.contiguous import Contiguous

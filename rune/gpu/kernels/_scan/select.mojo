@@ -17,18 +17,18 @@ from rune.gpu import (
     thread_idx,
     unsafe_stack_allocation,
 )
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._vendor import require_nvidia
 from rune.gpu._warp import shfl_idx, warp_scan
 
 from .._core.arrays import Arrays
 from .._core.closures import Captured, capture, restore
-from .._core.device import COMPUTE_CAPABILITY
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number, require_scalars
 from .._core.operands import Operands
 from .._core.operators import plus
-from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch_distance
 from .._core.signature import Signature, signature_of
 from .._core.words import VECTOR_BYTES, element, in_global, pack, unsigned

@@ -16,17 +16,17 @@ from rune.gpu import (
     thread_idx,
     vote,
 )
+from rune.gpu._launching.names import kernel_name
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._warp import Value, shfl_idx, shfl_xor
 
 from .._core.arrays import Arrays, Loaded
 from .._core.closures import Captured, capture, restore
 from .._core.index_map import IndexMap, Offsets
 from .._core.kernel_launch import launch_body
-from .._core.names import kernel_name
 from .._core.numbers import Number
 from .._core.operands import Operands
 from .._core.operators import fusion_barrier
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import Signature
 from .._core.strided import Place, StridedVectors, aligned_arrays
 from .segments import Segments

@@ -4,12 +4,12 @@ from std.bit import bit_width
 
 from rune.gpu import DeviceBuffer, Queue, Shape, ceildiv, global_idx
 from rune.gpu._failure import fail
+from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._vendor import require_nvidia
 
 from .._core.kernel_launch import launch_body
 from .._core.markers import Indices
 from .._core.operators import pass_through
-from .._core.pdl import wait_for_prior_grid
 from .._core.signature import kind_of, view_of
 from .._core.words import in_global
 from .._elementwise.transform import enqueue_transform

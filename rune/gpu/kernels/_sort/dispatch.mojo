@@ -3,9 +3,9 @@
 from std.math import align_up
 
 from rune.gpu import Queue, size_of
+from rune.gpu._launching.device import COMPUTE_CAPABILITY, HAS_CLUSTERS, multiprocessors
 from rune.gpu._vendor import require_nvidia
 
-from .._core.device import COMPUTE_CAPABILITY, HAS_CLUSTERS, multiprocessors
 from .._core.kernel_launch import launch_body
 from .._core.operands import Operands
 from .._core.partition import partition_of

@@ -8,8 +8,8 @@ from rune.gpu import (
     thread_idx,
     unsafe_stack_allocation,
 )
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
-from .._core.pdl import wait_for_prior_grid
 from .digits import DIGITS, DigitExtractor, Histograms, count_one, load_tile
 
 comptime SCAN_THREADS = 1024

@@ -20,10 +20,10 @@ from rune.gpu import (
 )
 from rune.gpu._arch.integer import vote_ballot_same_bit
 from rune.gpu._arch.shared_memory import Shared
+from rune.gpu._launching.device import HAS_CLUSTERS
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
-from .._core.device import HAS_CLUSTERS
 from .._core.operators import plus
-from .._core.pdl import wait_for_prior_grid
 from .._core.prefetch import prefetch
 from .._core.words import in_global, unsigned
 from .digits import (

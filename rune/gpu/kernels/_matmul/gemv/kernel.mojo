@@ -15,10 +15,10 @@ from rune.gpu import (
 )
 from rune.gpu._arch.control import opaque
 from rune.gpu._arch.shared_memory import Shared
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from ..._core.closures import Captured, restore
 from ..._core.kernel_launch import launch_body
-from ..._core.pdl import wait_for_prior_grid
 from ..._core.words import (
     VECTOR_BYTES,
     Words,

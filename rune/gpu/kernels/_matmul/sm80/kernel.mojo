@@ -25,10 +25,10 @@ from rune.gpu._arch.shared_memory import (
     note_dynamic_shared,
     shared,
 )
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from ..._core.closures import Captured, restore
 from ..._core.kernel_launch import launch_body
-from ..._core.pdl import wait_for_prior_grid
 from ..epilogue_tile import EpilogueTile
 from ..matrix import Matrix
 from ..params import GemmParams, Job, OperandSpec, kernel_name

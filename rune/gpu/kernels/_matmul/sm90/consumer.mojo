@@ -9,8 +9,8 @@ from rune.gpu import syncwarp, thread_idx, warpgroup_reg_alloc
 from rune.gpu._arch.barrier import barrier_sync
 from rune.gpu._arch.control import force_compute, opaque
 from rune.gpu._arch.tma import cp_async_bulk_wait_group_read
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
-from ..._core.pdl import wait_for_prior_grid
 from ..params import GemmParams, OperandSpec
 from ..results import Epilogue, is_no_epilogue
 from . import slices, sums

@@ -33,10 +33,10 @@ from rune.gpu import (
 )
 from rune.gpu._arch.shared_memory import note_dynamic_shared
 from rune.gpu._arch.tma import prefetch_tensormap
+from rune.gpu._launching.names import symbol_of
+from rune.gpu._launching.pdl import pdl_attributes
 
 from ..._core.closures import Captured, restore
-from ..._core.names import symbol_of
-from ..._core.pdl import pdl_attributes
 from ..params import GemmParams, OperandSpec, kernel_name
 from ..plan import GemmPlan
 from ..results import Epilogue

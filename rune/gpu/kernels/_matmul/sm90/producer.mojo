@@ -5,8 +5,8 @@ start the copies of both. An operand's lines are the rows of A, or the columns o
 """
 
 from rune.gpu._arch.control import force_compute, opaque
+from rune.gpu._launching.pdl import wait_for_prior_grid
 
-from ..._core.pdl import wait_for_prior_grid
 from ..params import GemmParams
 from .arguments import DESCRIPTOR_BYTES
 from .layout import Layout

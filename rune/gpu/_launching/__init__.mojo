@@ -1,0 +1,1 @@
+"""What the launches of `rune.gpu.tile` and `rune.gpu.kernels` share."""
