@@ -30,7 +30,7 @@ from .queue import Queue
 
 # The array type
 from .shape import MAX_RANK, Shape
-from .tensor import In, Out, Tensor
+from .tensor import In, InField, Out, OutField, Tensor
 from .tensor_list import InList, OutList, TensorList
 
 # Random numbers

@@ -1,5 +1,6 @@
 """The extents of an array, and NumPy's rule for broadcasting them."""
 
+from std.sys import is_gpu
 from std.utils import StaticTuple
 
 comptime MAX_RANK = 8
@@ -50,16 +51,24 @@ struct Shape(Equatable, ImplicitlyCopyable, Writable):
         Returns:
             The extent, or 1 for an axis that the shape lacks, as in broadcasting.
         """
-        var index = axis + self.rank if axis < 0 else axis
-        return self._at(index) if UInt(index) < UInt(self.rank) else 1
+        return of_axis(self._extents, self.rank, axis, otherwise=1)
 
-    @no_inline
+    @always_inline
     def size(self) -> Int:
         """Counts the elements.
 
         Returns:
             The product of the extents.
         """
+        comptime if not is_gpu():
+            return self._size_on_host()
+        var size = 1
+        comptime for axis in range(MAX_RANK):
+            size *= self[axis]
+        return size
+
+    @no_inline
+    def _size_on_host(self) -> Int:
         var size = 1
         for axis in range(self.rank):
             size *= self._at(axis)
@@ -124,6 +133,20 @@ def at(ref values: PerAxis, axis: Int) -> ref[values] Int:
     """Indexes in place. `values[axis]` would first copy them all to the stack.
     """
     return Pointer(to=values).unsafe_bitcast[Int]()[unsafe_offset=axis]
+
+
+@always_inline
+def of_axis(values: PerAxis, rank: Int, axis: Int, *, otherwise: Int) -> Int:
+    """On the GPU it selects, since a computed index would put `values` in local memory.
+    """
+    var index = axis + rank if axis < 0 else axis
+    var exists = UInt(index) < UInt(rank)
+    comptime if not is_gpu():
+        return at(values, index) if exists else otherwise
+    var value = otherwise
+    comptime for i in range(MAX_RANK):
+        value = values[i] if exists and index == i else value
+    return value
 
 
 @no_inline

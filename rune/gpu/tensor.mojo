@@ -8,7 +8,7 @@ from std.sys import is_gpu, size_of
 
 from ._failure import fail
 from ._view import ArrayKind, View, Viewable
-from .shape import MAX_RANK, PerAxis, Shape, at
+from .shape import MAX_RANK, PerAxis, Shape, at, of_axis
 
 comptime In[dtype: DType] = Tensor[dtype, ImmutAnyOrigin]
 """A `Tensor` that an op only reads.
@@ -19,6 +19,20 @@ Parameters:
 
 comptime Out[dtype: DType] = Tensor[dtype, MutAnyOrigin]
 """A `Tensor` that an op may write.
+
+Parameters:
+    dtype: The element type.
+"""
+
+comptime InField[dtype: DType] = Tensor[dtype, ImmUntrackedOrigin]
+"""An `In` as a struct's field, where Mojo does not allow `In`. It keeps no buffer alive.
+
+Parameters:
+    dtype: The element type.
+"""
+
+comptime OutField[dtype: DType] = Tensor[dtype, MutUntrackedOrigin]
+"""An `Out` as a struct's field.
 
 Parameters:
     dtype: The element type.
@@ -128,6 +142,14 @@ struct Tensor[mut: Bool, //, dtype: DType, origin: Origin[mut=mut]](
     ):
         self = {_view = array._rune_view()}
 
+    # This converts to `InField` and `OutField`.
+
+    @doc_hidden
+    @implicit
+    @always_inline
+    def __init__(out self, tensor: Tensor[Self.dtype, _]) where tensor.mut or not Self.mut:
+        self = {_view = tensor._rune_view()}
+
     @always_inline
     def size(self) -> Int:
         """Counts the elements.
@@ -147,9 +169,7 @@ struct Tensor[mut: Bool, //, dtype: DType, origin: Origin[mut=mut]](
         Returns:
             The distance in elements, or 0 for an axis that the tensor lacks.
         """
-        var index = axis + self.shape.rank if axis < 0 else axis
-        var exists = UInt(index) < UInt(self.shape.rank)
-        return at(self._strides, index) if exists else 0
+        return of_axis(self._strides, self.shape.rank, axis, otherwise=0)
 
     def is_contiguous(self) -> Bool:
         """Tells whether the elements are adjacent, in row-major order.

@@ -6,6 +6,6 @@ global one is an `Int`.
 
 Three groups of instructions are elsewhere. MAX provides `mma`, `ldmatrix`, `stmatrix`,
 `shfl`, `setmaxnreg` and `griddepcontrol`, through `rune.gpu`. The approximate maths
-instructions are in `math/_hardware.mojo`, beside their host fallbacks. `wgmma` and its fences
-are in the sm_90 GEMM's main loop, which is one PTX string over named registers.
+instructions are in `math/_hardware.mojo`, beside their host fallbacks. The sm_90 GEMM has
+its own `wgmma`, in a main loop that is one PTX string over named registers.
 """

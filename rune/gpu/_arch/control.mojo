@@ -61,3 +61,14 @@ def force_compute(value: Int32):
         NoneType,
         constraints="r",
     ](value)
+
+
+@always_inline
+def scheduling_barrier():
+    """Ends a basic block, so that ptxas moves no instruction across this point.
+
+    The loop runs once, since a grid's z extent is never 0.
+    """
+    asm[
+        "{ .reg .pred p; .reg .b32 z; AGAIN: mov.u32 z, %nctaid.z; setp.eq.u32 p, z, 0; @p nanosleep.u32 0; @p bra.uni AGAIN; }"
+    ]()

@@ -1,7 +1,9 @@
-"""Asynchronous transaction barriers in shared memory (sm_90).
+"""Asynchronous transaction barriers in shared memory (sm_80; counting bytes needs sm_90).
 
 An mbarrier's phase completes once all its expected arrivals and bytes are in.
 """
+
+from std.sys import inlined_assembly
 
 from .ptx import asm
 
@@ -43,3 +45,35 @@ def mbarrier_wait_parity[
         + ".shared::cta.b64 done, [$0], $1; @!done bra WAIT; }",
         "r,r",
     ](mbarrier, parity)
+
+
+@always_inline
+def mbarrier_arrive_if(mbarrier: UInt32, condition: Bool):
+    """Arrives with a predicate, so the warp does not branch."""
+    asm[
+        (
+            "{ .reg .pred p; setp.ne.u32 p, $1, 0;"
+            " @p mbarrier.arrive.shared::cta.b64 _, [$0]; }"
+        ),
+        "r,r",
+    ](mbarrier, UInt32(Int(condition)))
+
+
+@always_inline
+def mbarrier_test_parity[
+    *, may_suspend: Bool
+](mbarrier: UInt32, parity: UInt32) -> Bool:
+    """Tells whether the phase with that parity is complete. `may_suspend` needs sm_90.
+    """
+    comptime opcode: StaticString = "try_wait" if may_suspend else "test_wait"
+    return inlined_assembly[
+        "mbarrier." + opcode + ".parity.shared::cta.b64 $0, [$1], $2;",
+        Bool,
+        constraints="=b,r,r,~{memory}",
+    ](mbarrier, parity)
+
+
+@always_inline
+def cp_async_mbarrier_arrive(mbarrier: UInt32):
+    """Arrives once this thread's earlier `cp.async` copies are complete."""
+    asm["cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r"](mbarrier)

@@ -16,10 +16,10 @@ def shared[dtype: DType](address: UInt32) -> Shared[dtype]:
 
 
 @always_inline
-def dynamic_shared() -> UInt32:
+def dynamic_shared[alignment: Int = 128]() -> UInt32:
     """Returns the address of the launch's dynamic shared memory."""
     return UInt32(
-        Int(external_memory[UInt8, address_space=.SHARED, alignment=128]())
+        Int(external_memory[UInt8, address_space=.SHARED, alignment=alignment]())
     )
 
 

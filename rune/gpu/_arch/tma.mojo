@@ -67,6 +67,34 @@ def cp_async_bulk_tensor_3d_store(
 
 
 @always_inline
+def cp_async_bulk_tensor_5d_load(
+    dst: UInt32, tensor_map: Int64, at: SIMD[.int32, 8], mbarrier: UInt32
+):
+    """Starts loading the box whose coordinates are the first five of `at`."""
+    asm[
+        (
+            "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [$0], [$1, {$2, $3, $4, $5, $6}], [$7];"
+        ),
+        "r,l,r,r,r,r,r,r",
+    ](dst, tensor_map, at[0], at[1], at[2], at[3], at[4], mbarrier)
+
+
+@always_inline
+def cp_async_bulk_tensor_5d_store(
+    tensor_map: Int64, at: SIMD[.int32, 8], src: UInt32
+):
+    """Starts storing such a box, as part of the current bulk group."""
+    asm[
+        (
+            "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+            " [$0, {$1, $2, $3, $4, $5}], [$6];"
+        ),
+        "l,r,r,r,r,r,r",
+    ](tensor_map, at[0], at[1], at[2], at[3], at[4], src)
+
+
+@always_inline
 def cp_async_bulk_commit_group():
     """Closes this thread's current bulk group, which may be empty."""
     asm["cp.async.bulk.commit_group;"]()

@@ -7,19 +7,19 @@ In a program, a kernel is named after the user's function. In a library of ops i
 from std.reflection import get_linkage_name, reflect
 from std.sys.defines import is_defined
 
-comptime _IS_LIBRARY = is_defined["RUNE_EXPORTS_OPS"]()
+comptime IS_LIBRARY = is_defined["RUNE_EXPORTS_OPS"]()
 # rune-py renames a kernel in place, so its symbol needs room. kernel_names.py removes this.
 comptime _ROOM = "_" + "0" * 32
 
 
 def symbol_of(name: String) -> String:
-    return name + _ROOM if _IS_LIBRARY else name
+    return name + _ROOM if IS_LIBRARY else name
 
 
 def kernel_name[F: AnyType](block: String) -> String:
     """Returns a name such as `rms_norm_rows`, for a block that runs a function of type `F`.
     """
-    comptime if _IS_LIBRARY:
+    comptime if IS_LIBRARY:
         return "rune_" + block
     elif reflect[F].base_name() == "__storage":
         # A closure that captures is `module.closure$enclosing(...).own.__storage`.

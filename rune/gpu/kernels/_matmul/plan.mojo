@@ -89,13 +89,13 @@ struct GemmPlan(TrivialRegisterPassable, Writable):
     var unsplit_tiles: Int
     var splits: Int
     var max_clusters: Int
-    """sm_90 only: the maximum number of persistent clusters."""
+    """Hopper only: the maximum number of persistent clusters."""
     var is_half_sm: Bool
-    """sm_90 only: a block uses at most half of an SM, so that two can be resident."""
+    """Hopper only: a block uses at most half of an SM, so that two can be resident."""
     var use_pdl: Bool
     """Whether blocks may start while the previous kernel drains."""
     var is_swapped: Bool
-    """sm_90 only: the kernel computes `B.T @ A.T`, which the tiles describe, and stores its
+    """Hopper only: the kernel computes `B.T @ A.T`, which the tiles describe, and stores its
     transpose.
     """
 

@@ -1,0 +1,83 @@
+"""Copying a tensor that the asynchronous copies cannot read into one that they can."""
+
+from std.math import align_up
+
+from rune.gpu import (
+    MAX_THREADS_PER_BLOCK_METADATA,
+    DeviceBuffer,
+    Queue,
+    StaticTuple,
+    ceildiv,
+    global_idx,
+    size_of,
+)
+from rune.gpu._launching.names import symbol_of
+
+from ._target import VECTOR_BYTES
+from ._tensor_map import COLUMN, RANK, ROW, Coordinates, Matrices
+
+comptime _THREADS = 256
+
+
+@no_inline
+def align_rows[
+    bits: DType
+](queue: Queue, mut matrices: Matrices) raises -> DeviceBuffer[.uint8]:
+    """Points `matrices` at a copy with aligned rows, and returns its memory. Broadcasts stay so.
+    """
+    var source, bytes = matrices, align_up(matrices.row_bytes(), VECTOR_BYTES)
+    matrices.strides[COLUMN] = Int64(size_of[bits]())
+    for axis in reversed(range(COLUMN)):
+        if source.strides[axis] == 0 and not matrices.is_empty():
+            source.extents[axis] = 1
+        else:
+            matrices.strides[axis] = Int64(max(bytes, VECTOR_BYTES))
+            bytes *= Int(source.extents[axis])
+    var copy = queue.scratch[.uint8](max(bytes, VECTOR_BYTES))
+    matrices.address = Int(copy.unsafe_ptr())
+    if bytes:
+        queue.enqueue_function[_copy[bits]](
+            copy,
+            Int64(source.address),
+            source.extents,
+            source.strides,
+            grid_dim=ceildiv(bytes // VECTOR_BYTES, _THREADS),
+            block_dim=_THREADS,
+        )
+    else:
+        matrices.extents[ROW] = 0
+    return copy
+
+
+@__name(t"{symbol_of('rune_align_rows')}")
+@__llvm_metadata(
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS)
+)
+def _copy[
+    bits: DType
+](
+    dst: Pointer[UInt8, MutAnyOrigin],
+    source: Int64,
+    extents: Coordinates,
+    strides: SIMD[.int64, RANK],
+):
+    """Each thread writes one vector."""
+    comptime width = VECTOR_BYTES // size_of[bits]()
+    var columns = Int(extents[COLUMN])
+    var rest, place = divmod(UInt(global_idx.x), UInt(ceildiv(columns, width)))
+    var first, address = Int(place) * width, Int(source)
+    comptime for axis in reversed(range(COLUMN)):
+        rest, place = divmod(rest, UInt(extents[axis]))
+        address += Int(place) * Int(strides[axis])
+    if rest:
+        return
+    var vector = SIMD[bits, width](0)
+    comptime for lane in range(width):
+        if first + lane < columns:
+            vector[lane] = Pointer[Scalar[bits], ImmutAnyOrigin](
+                unsafe_from_address=address
+                + (first + lane) * Int(strides[COLUMN])
+            )[]
+    dst.unsafe_bitcast[Scalar[bits]]().unsafe_store[alignment=VECTOR_BYTES](
+        global_idx.x * width, vector
+    )

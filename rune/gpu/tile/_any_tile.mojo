@@ -1,0 +1,11 @@
+"""What generic code can know about a tile."""
+
+
+trait AnyTile(Deinitable, ImplicitlyCopyable):
+    """A `Tile` or a `SharedTile`."""
+
+    comptime _DTYPE: DType
+    comptime _ROWS: Int
+    comptime _COLUMNS: Int
+    comptime _IS_SHARED: Bool
+    comptime _IS_TRANSPOSED: Bool

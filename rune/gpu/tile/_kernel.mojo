@@ -1,0 +1,207 @@
+"""What runs on the GPU around a `TileKernel`'s two methods.
+
+On Hopper, a kernel with pipelines is warp-specialised and persistent. A last warpgroup gives its
+registers to the consumers, and each of its warps produces for a pipeline of its own, so no pipeline
+waits behind another. Every other kernel has only consumers, and a block for each task.
+"""
+
+from std.math import align_down
+from std.reflection import reflect
+
+from rune.gpu import (
+    barrier,
+    block_idx,
+    fence_mbarrier_init,
+    size_of,
+    thread_idx,
+    warpgroup_reg_alloc,
+    warpgroup_reg_dealloc,
+)
+from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.shared_memory import dynamic_shared, note_dynamic_shared
+from rune.gpu._failure import forbid_calls
+from rune.gpu._launching.pdl import wait_for_prior_grid
+
+from ._block import Block
+from ._field import Place, SharedField
+from ._layout import Thread
+from ._pipeline import AnyPipeline
+from ._ring import STAGE_BARRIER_BYTES
+from ._scheduler import SCHEDULER_BYTES, Scheduler
+from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS
+from ._tensor_map import TensorMap
+
+# Each of an SM's four schedulers has so many registers for each lane.
+comptime _LANE_REGISTERS = 512
+
+
+trait TileKernel(Copyable, Deinitable):
+    """A kernel on tiles: a struct whose fields are its arguments. `launch_tiles` runs it.
+
+    Its fields are pipelines, writers and buffers, and any values that own no memory.
+    """
+
+    comptime Task: Deinitable & Movable = Int
+    """What `load` tells `compute` about a task. By default it is the task's number."""
+
+    def load(mut self, task: Int) -> Self.Task:
+        """Calls `load` on the pipelines that a task needs. By default it needs none.
+
+        Several warps run it, some well ahead of `compute`, so it must change nothing else.
+        """
+        return rebind_var[Self.Task](task)
+
+    def compute(mut self, mut block: Block, task: Self.Task):
+        """Does one task. A block may go on to others, in any order."""
+        ...
+
+
+struct Fields(TrivialRegisterPassable):
+    """Totals over some of a kernel's fields. Its shared memory has their tiles, then their barriers.
+    """
+
+    var tile_bytes: Int
+    var barrier_bytes: Int
+    var count: Int
+    var pipelines: Int
+
+    def __init__(out self):
+        self.tile_bytes, self.barrier_bytes = 0, 0
+        self.count, self.pipelines = 0, 0
+
+    def shared_bytes(self) -> Int:
+        return self.tile_bytes + self.barrier_bytes + SCHEDULER_BYTES
+
+    def is_specialized(self) -> Bool:
+        return IS_HOPPER and self.pipelines > 0
+
+    def threads(self, warps: Int) -> Int:
+        return 32 * (warps + WARPGROUP_WARPS * Int(self.is_specialized()))
+
+
+def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
+    var totals = Fields()
+    comptime for i in range(reflect[K].field_count()):
+        comptime T = reflect[K].field_types()[i]
+        comptime if conforms_to(T, SharedField):
+            if i < before:
+                totals.tile_bytes += T._shared_bytes(warps)
+                totals.barrier_bytes += T._STAGES * STAGE_BARRIER_BYTES
+                totals.count += 1
+                totals.pipelines += Int(conforms_to(T, AnyPipeline))
+    return totals
+
+
+@always_inline
+def run_block[
+    K: TileKernel, //, warps: Int
+](var kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
+    comptime all = fields_of[K](warps)
+    forbid_calls()
+    note_dynamic_shared[all.shared_bytes()]()
+    var thread, memory = Thread(), dynamic_shared[TILE_ALIGNMENT]()
+    var barriers = memory + UInt32(all.tile_bytes)
+    var scheduler = Scheduler(barriers + UInt32(all.barrier_bytes), tasks, counter)
+    comptime for i in range(reflect[K].field_count()):
+        comptime T = reflect[K].field_types()[i]
+        comptime if conforms_to(T, SharedField):
+            comptime earlier = fields_of[K](warps, before=i)
+            reflect[K].field_ref[i](kernel)._bind(
+                Place(
+                    memory + UInt32(earlier.tile_bytes),
+                    barriers + UInt32(earlier.barrier_bytes),
+                    Int64(tensor_maps + earlier.count * size_of[TensorMap]()),
+                    warps,
+                    thread,
+                )
+            )
+        comptime if conforms_to(T, AnyPipeline):
+            if thread_idx.x == 0:
+                reflect[K].field_ref[i](kernel)._set_up()
+    comptime if all.is_specialized():
+        if thread_idx.x == 0:
+            scheduler.set_up(warps + min(all.pipelines, WARPGROUP_WARPS))
+            fence_mbarrier_init()
+    comptime if all.pipelines:
+        # No thread may use an mbarrier before it is set up.
+        barrier()
+    wait_for_prior_grid()
+    comptime if all.is_specialized():
+        if thread.warp >= UInt32(warps):
+            comptime if warps > WARPGROUP_WARPS:
+                warpgroup_reg_dealloc[_producer_registers(warps)]()
+            comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
+                if thread.warp == UInt32(warps + producer):
+                    return _produce[producer](kernel, scheduler, thread)
+            return
+        comptime if warps > WARPGROUP_WARPS:
+            warpgroup_reg_alloc[_consumer_registers(warps)]()
+    _consume[warps, all.is_specialized()](kernel, scheduler, thread)
+
+
+def _producer_registers(warps: Int) -> Int:
+    return 40 if warps == 2 * WARPGROUP_WARPS else 32
+
+
+def _consumer_registers(warps: Int) -> Int:
+    var consumers = warps // WARPGROUP_WARPS
+    var at_launch = align_down(_LANE_REGISTERS // (consumers + 1), 8)
+    var spare = at_launch * (consumers + 1) - _producer_registers(warps)
+    return align_down(spare // consumers, 8)
+
+
+@always_inline
+def _load[K: TileKernel](mut kernel: K, number: UInt32) -> K.Task:
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+            reflect[K].field_ref[i](kernel)._begin_task()
+    var task = kernel.load(Int(number))
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+            reflect[K].field_ref[i](kernel)._end_loading()
+    return task^
+
+
+@always_inline
+def _produce[
+    K: TileKernel, //, producer: Int
+](mut kernel: K, var scheduler: Scheduler, thread: Thread):
+    """A warp takes every fourth pipeline, and polls them if it has several."""
+    while scheduler.has_task():
+        _ = _load(kernel, scheduler.task)
+        var has_more = True
+        while has_more:
+            no_unroll()
+            has_more = False
+            comptime for i in range(reflect[K].field_count()):
+                comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+                    comptime if fields_of[K](0, before=i).pipelines % WARPGROUP_WARPS == producer:
+                        has_more |= reflect[K].field_ref[i](kernel)._produce()
+        scheduler.release(thread)
+        comptime if producer == 0:
+            scheduler.draw(thread)
+        scheduler.advance()
+
+
+@always_inline
+def _consume[
+    K: TileKernel, //, warps: Int, is_persistent: Bool
+](mut kernel: K, var scheduler: Scheduler, thread: Thread):
+    var block = Block[warps](thread)
+    while True:
+        comptime if is_persistent:
+            scheduler.release(thread)
+        var task = _load(kernel, scheduler.task)
+        kernel.compute(block, task)
+        comptime if not is_persistent:
+            break
+        comptime for i in range(reflect[K].field_count()):
+            comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+                reflect[K].field_ref[i](kernel)._end_task()
+        scheduler.advance()
+        if not scheduler.has_task():
+            break
+    block._finish()
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], SharedField):
+            reflect[K].field_ref[i](kernel)._finish()

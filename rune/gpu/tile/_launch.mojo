@@ -1,0 +1,164 @@
+"""Launching a `TileKernel`."""
+
+from std.builtin.device_passable import DeviceTypeEncoder
+from std.memory import unsafe_memcpy
+from std.reflection import reflect
+from std.traits import IsTriviallyDeinitable
+
+from rune.gpu import (
+    MAX_THREADS_PER_BLOCK_METADATA,
+    DevicePassable,
+    Queue,
+    StaticTuple,
+    ceildiv,
+    size_of,
+)
+from rune.gpu._launching.device import COMPUTE_CAPABILITY, multiprocessors
+from rune.gpu._launching.names import IS_LIBRARY, symbol_of
+from rune.gpu._launching.pdl import pdl_attributes
+from rune.gpu._launching.signals import new_signals
+from rune.gpu._vendor import require_nvidia
+
+from ._field import Buffers, SharedField
+from ._kernel import TileKernel, fields_of, run_block
+from ._scheduler import STATIC_WAVES
+from ._target import IS_HOPPER, MAX_SHARED_BYTES
+from ._tensor_map import TensorMap
+
+comptime MAX_TASKS = 2**31 - 1
+
+
+def launch_tiles[
+    K: TileKernel, //, warps: Int = 4
+](queue: Queue, ref[ImmutAnyOrigin] kernel: K, *, tasks: Int) raises:
+    """Enqueues a tile kernel, for each task from 0 up to `tasks`.
+
+    Tasks start in about that order, so number the longest first.
+
+    Parameters:
+        K: The kernel's type.
+        warps: The warps that share each tile: 4, 8, 12 or 16.
+
+    Args:
+        queue: The queue or context to enqueue on.
+        kernel: The kernel, with its arguments.
+        tasks: The number of tasks, which may be 0.
+
+    Raises:
+        If `tasks` is negative or over 2^31 - 1, or the launch fails.
+    """
+    require_nvidia["launch_tiles"]()
+    comptime error = _error[K](warps)
+    comptime assert not error, "launch_tiles: " + error
+    if not 0 <= tasks <= MAX_TASKS:
+        raise Error(t"launch_tiles: cannot run {tasks} tasks")
+    if tasks == 0:
+        return
+    comptime all = fields_of[K](warps)
+    var maps = _Words[all.count if IS_HOPPER else 0]()
+    var prepared = kernel.copy()
+    var buffers = Buffers()
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], SharedField):
+            comptime slot = fields_of[K](warps, before=i).count if IS_HOPPER else 0
+            reflect[K].field_ref[i](prepared)._prepare(queue, maps.words[slot], buffers)
+    var blocks, counter = tasks, 0
+    comptime if all.is_specialized():
+        blocks = min(tasks, multiprocessors(queue))
+        if tasks > STATIC_WAVES * blocks:
+            var zeroed = new_signals(queue, 1)
+            counter = Int(zeroed.unsafe_ptr())
+            buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
+    var bits = _Bits[K]()
+    unsafe_memcpy(
+        dest=Pointer(to=bits).unsafe_bitcast[UInt8](),
+        src=Pointer(to=prepared).unsafe_bitcast[UInt8](),
+        count=size_of[K](),
+    )
+    comptime if not error:
+        queue.enqueue_function[_entry[K, warps, type_of(maps)]](
+            maps,
+            bits,
+            UInt32(tasks),
+            Int64(counter),
+            grid_dim=blocks,
+            block_dim=all.threads(warps),
+            shared_mem_bytes=all.shared_bytes(),
+            attributes=pdl_attributes(),
+        )
+    _ = buffers^
+
+
+def _error[K: TileKernel](warps: Int) -> String:
+    if COMPUTE_CAPABILITY < 8:
+        return "tiles need sm_80 or later"
+    if warps not in (4, 8, 12, 16):
+        return String(t"warps must be 4, 8, 12 or 16, not {warps}")
+    var sizes = String()
+    comptime for i in range(reflect[K].field_count()):
+        comptime T = reflect[K].field_types()[i]
+        comptime name = reflect[K].field_names()[i]
+        comptime if not IsTriviallyDeinitable[T]:
+            return String(
+                t"the field '{name}' owns memory, so it cannot go to the GPU."
+                t" Use a Tensor that views it"
+            )
+        elif conforms_to(T, SharedField):
+            sizes.write(" '", name, "' takes ", T._shared_bytes(warps), ".")
+    var needed = fields_of[K](warps).shared_bytes()
+    if needed > MAX_SHARED_BYTES:
+        return String(
+            t"{reflect[K].base_name()} needs {needed} bytes of shared memory,"
+            t" and the smallest GPU that runs this build has"
+            t" {MAX_SHARED_BYTES}. Use smaller tiles or fewer stages.{sizes}"
+        )
+    return ""
+
+
+@align(128)
+struct _Words[count: Int](DevicePassable, ImplicitlyCopyable):
+    """A kernel parameter that is aligned for TMA descriptors."""
+
+    comptime device_type: AnyType = Self
+
+    var words: StaticTuple[TensorMap, max(1, Self.count)]
+
+    @always_inline
+    def __init__(out self):
+        self.words = {fill = 0}
+
+    def _to_device_type(
+        self, mut encoder: Some[DeviceTypeEncoder], target: MutOpaquePointer[_]
+    ):
+        encoder.encode(self, target)
+
+    @staticmethod
+    def get_type_name() -> String:
+        return "words"
+
+
+comptime _Bits[K: AnyType] = _Words[ceildiv(size_of[K](), size_of[TensorMap]())]
+
+
+def _name[K: AnyType]() -> String:
+    return symbol_of("rune_tiles") if IS_LIBRARY else reflect[K].base_name()
+
+
+@__name(t"{_name[K]()}")
+@__llvm_metadata(
+    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
+        Int32(fields_of[K](warps).threads(warps))
+    ),
+    `nvvm.minctasm`=SIMDLength(1),
+)
+@__llvm_arg_metadata(maps, `nvvm.grid_constant`)
+@__llvm_arg_metadata(bits, `nvvm.grid_constant`)
+def _entry[
+    K: TileKernel, warps: Int, Maps: AnyType
+](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
+    run_block[warps](
+        Pointer(to=bits).unsafe_bitcast[K]()[].copy(),
+        Int(Pointer(to=maps)),
+        tasks,
+        Int(counter),
+    )

@@ -1,0 +1,119 @@
+"""Walking along a row of tiles, and skipping those that a mask hides entirely."""
+
+from std.bit import count_trailing_zeros
+
+from rune.gpu import lane_id, vote
+from rune.gpu._arch.control import no_unroll, opaque
+
+from ._block import Block
+from ._interval import Interval, Verdict
+from ._register import Tile, where
+from ._steps import Steps
+
+
+trait Mask(Deinitable, ImplicitlyCopyable):
+    """Says which elements of a matrix count."""
+
+    def keeps(self, row: Interval, column: Interval) -> Verdict:
+        """Is called for whole tiles and for single elements, some of them past the matrix's edges.
+        """
+        ...
+
+
+struct MaskedSteps[M: Mask, columns: Int](Steps):
+    """The `Steps` of the tiles in a band of rows in which a mask may keep something.
+
+    The lanes of a warp judge 32 tiles at once, so it needs no table.
+
+    Parameters:
+        M: The mask's type.
+        columns: The width of a tile.
+    """
+
+    var mask: Self.M
+    """The mask."""
+    var _rows: Interval
+    var _start: Int32
+    var _length: Int32
+    var _scanned: Int32
+    """The number of columns that have been judged."""
+    var _kept: UInt32
+    """A bit for each of the last 32 tiles that is still to come."""
+
+    @always_inline
+    def __init__(out self, mask: Self.M, rows: Interval, start: Int, end: Int):
+        """Finds the first tile. A whole warp must call it.
+
+        Args:
+            mask: The mask.
+            rows: The band's rows, as the mask numbers them.
+            start: The index at which the first tile starts. The mask calls it column 0.
+            end: The index to stop before.
+        """
+        self.mask, self._rows = mask, rows
+        self._start, self._length = Int32(start), Int32(end - start)
+        self._scanned, self._kept = 0, 0
+        self._scan()
+
+    @always_inline
+    def _judge(self, column: Int32) -> Verdict:
+        var last = min(column + Int32(Self.columns), self._length) - 1
+        return self.mask.keeps(self._rows, Interval(column, last))
+
+    @always_inline
+    def _scan(mut self):
+        while self._kept == 0 and self._scanned < self._length:
+            no_unroll()
+            var column = self._scanned + Int32(lane_id() * Self.columns)
+            var is_kept = column < self._length and self._judge(column).sometimes
+            self._kept = vote[.uint32](is_kept)
+            self._scanned += Int32(32 * Self.columns)
+
+    @doc_hidden
+    @always_inline
+    def __bool__(self) -> Bool:
+        return self._kept != 0
+
+    @doc_hidden
+    @always_inline
+    def next(mut self) -> Int:
+        var tile = Int32(count_trailing_zeros(self._kept)) - 32
+        var index = self._start + self._scanned + tile * Int32(Self.columns)
+        self._kept &= self._kept - 1
+        self._scan()
+        return Int(index)
+
+    @always_inline
+    def apply(
+        self, block: Block, var tile: Tile, step: Int, *, other: tile._Number
+    ) -> type_of(tile):
+        """Replaces the elements that the mask hides, or that are past the end, by `other`.
+
+        It does no work for a tile that has none.
+
+        Args:
+            block: The block.
+            tile: The band's tile at `step`.
+            step: One of these steps, as `SharedTile.step` gives it.
+            other: The value for hidden elements.
+
+        Returns:
+            The masked tile.
+        """
+        comptime assert tile.columns == Self.columns, String(
+            t"steps of {Self.columns} columns cannot mask a {tile._layout.shape()} tile"
+        )
+        var first = Int32(step) - self._start
+        if not self._judge(first).always:
+
+            @always_inline
+            def masked(value: tile._Number, row: Int, column: Int) {imm self, imm other} -> tile._Number:
+                return value if self.mask.keeps(row, column).always else other
+
+            # Otherwise the compiler would keep a part of each element's test in a register.
+            var row = Int(opaque(self._rows.low))
+            tile = block.map(masked, tile, row, Int(first))
+        if self._length - first < Int32(Self.columns):
+            var inside = block.column_indices[tile.columns]() < self._length - first
+            tile = where(inside, tile, other)
+        return tile

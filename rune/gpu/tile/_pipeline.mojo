@@ -1,0 +1,314 @@
+"""Loading tiles ahead of their use.
+
+`load` only records which tiles a task needs. On Hopper a producer warp then walks through them,
+and runs on into the next task. Elsewhere the consumers refill the free stages whenever they take
+a tile.
+"""
+
+from rune.gpu import Queue, Tensor, async_copy_wait_all, size_of
+from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.tma import prefetch_tensormap
+from rune.gpu._failure import fail
+
+from ._aligned_copy import align_rows
+from ._copies import copy_by_threads, copy_by_tma
+from ._field import Buffers, Place, SharedField
+from ._lease import MAX_STAGES, Leases
+from ._ring import Ring
+from ._shared import SharedTile
+from ._steps import Range, Steps, StridedRange
+from ._swizzle import Panels
+from ._target import IS_HOPPER, VECTOR_BYTES
+from ._tensor_map import (
+    COLUMN,
+    RANK,
+    ROW,
+    Coordinates,
+    Matrices,
+    TensorMap,
+    bits_of,
+)
+
+
+trait AnyPipeline(SharedField):
+    def _set_up(self):
+        """One thread calls it, before the block's first barrier."""
+        ...
+
+    def _begin_task(mut self):
+        ...
+
+    def _end_loading(mut self):
+        ...
+
+    def _produce(mut self) -> Bool:
+        """Starts the next copy if its stage is free, and tells whether any remain (Hopper).
+        """
+        ...
+
+    def _end_task(mut self):
+        ...
+
+
+struct _Cursor[S: Steps, stages: Int](Boolable, ImplicitlyCopyable):
+    """One side's progress: its place in the ring, and the steps that it has yet to take.
+    """
+
+    var ring: Ring[Self.stages]
+    var _has_steps: Bool
+    var _steps: Array[Self.S, 1]
+
+    @always_inline
+    def __init__(out self, barriers: UInt32):
+        self.ring, self._has_steps = {barriers}, False
+        self._steps = {uninitialized = True}
+
+    @always_inline
+    def __init__(out self, *, copy: Self):
+        self.ring, self._has_steps = copy.ring, copy._has_steps
+        self._steps = copy._steps.copy()
+
+    @always_inline
+    def start(mut self, steps: Self.S):
+        self._has_steps, self._steps[0] = True, steps
+
+    @always_inline
+    def clear(mut self):
+        self._has_steps = False
+        self._steps = {uninitialized = True}
+
+    @always_inline
+    def __bool__(self) -> Bool:
+        return self._has_steps and Bool(self._steps[0])
+
+    @always_inline
+    def next(mut self) -> Int:
+        return self._steps[0].next()
+
+
+struct Pipeline[
+    dtype: DType, rows: Int, columns: Int, stages: Int = 2, S: Steps = Range
+](AnyPipeline, Boolable, ImplicitlyCopyable):
+    """A field of a `TileKernel` that copies a tensor's tiles into shared memory, ahead of their use.
+
+    It is true while the task has tiles left.
+
+    Parameters:
+        dtype: The element type, of 1, 2 or 4 bytes.
+        rows: A tile's extent along the tensor's second-last axis: a multiple of 8, up to 256.
+        columns: Its extent along the last axis, which must take a multiple of 32 bytes.
+        stages: How many tiles it holds at once, from 1 to 8.
+        S: The type of the steps in `load`, if not a `range`.
+    """
+
+    comptime _STAGES = Self.stages
+    comptime _panels = Panels(Self.rows, Self.columns, size_of[Self.dtype]())
+
+    var _source: Matrices
+    var _place: Place
+    var _corner: Coordinates
+    var _stepped_axis: Int
+    var _end: Int32
+    var _producer: _Cursor[Self.S, Self.stages]
+    var _consumer: _Cursor[Self.S, Self.stages]
+    var _in_flight: UInt32
+    var _leases: Leases
+    var _is_loading: Bool
+
+    @implicit
+    def __init__(out self, tensor: Tensor[Self.dtype, _]) raises:
+        """Makes a pipeline from a tensor of 2 to 4 axes, with any strides.
+
+        Unless its last axis is contiguous and its rows are 16-byte aligned, the launch first copies
+        it to scratch memory.
+
+        Args:
+            tensor: The tensor, which the kernel must not write.
+
+        Raises:
+            If it has another rank, or an extent of 2^30 or more.
+        """
+        comptime assert size_of[Self.dtype]() <= 4, "a Pipeline's elements take at most 4 bytes"
+        comptime assert not Self._panels.error(), Self._panels.error()
+        comptime assert 1 <= Self.stages <= MAX_STAGES, "a Pipeline has 1 to 8 stages"
+        self._source = Matrices(tensor._rune_view(), "Pipeline")
+        self._place, self._corner, self._stepped_axis, self._end = {}, 0, 0, 0
+        self._producer, self._consumer = {0}, {0}
+        self._in_flight, self._leases, self._is_loading = 0, {}, False
+
+    @always_inline
+    def load[*Ts: AnyType](mut self, *index: *Ts, end: Int = Int.MAX):
+        """Names the task's tiles. Only `TileKernel.load` may call it, once for each pipeline.
+
+        Whatever lies outside the tensor reads as zero.
+
+        Parameters:
+            Ts: The indices' types.
+
+        Args:
+            index: An `Int` for each axis, which together locate a tile's first element. One may be
+                a `range(start, end, step)` or an `S` instead, for a tile at each of its values. The
+                column must be a multiple of 16 bytes.
+            end: The rows from this one on also read as zero. With it, no row may be negative.
+        """
+        self._place.require_set()
+        if not self._is_loading or self._consumer._has_steps:
+            fail["only a TileKernel's load can load a Pipeline, and only once"]()
+        self._source.require_rank[len(Ts)]()
+        self._corner, self._end = 0, self._source.clipped(end)
+        comptime walks = _count_steps[*Ts]()
+        comptime assert walks <= 1, "a Pipeline steps along one axis, and its other indices are Ints"
+        comptime for i in range(len(Ts)):
+            comptime axis = i + RANK - len(Ts)
+            comptime if Ts[i] == Int:
+                self._corner[axis] = Int32(rebind[Int](index[i]))
+            else:
+                self._start(axis, index[i])
+        comptime if not walks:
+            var row = self._corner[ROW]
+            self._start(ROW, Range(row, row + 1, 1))
+
+    @always_inline
+    def _start[T: AnyType](mut self, axis: Int, steps: T):
+        comptime if T == StridedRange:
+            self._start(axis, Range(rebind[StridedRange](steps)))
+        elif T == Self.S:
+            self._stepped_axis = axis
+            self._producer.start(rebind[Self.S](steps))
+            self._consumer.start(rebind[Self.S](steps))
+        else:
+            comptime assert False, (
+                "a Pipeline's indices are Ints and its steps, which are a range(start, end, step)"
+                " unless its parameter S names their type"
+            )
+
+    @doc_hidden
+    @always_inline
+    def __bool__(self) -> Bool:
+        comptime if IS_HOPPER:
+            return Bool(self._consumer)
+        else:
+            return self._in_flight > 0 or Bool(self._producer)
+
+    @always_inline
+    def next(mut self) -> SharedTile[Self.dtype, Self.rows, Self.columns]:
+        """Waits for the task's next tile. The whole block must call it, in `TileKernel.compute`.
+
+        The launch fails if there is none, or if the tile from `stages` calls ago is still in use.
+        """
+        if self._is_loading or not self:
+            fail["a Pipeline was asked for a tile that was not loaded"]()
+        if self._leases.span() >= UInt32(Self.stages):
+            fail["a Pipeline has too few stages for the tiles that are in use"]()
+        comptime if not IS_HOPPER:
+            self._refill()
+            self._in_flight -= 1
+        var ring = self._consumer.ring
+        self._consumer.ring.advance()
+        ring.wait_until_full()
+        var lease = self._leases.issue(ring.empty(), signals=True)
+        return {self._address(ring), lease^, self._consumer.next()}
+
+    @always_inline
+    def _address(self, ring: Ring[Self.stages]) -> UInt32:
+        comptime bytes = UInt32(Self._panels.aligned_bytes())
+        return self._place.memory + bytes * ring.stage()
+
+    @always_inline
+    def _copy_next(mut self):
+        var at, step = self._corner, Int32(self._producer.next())
+        comptime for axis in range(RANK):
+            at[axis] = step if axis == self._stepped_axis else at[axis]
+        if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
+            fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
+        if at[ROW] < 0 and self._end < self._source.extents[ROW]:
+            fail["a Pipeline that has an end cannot load a negative row"]()
+        var ring, place = self._producer.ring, self._place
+        self._producer.ring.advance()
+        comptime if IS_HOPPER:
+            copy_by_tma[Self._panels](
+                self._address(ring),
+                place.tensor_map,
+                self._source.box(at, self._end),
+                ring.full(),
+            )
+        else:
+            copy_by_threads[Self._panels](
+                self._address(ring), self._source, at, self._end, place, ring.full()
+            )
+
+    @always_inline
+    def _refill(mut self):
+        var free = UInt32(Self.stages) - self._leases.span()
+        while self._in_flight < free and self._producer:
+            no_unroll()
+            self._producer.ring.wait_until_empty()
+            self._copy_next()
+            self._in_flight += 1
+
+    @staticmethod
+    def _shared_bytes(warps: Int) -> Int:
+        return Self.stages * Self._panels.aligned_bytes()
+
+    def _prepare(
+        mut self, queue: Queue, mut tensor_map: TensorMap, mut buffers: Buffers
+    ) raises:
+        if not self._source.has_aligned_rows():
+            comptime bits = bits_of[size_of[Self.dtype]()]
+            buffers.append(align_rows[bits](queue, self._source))
+        comptime if IS_HOPPER:
+            tensor_map = self._source.describe[Self._panels](queue)
+
+    @always_inline
+    def _bind(mut self, place: Place):
+        self._place, self._in_flight, self._leases = place, 0, {}
+        self._producer, self._consumer = {place.barriers}, {place.barriers}
+
+    @always_inline
+    def _set_up(self):
+        var warps = self._place.warps
+        self._consumer.ring.set_up(
+            producers=1 if IS_HOPPER else 32 * warps, consumers=warps
+        )
+        comptime if IS_HOPPER:
+            prefetch_tensormap(self._place.tensor_map)
+
+    @always_inline
+    def _begin_task(mut self):
+        self._producer.clear()
+        self._consumer.clear()
+        self._is_loading = True
+
+    @always_inline
+    def _end_loading(mut self):
+        self._is_loading = False
+        comptime if not IS_HOPPER:
+            self._refill()
+
+    @always_inline
+    def _produce(mut self) -> Bool:
+        if self._producer and self._producer.ring.is_empty():
+            self._copy_next()
+        return Bool(self._producer)
+
+    @always_inline
+    def _end_task(mut self):
+        """The producer has run ahead, so the tiles that the task left must still be taken.
+        """
+        comptime if IS_HOPPER:
+            while self:
+                no_unroll()
+                _ = self.next()
+
+    @always_inline
+    def _finish(self):
+        comptime if not IS_HOPPER:
+            # Copies must not land in the memory of the next block.
+            async_copy_wait_all()
+
+
+def _count_steps[*Ts: AnyType]() -> Int:
+    var count = 0
+    comptime for i in range(len(Ts)):
+        count += Int(Ts[i] != Int)
+    return count

@@ -1,0 +1,85 @@
+"""The protocol of a pipeline: a ring of stages, each with a `full` and an `empty` mbarrier.
+
+The producer waits for `empty`, and its data completes `full`. The consumers wait for `full`, and
+each warp arrives at `empty` when it has finished with the stage.
+"""
+
+from rune.gpu._arch.mbarrier import (
+    mbarrier_init,
+    mbarrier_test_parity,
+    mbarrier_wait_parity,
+)
+
+from ._target import IS_HOPPER
+
+comptime STAGE_BARRIER_BYTES = 16
+
+
+struct Ring[stages: Int](TrivialRegisterPassable):
+    """One side's position in the ring."""
+
+    var _barriers: UInt32
+    var _position: UInt32
+    """It counts through two phases of each stage."""
+
+    @always_inline
+    def __init__(out self, barriers: UInt32):
+        self._barriers, self._position = barriers, 0
+
+    @always_inline
+    def set_up(self, *, producers: Int, consumers: Int):
+        """One thread calls it, with the arrivals that fill a stage and that empty it.
+        """
+        var ring = Self(self._barriers)
+        comptime for _ in range(Self.stages):
+            mbarrier_init(ring.full(), UInt32(producers))
+            mbarrier_init(ring.empty(), UInt32(consumers))
+            ring.advance()
+
+    @always_inline
+    def stage(self) -> UInt32:
+        return self._position % UInt32(Self.stages)
+
+    @always_inline
+    def _phase(self) -> UInt32:
+        return self._position // UInt32(Self.stages) % 2
+
+    @always_inline
+    def full(self) -> UInt32:
+        return self._barriers + STAGE_BARRIER_BYTES * self.stage()
+
+    @always_inline
+    def empty(self) -> UInt32:
+        return self.full() + STAGE_BARRIER_BYTES // 2
+
+    @always_inline
+    def wait_until_full(self):
+        _wait(self.full(), self._phase())
+
+    @always_inline
+    def wait_until_empty(self):
+        """A new barrier counts as having completed the phase before its first.
+        """
+        _wait(self.empty(), self._phase() ^ 1)
+
+    @always_inline
+    def is_empty(self) -> Bool:
+        return mbarrier_test_parity[may_suspend=True](
+            self.empty(), self._phase() ^ 1
+        )
+
+    @always_inline
+    def advance(mut self):
+        self._position += 1
+        comptime if not Self.stages.is_power_of_two():
+            if self._position == UInt32(2 * Self.stages):
+                self._position = 0
+
+
+@always_inline
+def _wait(mbarrier: UInt32, parity: UInt32):
+    comptime if IS_HOPPER:
+        mbarrier_wait_parity(mbarrier, parity)
+    else:
+        while not mbarrier_test_parity[may_suspend=False](mbarrier, parity):
+            pass

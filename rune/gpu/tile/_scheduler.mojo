@@ -1,0 +1,74 @@
+"""The persistent scheduler (Hopper): a block stays on its SM, and takes task after task.
+
+A block's first task is its own index. Once its producers have started a task's last copy, one of
+them draws the next from a counter in global memory, and passes it on through shared memory. So
+tasks start in order, and uneven ones balance.
+"""
+
+from rune.gpu import Atomic, Ordering, block_idx, grid_dim, syncwarp, warp
+from rune.gpu._arch.mbarrier import mbarrier_arrive_if
+from rune.gpu._arch.shared_memory import shared
+
+from ._layout import Thread
+from ._ring import STAGE_BARRIER_BYTES, Ring
+
+comptime SCHEDULER_BYTES = 2 * STAGE_BARRIER_BYTES
+# Up to so many tasks a block need no counter, which would take a launch to clear.
+comptime STATIC_WAVES = 2
+
+
+struct Scheduler(TrivialRegisterPassable):
+    var task: UInt32
+    var _tasks: UInt32
+    var _counter: Int
+    var _ring: Ring[1]
+    var _mailbox: UInt32
+
+    @always_inline
+    def __init__(out self, memory: UInt32, tasks: UInt32, counter: Int):
+        self.task, self._tasks, self._counter = UInt32(block_idx.x), tasks, counter
+        self._ring, self._mailbox = {memory}, memory + STAGE_BARRIER_BYTES
+
+    @always_inline
+    def set_up(self, warps: Int):
+        """`warps` counts all that call `advance`."""
+        self._ring.set_up(producers=1, consumers=warps)
+
+    @always_inline
+    def has_task(self) -> Bool:
+        return self.task < self._tasks
+
+    @always_inline
+    def release(self, thread: Thread):
+        """Lets the next task be drawn. Each warp calls it once for each task."""
+        mbarrier_arrive_if(self._ring.empty(), thread.lane == 0)
+
+    @always_inline
+    def draw(self, thread: Thread):
+        """One producer warp calls it, after `release`."""
+        var released = self._ring
+        released.advance()
+        released.wait_until_empty()
+        if thread.lane == 0:
+            shared[.uint32](self._mailbox)[] = self._following()
+            mbarrier_arrive_if(self._ring.full(), True)
+        syncwarp()
+
+    @always_inline
+    def _following(self) -> UInt32:
+        var blocks = UInt32(grid_dim.x)
+        if not self._counter:
+            # The second wave runs backwards, which pairs the longest tasks with the shortest.
+            return 2 * blocks - 1 - self.task if self.task < blocks else self._tasks
+        var counter = Pointer[UInt32, MutUntrackedOrigin, address_space=.GLOBAL](
+            unsafe_from_address=self._counter
+        )
+        return blocks + Atomic[UInt32, scope="device"].fetch_add[
+            ordering=Ordering.RELAXED
+        ](counter, 1)
+
+    @always_inline
+    def advance(mut self):
+        self._ring.wait_until_full()
+        self.task = warp.broadcast(shared[.uint32](self._mailbox)[])
+        self._ring.advance()
