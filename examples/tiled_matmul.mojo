@@ -2,7 +2,7 @@
 
 from rune.gpu import In, Out, Queue, Shape, ceildiv
 from rune.gpu.tile import IS_HOPPER, Block, Pipeline, TileGrid, TileKernel
-from rune.gpu.tile import TileWriter, launch_tiles
+from rune.gpu.tile import TileWriter, launch_tiles, multiprocessors
 
 
 @fieldwise_init
@@ -50,5 +50,8 @@ def tiled_matmul[
     ):
         raise Error(t"cannot multiply {a.shape} by {b.shape} into {c.shape}")
     var grid = TileGrid(ceildiv(rows, m), ceildiv(columns, n))
+    comptime if m > 64 and n > 128:
+        if 4 * len(grid) <= multiprocessors(queue):
+            return tiled_matmul[dtype, 64, 128, 128, 4, 4](queue, c, a, b)
     var kernel = _Matmul[dtype, m, n, k, stages](c, a, b, grid, depth)
     launch_tiles[warps](queue, kernel, tasks=len(grid))

@@ -2,9 +2,8 @@
 
 from std.ffi import external_call
 from std.os import abort
-from std.sys import inlined_assembly, llvm_intrinsic
+from std.sys import inlined_assembly, is_nvidia_gpu, llvm_intrinsic
 from std.sys.defines import get_defined_string
-from std.sys.info import _is_sm_9x
 
 
 @always_inline
@@ -23,9 +22,10 @@ def fail[message: StringLiteral]():
 def forbid_calls():
     """Makes `fail` print nothing in the rest of this kernel, unless it is built with ASSERT=all.
 
-    ptxas serializes every `wgmma` of a kernel that has a call, even one that never runs.
+    ptxas serializes every `wgmma` of a kernel that has a call, even one that never runs, and
+    a call costs any kernel some registers.
     """
-    comptime if _is_sm_9x() and get_defined_string["ASSERT", ""]() != "all":
+    comptime if is_nvidia_gpu() and get_defined_string["ASSERT", ""]() != "all":
         llvm_intrinsic["llvm.assume", NoneType](_forbids_calls())
 
 
@@ -33,7 +33,7 @@ def forbid_calls():
 def _forbids_calls() -> Bool:
     """Is False, which only ptxas can see. LLVM merges its uses, and believes `forbid_calls`.
     """
-    comptime if _is_sm_9x():
+    comptime if is_nvidia_gpu():
         return Bool(
             inlined_assembly[
                 "mov.b32 $0, 0;", Int32, constraints="=r", has_side_effect=False

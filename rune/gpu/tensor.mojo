@@ -147,7 +147,9 @@ struct Tensor[mut: Bool, //, dtype: DType, origin: Origin[mut=mut]](
     @doc_hidden
     @implicit
     @always_inline
-    def __init__(out self, tensor: Tensor[Self.dtype, _]) where tensor.mut or not Self.mut:
+    def __init__(
+        out self, tensor: Tensor[Self.dtype, _]
+    ) where tensor.mut or not Self.mut:
         self = {_view = tensor._rune_view()}
 
     @always_inline

@@ -63,7 +63,9 @@ def read_exports(snapshot: Snapshot) -> Exports:
     )
     declarations, origins = {}, {}
     for name, found in exported.items():
-        known = {o: declared[o.file][o.name] for o in found if o.name in declared[o.file]}
+        # A file that is both named and imported has two places in the snapshot.
+        distinct = {(snapshot.original(o.file), o.name): o for o in found}.values()
+        known = {o: declared[o.file][o.name] for o in distinct if o.name in declared[o.file]}
         kernels = [origin for origin in known if known[origin].is_op or not known[origin].obstacle]
         for origin in (kernels or list(known))[:1]:
             declarations[name], origins[name] = replace(known[origin], name=name), origin

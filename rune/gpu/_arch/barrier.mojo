@@ -20,19 +20,6 @@ def barrier_sync[id: Int](threads: UInt32):
 
 
 @always_inline
-def bar_sync[threads: Int](id: UInt32):
-    """Is `barrier_sync` for whole warps. An `id` in a register reserves all 16 barriers.
-    """
-    asm["bar.sync $0, $1;", "r,n"](id, Int32(threads))
-
-
-@always_inline
-def bar_arrive[threads: Int](id: UInt32):
-    """Counts towards a `bar_sync`, and does not wait."""
-    asm["bar.arrive $0, $1;", "r,n"](id, Int32(threads))
-
-
-@always_inline
 def bar_sync_warpgroup(warp: UInt32):
     """Synchronizes the first warpgroup on barrier 2, and the second on barrier 3.
 

@@ -70,5 +70,6 @@ def scheduling_barrier():
     The loop runs once, since a grid's z extent is never 0.
     """
     asm[
-        "{ .reg .pred p; .reg .b32 z; AGAIN: mov.u32 z, %nctaid.z; setp.eq.u32 p, z, 0; @p nanosleep.u32 0; @p bra.uni AGAIN; }"
+        "{ .reg .pred p; .reg .b32 z; AGAIN: mov.u32 z, %nctaid.z; setp.eq.u32"
+        " p, z, 0; @p nanosleep.u32 0; @p bra.uni AGAIN; }"
     ]()

@@ -19,7 +19,9 @@ def shared[dtype: DType](address: UInt32) -> Shared[dtype]:
 def dynamic_shared[alignment: Int = 128]() -> UInt32:
     """Returns the address of the launch's dynamic shared memory."""
     return UInt32(
-        Int(external_memory[UInt8, address_space=.SHARED, alignment=alignment]())
+        Int(
+            external_memory[UInt8, address_space=.SHARED, alignment=alignment]()
+        )
     )
 
 

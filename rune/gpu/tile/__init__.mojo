@@ -8,7 +8,7 @@ from ._kernel import TileKernel
 from ._launch import launch_tiles
 from ._block import Block
 from ._any_tile import AnyTile
-from ._register import Tile, maximum, minimum, where
+from ._register import Tile, maximum, minimum
 from ._shared import SharedTile
 from ._pipeline import Pipeline
 from ._steps import Steps
@@ -20,4 +20,5 @@ from ._grid import TileGrid
 from ._sequences import Sequences
 from ._mask import Mask, MaskedSteps
 from ._interval import Interval, Verdict
+from .._launching.device import multiprocessors
 from ._target import IS_HOPPER, MAX_SHARED_BYTES

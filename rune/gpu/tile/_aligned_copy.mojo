@@ -50,9 +50,7 @@ def align_rows[
 
 
 @__name(t"{symbol_of('rune_align_rows')}")
-@__llvm_metadata(
-    MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS)
-)
+@__llvm_metadata(MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](_THREADS))
 def _copy[
     bits: DType
 ](

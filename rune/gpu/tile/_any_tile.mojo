@@ -2,7 +2,8 @@
 
 
 trait AnyTile(Deinitable, ImplicitlyCopyable):
-    """A `Tile` or a `SharedTile`."""
+    """A `Tile` or a `SharedTile`, for a function that passes either to `dot`.
+    """
 
     comptime _DTYPE: DType
     comptime _ROWS: Int

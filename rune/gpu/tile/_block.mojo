@@ -1,7 +1,7 @@
 """The operations that need a block's warps together."""
 
 from rune.gpu import Tensor, syncwarp
-from rune.gpu._arch.barrier import bar_arrive, bar_sync, barrier_sync
+from rune.gpu._arch.barrier import barrier_sync
 from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._arch.tma import fence_proxy_async
 
@@ -11,13 +11,10 @@ from ._global import ADD, LOAD, STORE, access_block, access_elements
 from ._layout import Thread
 from ._register import Tile
 from ._shared import SharedTile
-from ._target import IS_HOPPER, WARPGROUP_WARPS
+from ._target import IS_HOPPER
 
 # Barrier 0 is `barrier()`.
 comptime _SYNC_BARRIER = 1
-comptime _FIRST_TURN_BARRIER = 2
-from std.sys.defines import get_defined_int
-comptime TURNS = get_defined_int["TURNS", 1]()
 
 
 struct Block[warps: Int](Movable):
@@ -27,22 +24,14 @@ struct Block[warps: Int](Movable):
         warps: Their number, which `launch_tiles` sets.
     """
 
-    comptime _WARPGROUPS = Self.warps // WARPGROUP_WARPS
-    comptime _TAKES_TURNS = IS_HOPPER and Self._WARPGROUPS > 1 and TURNS > 0
-
     var _thread: Thread
     var _dots: UInt32
-    var _has_turn: Bool
     var _has_waited: Bool
 
     @doc_hidden
     @always_inline
     def __init__(out self, thread: Thread):
-        self._thread, self._dots, self._has_turn = thread, 0, False
-        self._has_waited = False
-        comptime if Self._TAKES_TURNS:
-            if self._warpgroup() == UInt32(Self._WARPGROUPS - 1):
-                self._pass_turn()
+        self._thread, self._dots, self._has_waited = thread, 0, False
 
     @always_inline
     def zeros[
@@ -75,15 +64,24 @@ struct Block[warps: Int](Movable):
     ](self, start: Int = 0) -> Tile[.int32, 1, columns, Self.warps]:
         """Returns a row that counts from `start`."""
         var tile = self.full[1, columns](Int32(start))
-        comptime for c in range(tile._layout.column_slots() if columns > 1 else 0):
+        comptime for c in range(
+            tile._layout.column_slots() if columns > 1 else 0
+        ):
             comptime column = Int32(tile._layout.column(c))
-            tile._set[0, c](Int32(start) + Int32(self._thread.column()) + column)
+            tile._set[0, c](
+                Int32(start) + Int32(self._thread.column()) + column
+            )
         return tile
 
     @always_inline
     def map[
-        dtype: DType, to: DType, //, F: def(Scalar[dtype], Int, Int) -> Scalar[to]
-    ](self, function: F, tile: Tile[dtype, ...], row: Int = 0, column: Int = 0) -> tile._Of[to]:
+        dtype: DType,
+        to: DType,
+        //,
+        F: def(Scalar[dtype], Int, Int) -> Scalar[to],
+    ](
+        self, function: F, tile: Tile[dtype, ...], row: Int = 0, column: Int = 0
+    ) -> tile._Of[to]:
         """Calls `function(element, row, column)` for each element, counting from `row` and `column`.
         """
         var rows = self.row_indices[tile.rows](row)
@@ -213,18 +211,16 @@ struct Block[warps: Int](Movable):
         A: AnyTile, B: AnyTile
     ](mut self, a: A, b: B, total: Tile) -> Product[A, B, Self.warps]:
         """Returns `a @ b + total`."""
-        return self._start[True](a, b, {total})._finish(self._thread, self._dots)
+        return self._start[True](a, b, {total})._finish(
+            self._thread, self._dots
+        )
 
     @always_inline
     def dot_async[
         A: AnyTile, B: AnyTile
     ](mut self, a: A, b: B) -> PendingDot[A, B, Self.warps, False]:
         """Starts `dot(a, b)`, so that other work can overlap it until `wait`.
-
-        On Hopper the warpgroups take turns: from one's first `dot_async` to its next `wait`, the
-        others start none. So one's arithmetic overlaps another's products.
         """
-        self._take_turn()
         return self._start[False](a, b, {0})
 
     @always_inline
@@ -232,7 +228,6 @@ struct Block[warps: Int](Movable):
         A: AnyTile, B: AnyTile
     ](mut self, a: A, b: B, total: Tile) -> PendingDot[A, B, Self.warps, True]:
         """Starts `dot(a, b, total)`."""
-        self._take_turn()
         return self._start[True](a, b, {total})
 
     @always_inline
@@ -241,10 +236,8 @@ struct Block[warps: Int](Movable):
 
         Products that started after it keep running.
         """
-        comptime if Self._TAKES_TURNS:
-            if self._has_turn:
-                self._pass_turn()
         comptime if IS_HOPPER:
+            # ptxas would move this wait up to the last one, above the work between them.
             if self._has_waited:
                 scheduling_barrier()
             self._has_waited = True
@@ -269,27 +262,3 @@ struct Block[warps: Int](Movable):
         self._dots += 1
         self._has_waited = False
         return {self._thread, a, b, total, self._dots}
-
-    @always_inline
-    def _warpgroup(self) -> UInt32:
-        return self._thread.warp // WARPGROUP_WARPS
-
-    @always_inline
-    def _take_turn(mut self):
-        comptime if Self._TAKES_TURNS:
-            if not self._has_turn:
-                bar_sync[256](_FIRST_TURN_BARRIER + self._warpgroup())
-            self._has_turn = True
-
-    @always_inline
-    def _pass_turn(mut self):
-        var following = (self._warpgroup() + 1) % UInt32(Self._WARPGROUPS)
-        bar_arrive[256](_FIRST_TURN_BARRIER + following)
-        self._has_turn = False
-
-    @always_inline
-    def _finish(mut self):
-        """The first warpgroup takes the last turn, so that no barrier is left half complete.
-        """
-        if self._warpgroup() == 0:
-            self._take_turn()

@@ -45,8 +45,11 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
 
         The launch fails if the buffer's previous tile is still in use.
         """
-        comptime assert tile.rows == Self.rows and tile.columns == Self.columns, String(
-            t"a {Self.rows} by {Self.columns} SharedBuffer cannot hold a {tile._layout.shape()} tile"
+        comptime assert (
+            tile.rows == Self.rows and tile.columns == Self.columns
+        ), String(
+            t"a {Self.rows} by {Self.columns} SharedBuffer cannot hold a"
+            t" {tile._layout.shape()} tile"
         )
         self._place.require_set()
         if self._leases.span():

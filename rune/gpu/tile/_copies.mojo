@@ -6,10 +6,12 @@ from rune.gpu._arch.global_memory import cp_async
 from rune.gpu._arch.mbarrier import (
     cp_async_mbarrier_arrive,
     mbarrier_arrive_expect_tx,
+    mbarrier_arrive_if,
 )
 from rune.gpu._arch.tma import cp_async_bulk_tensor_5d_load
 
 from ._field import Place
+from ._ring import Message, Ring
 from ._swizzle import Panels, offset_of
 from ._target import VECTOR_BYTES, WARPGROUP_WARPS
 from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
@@ -18,13 +20,24 @@ from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
 @always_inline
 def copy_by_tma[
     panels: Panels
-](dst: UInt32, tensor_map: Int64, var box: SIMD[.int32, 8], full: UInt32):
+](
+    dst: UInt32,
+    tensor_map: Int64,
+    var box: SIMD[.int32, 8],
+    ring: Ring,
+    message: Message,
+):
     """One warp calls it."""
     if elect_one_sync():
-        mbarrier_arrive_expect_tx(full, comptime (UInt32(panels.bytes())))
+        ring.send(message)
+        mbarrier_arrive_expect_tx(
+            ring.full(), comptime (UInt32(panels.bytes()))
+        )
         comptime for panel in range(panels.count()):
             comptime offset = UInt32(panel * panels.panel_bytes())
-            cp_async_bulk_tensor_5d_load(dst + offset, tensor_map, box, full)
+            cp_async_bulk_tensor_5d_load(
+                dst + offset, tensor_map, box, ring.full()
+            )
             box[0] += comptime (Int32(panels.panel_columns()))
 
 
@@ -37,7 +50,8 @@ def copy_by_threads[
     at: Coordinates,
     end: Int32,
     place: Place,
-    full: UInt32,
+    ring: Ring,
+    message: Message,
 ):
     """Every thread calls it, and copies one vector of each of several rows of each panel.
     """
@@ -45,10 +59,17 @@ def copy_by_threads[
     comptime width = UInt32(VECTOR_BYTES // panels.element_bytes)
     var thread = 32 * place.thread.warp + place.thread.lane
     var down = 32 * place.warps // Int(across)
-    var own = Coordinates(0, 0, Int32(thread // across), Int32(thread % across * width))
+    var own = Coordinates(
+        0, 0, Int32(thread // across), Int32(thread % across * width)
+    )
     var first = dst + offset_of[panels](UInt32(own[ROW]), UInt32(own[COLUMN]))
-    var address, rows = source.address_of(at + own), source.rows_in(at, end)
-    var row_stride, columns = Int(source.strides[ROW]), source.extents[COLUMN]
+    var rows, columns = source.rows_in(at, end), source.extents[COLUMN]
+    var row_stride = Int(source.strides[ROW])
+    var address = source.address_of(at.insert[offset=COLUMN](Int32(0)))
+    address += (
+        Int(own[ROW]) * row_stride
+        + Int(at[COLUMN] + own[COLUMN]) * panels.element_bytes
+    )
     var is_inside = (
         (at[ROW] | at[COLUMN]) >= 0
         and at[ROW] <= rows - Int32(panels.rows)
@@ -77,7 +98,9 @@ def copy_by_threads[
             comptime for panel in range(panels.count()):
                 comptime skipped = Int32(panel * panels.panel_columns())
                 var column = at[COLUMN] + own[COLUMN] + skipped
-                var exists = UInt32(at[ROW] + row) < UInt32(rows) and UInt32(column) < UInt32(columns)
+                var exists = UInt32(at[ROW] + row) < UInt32(rows) and UInt32(
+                    column
+                ) < UInt32(columns)
                 var count = min(columns - column, Int32(width)) if exists else 0
                 cp_async[VECTOR_BYTES](
                     first + comptime (UInt32(panel * panels.panel_bytes())),
@@ -86,4 +109,7 @@ def copy_by_threads[
                 )
             first += UInt32(down * row_bytes)
             address += down * row_stride
-    cp_async_mbarrier_arrive(full)
+    cp_async_mbarrier_arrive(ring.full())
+    if thread == 0:
+        ring.send(message)
+        mbarrier_arrive_if(ring.full(), True)

@@ -35,7 +35,10 @@ comptime Product[A: AnyTile, B: AnyTile, warps: Int] = Tile[
 
 def _error[A: AnyTile, B: AnyTile]() -> String:
     if not B._IS_SHARED:
-        return "its second operand must be a SharedTile. A SharedBuffer makes one from a Tile"
+        return (
+            "its second operand must be a SharedTile. A SharedBuffer makes one"
+            " from a Tile"
+        )
     if A._DTYPE != B._DTYPE or A._DTYPE not in (DType.bfloat16, DType.float16):
         return String(
             t"its operands must both be bfloat16 or both be float16, and are"
@@ -128,7 +131,9 @@ def _accumulators[
     strip: Int, spare: Int = 0
 ](total: Tile[.float32, ...]) -> Array[UInt32, total.columns // 2 + spare]:
     comptime count = total.columns // 2
-    var registers = Array[UInt32, total.columns // 2 + spare](uninitialized=True)
+    var registers = Array[UInt32, total.columns // 2 + spare](
+        uninitialized=True
+    )
     comptime for i in range(count):
         registers[i] = bitcast[.uint32](total._values[strip * count + i])
     return registers^

@@ -2,11 +2,37 @@
 
 from rune.gpu import DeviceBuffer, Queue
 from rune.gpu._failure import fail
+from rune.gpu._overlap import may_overlap
+from rune.gpu._view import View
 
 from ._layout import Thread
 from ._tensor_map import TensorMap
 
-comptime Buffers = List[DeviceBuffer[.uint8]]
+
+struct Preparation(Movable):
+    """What the host collects from a kernel's fields."""
+
+    var queue: Queue
+    var reads: List[View]
+    var writes: List[View]
+    var buffers: List[DeviceBuffer[.uint8]]
+    """Scratch memory, which must live until the kernel is enqueued."""
+
+    @no_inline
+    def __init__(out self, queue: Queue):
+        self.queue = queue
+        self.reads = []
+        self.writes = []
+        self.buffers = []
+
+    @no_inline
+    def require_no_overlap(self) raises:
+        for written in self.writes:
+            for loaded in self.reads:
+                if may_overlap(written, loaded):
+                    raise Error(
+                        "launch_tiles: a result shares memory with an input"
+                    )
 
 
 @fieldwise_init
@@ -42,10 +68,9 @@ trait SharedField:
         ...
 
     def _prepare(
-        mut self, queue: Queue, mut tensor_map: TensorMap, mut buffers: Buffers
+        mut self, mut host: Preparation, mut tensor_map: TensorMap
     ) raises:
-        """Runs on the host. What it adds to `buffers` lives until the kernel has run.
-        """
+        """Runs on the host, before each launch."""
         pass
 
     def _bind(mut self, place: Place):

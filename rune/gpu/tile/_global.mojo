@@ -48,11 +48,19 @@ def _index_at[
     comptime if T == Int:
         return rebind[Int](index)
     elif conforms_to(T, AnyTile):
-        comptime assert T._DTYPE.is_integral() and not T._IS_SHARED, "an index is an Int, or a Tile of integers"
-        comptime assert T._ROWS in (1, layout.rows) and T._COLUMNS in (1, layout.columns), String(
-            t"a {T._ROWS} by {T._COLUMNS} tile of indices does not broadcast to {layout.shape()}"
+        comptime assert (
+            T._DTYPE.is_integral() and not T._IS_SHARED
+        ), "an index is an Int, or a Tile of integers"
+        comptime assert T._ROWS in (1, layout.rows) and T._COLUMNS in (
+            1,
+            layout.columns,
+        ), String(
+            t"a {T._ROWS} by {T._COLUMNS} tile of indices does not broadcast to"
+            t" {layout.shape()}"
         )
-        ref tile = rebind[Tile[T._DTYPE, T._ROWS, T._COLUMNS, layout.warps]](index)
+        ref tile = rebind[Tile[T._DTYPE, T._ROWS, T._COLUMNS, layout.warps]](
+            index
+        )
         return Int(tile._get[row_slot, column_slot]())
     else:
         comptime assert False, "an index is an Int, or a Tile of integers"
@@ -82,7 +90,9 @@ def _origin[
 ](tensor: Tensor, thread: Thread) -> _Location:
     """Several threads hold each element of a row or a column, and only one may write it.
     """
-    comptime assert operation == LOAD or tensor.mut, "an In is read-only; declare it as an Out"
+    comptime assert (
+        operation == LOAD or tensor.mut
+    ), "an In is read-only; declare it as an Out"
     tensor._require_rank(rank)
     var is_owner = (layout.columns > 1 or thread.column() == 0) and (
         layout.rows > 1 or thread.row() == 0
@@ -106,12 +116,16 @@ def access_elements[
         var row = origin
         comptime for axis in range(len(Ts)):
             comptime if not _varies_across[Ts[axis]]():
-                row = row.along(tensor, axis, _index_at[layout, r, 0](index[axis]))
+                row = row.along(
+                    tensor, axis, _index_at[layout, r, 0](index[axis])
+                )
         comptime for c in range(layout.column_slots()):
             var element = row
             comptime for axis in range(len(Ts)):
                 comptime if _varies_across[Ts[axis]]():
-                    element = element.along(tensor, axis, _index_at[layout, r, c](index[axis]))
+                    element = element.along(
+                        tensor, axis, _index_at[layout, r, c](index[axis])
+                    )
             if element.exists:
                 _transfer[operation, r, c](tile, element.address)
 
@@ -140,7 +154,9 @@ def access_block[
     )
     comptime for r in range(layout.row_slots()):
         comptime for axis in range(column_axis):
-            comptime assert not _varies_across[Ts[axis]](), "only gather and scatter take indices that vary along a row"
+            comptime assert not _varies_across[
+                Ts[axis]
+            ](), "only gather and scatter take indices that vary along a row"
             var i = _index_at[layout, r, 0](index[axis])
             comptime if axis == row_axis and Ts[axis] == Int:
                 i += Int(thread.row()) + comptime (layout.row(r))
@@ -151,14 +167,22 @@ def access_block[
             if rows[r].exists and mask._get[r, 0]():
                 _transfer[operation, r, 0](tile, rows[r].address)
     else:
-        comptime assert Ts[rank - 1] == Int, "only gather and scatter take a tile of columns"
+        comptime assert (
+            Ts[rank - 1] == Int
+        ), "only gather and scatter take a tile of columns"
         var column = rebind[Int](index[rank - 1])
         comptime if operation != ADD and not is_masked:
-            comptime width = _vector_width(operation, size_of[tensor.dtype](), layout.columns)
+            comptime width = _vector_width(
+                operation, size_of[tensor.dtype](), layout.columns
+            )
             if _has_vectors[width, rank](tensor, column):
-                return _access_vectors[operation, width](thread, tile, rows, column, tensor.shape[rank - 1])
+                return _access_vectors[operation, width](
+                    thread, tile, rows, column, tensor.shape[rank - 1]
+                )
         # Otherwise the compiler would hoist every column's offset out of the kernel's loops.
-        var stride = Int(opaque(Int64(tensor.stride(rank - 1) * size_of[tensor.dtype]())))
+        var stride = Int(
+            opaque(Int64(tensor.stride(rank - 1) * size_of[tensor.dtype]()))
+        )
         var first = Int(opaque(Int64(column + Int(thread.column()))))
         comptime for c in range(layout.column_slots()):
             var i = first + comptime (layout.column(c))
@@ -182,7 +206,11 @@ def _has_vectors[width: Int, rank: Int](tensor: Tensor, column: Int) -> Bool:
 def _vector_width(operation: Int, element_bytes: Int, columns: Int) -> Int:
     """Four lanes' pairs of 16-bit elements are half a sector, so a store first doubles them.
     """
-    return 4 if operation == STORE and element_bytes == 2 and columns % 16 == 0 else 2
+    return (
+        4 if operation == STORE
+        and element_bytes == 2
+        and columns % 16 == 0 else 2
+    )
 
 
 @always_inline
@@ -200,7 +228,9 @@ def _access_vectors[
     var first = column + Int(thread.column()) + (6 if is_odd else 0)
     comptime for r in range(layout.row_slots()):
         comptime for c in range(0, layout.column_slots(), width):
-            var vector = rows[r].along(first + comptime (layout.column(c)), extent, bytes)
+            var vector = rows[r].along(
+                first + comptime (layout.column(c)), extent, bytes
+            )
             comptime if width == 2:
                 if vector.exists:
                     _transfer[operation, r, c, 2](tile, vector.address)

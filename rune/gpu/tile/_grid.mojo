@@ -37,7 +37,9 @@ struct TileGrid(Sized, TrivialRegisterPassable):
         """
         var tasks = Float64(batch) * Float64(rows) * Float64(columns)
         if (batch | rows | columns) < 0 or tasks > MAX_TASKS:
-            raise Error(t"a TileGrid cannot have {batch} by {rows} by {columns} tasks")
+            raise Error(
+                t"a TileGrid cannot have {batch} by {rows} by {columns} tasks"
+            )
         var all_rows = batch * rows if tasks else 0
         var groups = max(1, ceildiv(all_rows, max(1, min(group, all_rows))))
         var group_rows = max(1, ceildiv(all_rows, groups))
@@ -59,5 +61,7 @@ struct TileGrid(Sized, TrivialRegisterPassable):
         var is_full = group < self._full_groups
         var rows = self._group_rows if is_full else self._last_group_rows
         var column, place = rows.divmod(in_group)
-        var batch, row = self._rows.divmod(place + group * self._group_rows.value)
+        var batch, row = self._rows.divmod(
+            place + group * self._group_rows.value
+        )
         return Int(batch), Int(row), Int(column)

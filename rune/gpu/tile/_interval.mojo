@@ -57,6 +57,11 @@ struct Interval(Absable, TrivialRegisterPassable):
         self = {Int32(value), Int32(value)}
 
     @always_inline
+    def __init__(out self, *, start: Int, end: Int):
+        """Makes the interval that stops before `end`."""
+        self = {Int32(start), Int32(end - 1)}
+
+    @always_inline
     def is_point(self) -> Bool:
         """Tells whether it holds a single index."""
         return self.low == self.high

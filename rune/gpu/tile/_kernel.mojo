@@ -26,8 +26,8 @@ from ._block import Block
 from ._field import Place, SharedField
 from ._layout import Thread
 from ._pipeline import AnyPipeline
-from ._ring import STAGE_BARRIER_BYTES
-from ._scheduler import SCHEDULER_BYTES, Scheduler
+from ._ring import STAGE_HEADER_BYTES
+from ._scheduler import Scheduler
 from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS
 from ._tensor_map import TensorMap
 
@@ -57,20 +57,21 @@ trait TileKernel(Copyable, Deinitable):
 
 
 struct Fields(TrivialRegisterPassable):
-    """Totals over some of a kernel's fields. Its shared memory has their tiles, then their barriers.
+    """Totals over some of a kernel's fields. Its shared memory has their tiles, then their stages'
+    headers, and then the scheduler's.
     """
 
     var tile_bytes: Int
-    var barrier_bytes: Int
+    var header_bytes: Int
     var count: Int
     var pipelines: Int
 
     def __init__(out self):
-        self.tile_bytes, self.barrier_bytes = 0, 0
+        self.tile_bytes, self.header_bytes = 0, 0
         self.count, self.pipelines = 0, 0
 
     def shared_bytes(self) -> Int:
-        return self.tile_bytes + self.barrier_bytes + SCHEDULER_BYTES
+        return self.tile_bytes + self.header_bytes + STAGE_HEADER_BYTES
 
     def is_specialized(self) -> Bool:
         return IS_HOPPER and self.pipelines > 0
@@ -86,7 +87,7 @@ def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
         comptime if conforms_to(T, SharedField):
             if i < before:
                 totals.tile_bytes += T._shared_bytes(warps)
-                totals.barrier_bytes += T._STAGES * STAGE_BARRIER_BYTES
+                totals.header_bytes += T._STAGES * STAGE_HEADER_BYTES
                 totals.count += 1
                 totals.pipelines += Int(conforms_to(T, AnyPipeline))
     return totals
@@ -101,7 +102,9 @@ def run_block[
     note_dynamic_shared[all.shared_bytes()]()
     var thread, memory = Thread(), dynamic_shared[TILE_ALIGNMENT]()
     var barriers = memory + UInt32(all.tile_bytes)
-    var scheduler = Scheduler(barriers + UInt32(all.barrier_bytes), tasks, counter)
+    var scheduler = Scheduler(
+        barriers + UInt32(all.header_bytes), tasks, counter
+    )
     comptime for i in range(reflect[K].field_count()):
         comptime T = reflect[K].field_types()[i]
         comptime if conforms_to(T, SharedField):
@@ -109,7 +112,7 @@ def run_block[
             reflect[K].field_ref[i](kernel)._bind(
                 Place(
                     memory + UInt32(earlier.tile_bytes),
-                    barriers + UInt32(earlier.barrier_bytes),
+                    barriers + UInt32(earlier.header_bytes),
                     Int64(tensor_maps + earlier.count * size_of[TensorMap]()),
                     warps,
                     thread,
@@ -174,8 +177,12 @@ def _produce[
             no_unroll()
             has_more = False
             comptime for i in range(reflect[K].field_count()):
-                comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
-                    comptime if fields_of[K](0, before=i).pipelines % WARPGROUP_WARPS == producer:
+                comptime if conforms_to(
+                    reflect[K].field_types()[i], AnyPipeline
+                ):
+                    comptime if fields_of[K](
+                        0, before=i
+                    ).pipelines % WARPGROUP_WARPS == producer:
                         has_more |= reflect[K].field_ref[i](kernel)._produce()
         scheduler.release(thread)
         comptime if producer == 0:
@@ -201,7 +208,6 @@ def _consume[
         scheduler.advance()
         if not scheduler.has_task():
             break
-    block._finish()
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], SharedField):
             reflect[K].field_ref[i](kernel)._finish()

@@ -19,7 +19,7 @@ from rune.gpu._launching.pdl import pdl_attributes
 from rune.gpu._launching.signals import new_signals
 from rune.gpu._vendor import require_nvidia
 
-from ._field import Buffers, SharedField
+from ._field import Preparation, SharedField
 from ._kernel import TileKernel, fields_of, run_block
 from ._scheduler import STATIC_WAVES
 from ._target import IS_HOPPER, MAX_SHARED_BYTES
@@ -45,7 +45,8 @@ def launch_tiles[
         tasks: The number of tasks, which may be 0.
 
     Raises:
-        If `tasks` is negative or over 2^31 - 1, or the launch fails.
+        If `tasks` is negative or over 2^31 - 1, a `TileWriter` overlaps a `Pipeline`'s tensor, or
+        the launch fails.
     """
     require_nvidia["launch_tiles"]()
     comptime error = _error[K](warps)
@@ -57,18 +58,21 @@ def launch_tiles[
     comptime all = fields_of[K](warps)
     var maps = _Words[all.count if IS_HOPPER else 0]()
     var prepared = kernel.copy()
-    var buffers = Buffers()
+    var host = Preparation(queue)
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], SharedField):
-            comptime slot = fields_of[K](warps, before=i).count if IS_HOPPER else 0
-            reflect[K].field_ref[i](prepared)._prepare(queue, maps.words[slot], buffers)
+            comptime slot = fields_of[K](
+                warps, before=i
+            ).count if IS_HOPPER else 0
+            reflect[K].field_ref[i](prepared)._prepare(host, maps.words[slot])
+    host.require_no_overlap()
     var blocks, counter = tasks, 0
     comptime if all.is_specialized():
         blocks = min(tasks, multiprocessors(queue))
         if tasks > STATIC_WAVES * blocks:
             var zeroed = new_signals(queue, 1)
             counter = Int(zeroed.unsafe_ptr())
-            buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
+            host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
     var bits = _Bits[K]()
     unsafe_memcpy(
         dest=Pointer(to=bits).unsafe_bitcast[UInt8](),
@@ -86,7 +90,7 @@ def launch_tiles[
             shared_mem_bytes=all.shared_bytes(),
             attributes=pdl_attributes(),
         )
-    _ = buffers^
+    _ = host^
 
 
 def _error[K: TileKernel](warps: Int) -> String:

@@ -7,14 +7,17 @@ from rune.gpu._arch.control import no_unroll, opaque
 
 from ._block import Block
 from ._interval import Interval, Verdict
-from ._register import Tile, where
+from ._register import Tile
 from ._steps import Steps
 
 
 trait Mask(Deinitable, ImplicitlyCopyable):
-    """Says which elements of a matrix count."""
+    """Says which elements count, in a stack of matrices that has two leading axes.
+    """
 
-    def keeps(self, row: Interval, column: Interval) -> Verdict:
+    def keeps(
+        self, batch: Int, head: Int, row: Interval, column: Interval, /
+    ) -> Verdict:
         """Is called for whole tiles and for single elements, some of them past the matrix's edges.
         """
         ...
@@ -30,8 +33,11 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
         columns: The width of a tile.
     """
 
-    var mask: Self.M
-    """The mask."""
+    var batch: Int
+    """The first index of the mask's matrix."""
+    var head: Int
+    """Its second."""
+    var _mask: Self.M
     var _rows: Interval
     var _start: Int32
     var _length: Int32
@@ -41,31 +47,49 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
     """A bit for each of the last 32 tiles that is still to come."""
 
     @always_inline
-    def __init__(out self, mask: Self.M, rows: Interval, start: Int, end: Int):
+    def __init__(
+        out self,
+        mask: Self.M,
+        batch: Int,
+        head: Int,
+        rows: Interval,
+        start: Int,
+        end: Int,
+    ):
         """Finds the first tile. A whole warp must call it.
 
         Args:
             mask: The mask.
-            rows: The band's rows, as the mask numbers them.
+            batch: What the mask is given first.
+            head: What it is given second.
+            rows: The band's rows, as the mask numbers them. If there are none, there are no steps.
             start: The index at which the first tile starts. The mask calls it column 0.
             end: The index to stop before.
         """
-        self.mask, self._rows = mask, rows
+        self.batch, self.head, self._mask, self._rows = batch, head, mask, rows
         self._start, self._length = Int32(start), Int32(end - start)
+        if rows.low > rows.high:
+            self._length = 0
         self._scanned, self._kept = 0, 0
         self._scan()
 
     @always_inline
+    def _keeps(self, row: Interval, column: Interval) -> Verdict:
+        return self._mask.keeps(self.batch, self.head, row, column)
+
+    @always_inline
     def _judge(self, column: Int32) -> Verdict:
         var last = min(column + Int32(Self.columns), self._length) - 1
-        return self.mask.keeps(self._rows, Interval(column, last))
+        return self._keeps(self._rows, Interval(column, last))
 
     @always_inline
     def _scan(mut self):
         while self._kept == 0 and self._scanned < self._length:
             no_unroll()
             var column = self._scanned + Int32(lane_id() * Self.columns)
-            var is_kept = column < self._length and self._judge(column).sometimes
+            var is_kept = (
+                column < self._length and self._judge(column).sometimes
+            )
             self._kept = vote[.uint32](is_kept)
             self._scanned += Int32(32 * Self.columns)
 
@@ -82,6 +106,18 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
         self._kept &= self._kept - 1
         self._scan()
         return Int(index)
+
+    @always_inline
+    def map[
+        dtype: DType, //, F: def(Scalar[dtype], Int, Int) -> Scalar[dtype]
+    ](
+        self, block: Block, function: F, tile: Tile[dtype, ...], step: Int
+    ) -> type_of(tile):
+        """Is `block.map` on the band's tile at `step`, with the mask's rows and columns.
+        """
+        # Otherwise the compiler would keep a part of each element's work in a register.
+        var row = Int(opaque(self._rows.low))
+        return block.map(function, tile, row, Int(Int32(step) - self._start))
 
     @always_inline
     def apply(
@@ -101,19 +137,22 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
             The masked tile.
         """
         comptime assert tile.columns == Self.columns, String(
-            t"steps of {Self.columns} columns cannot mask a {tile._layout.shape()} tile"
+            t"steps of {Self.columns} columns cannot mask a"
+            t" {tile._layout.shape()} tile"
         )
         var first = Int32(step) - self._start
         if not self._judge(first).always:
 
             @always_inline
-            def masked(value: tile._Number, row: Int, column: Int) {imm self, imm other} -> tile._Number:
-                return value if self.mask.keeps(row, column).always else other
+            def masked(
+                value: tile._Number, row: Int, column: Int
+            ) {imm self, imm other} -> tile._Number:
+                return value if self._keeps(row, column).always else other
 
-            # Otherwise the compiler would keep a part of each element's test in a register.
-            var row = Int(opaque(self._rows.low))
-            tile = block.map(masked, tile, row, Int(first))
+            tile = self.map(block, masked, tile, step)
         if self._length - first < Int32(Self.columns):
-            var inside = block.column_indices[tile.columns]() < self._length - first
-            tile = where(inside, tile, other)
+            var past_end = block.column_indices[tile.columns](
+                Int(opaque(first - self._length))
+            )
+            tile = (past_end < 0).select(tile, other)
         return tile

@@ -5,16 +5,16 @@ and runs on into the next task. Elsewhere the consumers refill the free stages w
 a tile.
 """
 
-from rune.gpu import Queue, Tensor, async_copy_wait_all, size_of
+from rune.gpu import Tensor, async_copy_wait_all, size_of
 from rune.gpu._arch.control import no_unroll
 from rune.gpu._arch.tma import prefetch_tensormap
 from rune.gpu._failure import fail
 
 from ._aligned_copy import align_rows
 from ._copies import copy_by_threads, copy_by_tma
-from ._field import Buffers, Place, SharedField
+from ._field import Place, Preparation, SharedField
 from ._lease import MAX_STAGES, Leases
-from ._ring import Ring
+from ._ring import Message, Ring
 from ._shared import SharedTile
 from ._steps import Range, Steps, StridedRange
 from ._swizzle import Panels
@@ -50,32 +50,25 @@ trait AnyPipeline(SharedField):
         ...
 
 
-struct _Cursor[S: Steps, stages: Int](Boolable, ImplicitlyCopyable):
-    """One side's progress: its place in the ring, and the steps that it has yet to take.
-    """
+struct _Walk[S: Steps](Boolable, ImplicitlyCopyable):
+    """The steps that the producer has yet to take, if the task has any."""
 
-    var ring: Ring[Self.stages]
     var _has_steps: Bool
     var _steps: Array[Self.S, 1]
 
     @always_inline
-    def __init__(out self, barriers: UInt32):
-        self.ring, self._has_steps = {barriers}, False
+    def __init__(out self):
+        self._has_steps = False
         self._steps = {uninitialized = True}
 
     @always_inline
     def __init__(out self, *, copy: Self):
-        self.ring, self._has_steps = copy.ring, copy._has_steps
+        self._has_steps = copy._has_steps
         self._steps = copy._steps.copy()
 
     @always_inline
     def start(mut self, steps: Self.S):
         self._has_steps, self._steps[0] = True, steps
-
-    @always_inline
-    def clear(mut self):
-        self._has_steps = False
-        self._steps = {uninitialized = True}
 
     @always_inline
     def __bool__(self) -> Bool:
@@ -109,9 +102,10 @@ struct Pipeline[
     var _corner: Coordinates
     var _stepped_axis: Int
     var _end: Int32
-    var _producer: _Cursor[Self.S, Self.stages]
-    var _consumer: _Cursor[Self.S, Self.stages]
-    var _in_flight: UInt32
+    var _walk: _Walk[Self.S]
+    var _producer: Ring[Self.stages]
+    var _consumer: Ring[Self.stages]
+    var _has_next: Bool
     var _leases: Leases
     var _is_loading: Bool
 
@@ -128,13 +122,18 @@ struct Pipeline[
         Raises:
             If it has another rank, or an extent of 2^30 or more.
         """
-        comptime assert size_of[Self.dtype]() <= 4, "a Pipeline's elements take at most 4 bytes"
+        comptime assert (
+            size_of[Self.dtype]() <= 4
+        ), "a Pipeline's elements take at most 4 bytes"
         comptime assert not Self._panels.error(), Self._panels.error()
-        comptime assert 1 <= Self.stages <= MAX_STAGES, "a Pipeline has 1 to 8 stages"
+        comptime assert (
+            1 <= Self.stages <= MAX_STAGES
+        ), "a Pipeline has 1 to 8 stages"
         self._source = Matrices(tensor._rune_view(), "Pipeline")
         self._place, self._corner, self._stepped_axis, self._end = {}, 0, 0, 0
-        self._producer, self._consumer = {0}, {0}
-        self._in_flight, self._leases, self._is_loading = 0, {}, False
+        self._walk, self._producer, self._consumer = {}, {0}, {0}
+        self._has_next = False
+        self._leases, self._is_loading = {}, False
 
     @always_inline
     def load[*Ts: AnyType](mut self, *index: *Ts, end: Int = Int.MAX):
@@ -152,12 +151,16 @@ struct Pipeline[
             end: The rows from this one on also read as zero. With it, no row may be negative.
         """
         self._place.require_set()
-        if not self._is_loading or self._consumer._has_steps:
-            fail["only a TileKernel's load can load a Pipeline, and only once"]()
+        if not self._is_loading or self._walk._has_steps:
+            fail[
+                "only a TileKernel's load can load a Pipeline, and only once"
+            ]()
         self._source.require_rank[len(Ts)]()
         self._corner, self._end = 0, self._source.clipped(end)
         comptime walks = _count_steps[*Ts]()
-        comptime assert walks <= 1, "a Pipeline steps along one axis, and its other indices are Ints"
+        comptime assert (
+            walks <= 1
+        ), "a Pipeline steps along one axis, and its other indices are Ints"
         comptime for i in range(len(Ts)):
             comptime axis = i + RANK - len(Ts)
             comptime if Ts[i] == Int:
@@ -174,21 +177,18 @@ struct Pipeline[
             self._start(axis, Range(rebind[StridedRange](steps)))
         elif T == Self.S:
             self._stepped_axis = axis
-            self._producer.start(rebind[Self.S](steps))
-            self._consumer.start(rebind[Self.S](steps))
+            self._walk.start(rebind[Self.S](steps))
         else:
             comptime assert False, (
-                "a Pipeline's indices are Ints and its steps, which are a range(start, end, step)"
-                " unless its parameter S names their type"
+                "a Pipeline's indices are Ints and its steps, which are a"
+                " range(start, end, step) unless its parameter S names their"
+                " type"
             )
 
     @doc_hidden
     @always_inline
     def __bool__(self) -> Bool:
-        comptime if IS_HOPPER:
-            return Bool(self._consumer)
-        else:
-            return self._in_flight > 0 or Bool(self._producer)
+        return self._has_next
 
     @always_inline
     def next(mut self) -> SharedTile[Self.dtype, Self.rows, Self.columns]:
@@ -196,18 +196,20 @@ struct Pipeline[
 
         The launch fails if there is none, or if the tile from `stages` calls ago is still in use.
         """
-        if self._is_loading or not self:
+        if not self:
             fail["a Pipeline was asked for a tile that was not loaded"]()
         if self._leases.span() >= UInt32(Self.stages):
-            fail["a Pipeline has too few stages for the tiles that are in use"]()
+            fail[
+                "a Pipeline has too few stages for the tiles that are in use"
+            ]()
         comptime if not IS_HOPPER:
             self._refill()
-            self._in_flight -= 1
-        var ring = self._consumer.ring
-        self._consumer.ring.advance()
-        ring.wait_until_full()
+        var ring = self._consumer
+        self._consumer.advance()
+        var message = ring.receive()
+        self._has_next = message[1] != 0
         var lease = self._leases.issue(ring.empty(), signals=True)
-        return {self._address(ring), lease^, self._consumer.next()}
+        return {self._address(ring), lease^, Int(message[0])}
 
     @always_inline
     def _address(self, ring: Ring[Self.stages]) -> UInt32:
@@ -216,80 +218,86 @@ struct Pipeline[
 
     @always_inline
     def _copy_next(mut self):
-        var at, step = self._corner, Int32(self._producer.next())
+        var at, step = self._corner, Int32(self._walk.next())
+        var message = Message(step, Int32(Int(Bool(self._walk))))
         comptime for axis in range(RANK):
             at[axis] = step if axis == self._stepped_axis else at[axis]
         if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
             fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
         if at[ROW] < 0 and self._end < self._source.extents[ROW]:
             fail["a Pipeline that has an end cannot load a negative row"]()
-        var ring, place = self._producer.ring, self._place
-        self._producer.ring.advance()
+        var ring, place = self._producer, self._place
+        self._producer.advance()
         comptime if IS_HOPPER:
             copy_by_tma[Self._panels](
                 self._address(ring),
                 place.tensor_map,
                 self._source.box(at, self._end),
-                ring.full(),
+                ring,
+                message,
             )
         else:
             copy_by_threads[Self._panels](
-                self._address(ring), self._source, at, self._end, place, ring.full()
+                self._address(ring),
+                self._source,
+                at,
+                self._end,
+                place,
+                ring,
+                message,
             )
 
     @always_inline
     def _refill(mut self):
         var free = UInt32(Self.stages) - self._leases.span()
-        while self._in_flight < free and self._producer:
+        while self._producer.ahead_of(self._consumer) < free and self._walk:
             no_unroll()
-            self._producer.ring.wait_until_empty()
+            self._producer.wait_until_empty()
             self._copy_next()
-            self._in_flight += 1
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:
         return Self.stages * Self._panels.aligned_bytes()
 
     def _prepare(
-        mut self, queue: Queue, mut tensor_map: TensorMap, mut buffers: Buffers
+        mut self, mut host: Preparation, mut tensor_map: TensorMap
     ) raises:
+        host.reads.append(self._source.view())
         if not self._source.has_aligned_rows():
             comptime bits = bits_of[size_of[Self.dtype]()]
-            buffers.append(align_rows[bits](queue, self._source))
+            host.buffers.append(align_rows[bits](host.queue, self._source))
         comptime if IS_HOPPER:
-            tensor_map = self._source.describe[Self._panels](queue)
+            tensor_map = self._source.describe[Self._panels](host.queue)
 
     @always_inline
     def _bind(mut self, place: Place):
-        self._place, self._in_flight, self._leases = place, 0, {}
+        self._place, self._leases = place, {}
         self._producer, self._consumer = {place.barriers}, {place.barriers}
 
     @always_inline
     def _set_up(self):
         var warps = self._place.warps
-        self._consumer.ring.set_up(
-            producers=1 if IS_HOPPER else 32 * warps, consumers=warps
+        self._consumer.set_up(
+            producers=1 if IS_HOPPER else 1 + 32 * warps, consumers=warps
         )
         comptime if IS_HOPPER:
             prefetch_tensormap(self._place.tensor_map)
 
     @always_inline
     def _begin_task(mut self):
-        self._producer.clear()
-        self._consumer.clear()
-        self._is_loading = True
+        self._walk, self._has_next, self._is_loading = {}, False, True
 
     @always_inline
     def _end_loading(mut self):
-        self._is_loading = False
+        self._has_next, self._is_loading = Bool(self._walk), False
         comptime if not IS_HOPPER:
             self._refill()
 
     @always_inline
     def _produce(mut self) -> Bool:
-        if self._producer and self._producer.ring.is_empty():
+        if self._walk and self._producer.is_empty():
             self._copy_next()
-        return Bool(self._producer)
+        return Bool(self._walk)
 
     @always_inline
     def _end_task(mut self):

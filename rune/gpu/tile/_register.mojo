@@ -78,11 +78,15 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
 
     @always_inline("nodebug")
     def _get[row_slot: Int, column_slot: Int](self) -> Self._Number:
-        return self._values[comptime (Self._layout.index(row_slot, column_slot))]
+        return self._values[
+            comptime (Self._layout.index(row_slot, column_slot))
+        ]
 
     @always_inline("nodebug")
     def _set[row_slot: Int, column_slot: Int](mut self, value: Self._Number):
-        self._values[comptime (Self._layout.index(row_slot, column_slot))] = value
+        self._values[
+            comptime (Self._layout.index(row_slot, column_slot))
+        ] = value
 
     @always_inline("nodebug")
     def _slice[
@@ -120,6 +124,27 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return result
 
     @always_inline
+    def select(
+        self, a: Tile, b: Tile
+    ) -> Self._With[a.dtype, max(a.rows, b.rows), max(a.columns, b.columns)]:
+        """For a tile of `bool`: takes each element from `a` where it holds, and otherwise from `b`.
+        """
+        comptime assert Self.dtype == .bool, "only a tile of bool can select"
+        comptime All = Self._With[
+            a.dtype, max(a.rows, b.rows), max(a.columns, b.columns)
+        ]
+        var chosen = All._Of[.bool](self)._values
+        return {_values = chosen.select(All(a)._values, All(b)._values)}
+
+    @always_inline
+    def select(
+        self, a: Tile, b: a._Number
+    ) -> Self._With[a.dtype, a.rows, a.columns]:
+        """Takes a number for `b`. For one in place of `a`, invert the condition.
+        """
+        return self.select(a, type_of(a)(b))
+
+    @always_inline
     def row_max(self) -> Self._Column:
         """Returns each row's maximum, as a column. It ignores NaN."""
         return self._reduce_rows[_larger[Self.dtype, 1]]()
@@ -141,7 +166,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return self._within_lanes[combine]()._across_lanes[combine]()
 
     @always_inline
-    def _within_lanes[combine: Self._Combine = _plus[Self.dtype]](self) -> Self._Column:
+    def _within_lanes[
+        combine: Self._Combine = _plus[Self.dtype]
+    ](self) -> Self._Column:
         var result = Self._Column(Self._Number())
         comptime for r in range(Self._layout.row_slots()):
             var total = self._get[r, 0]()
@@ -151,12 +178,16 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return result
 
     @always_inline
-    def _across_lanes[combine: Self._Combine = _plus[Self.dtype]](var self) -> Self:
+    def _across_lanes[
+        combine: Self._Combine = _plus[Self.dtype]
+    ](var self) -> Self:
         """Four adjacent lanes share a row."""
         comptime for distance in [1, 2]:
             comptime for r in range(Self._layout.row_slots()):
                 var own = self._get[r, 0]()
-                self._set[r, 0](combine(own, shuffle_xor(own, UInt32(distance))))
+                self._set[r, 0](
+                    combine(own, shuffle_xor(own, UInt32(distance)))
+                )
         return self
 
     @always_inline
@@ -171,7 +202,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return Both(self)._values, Both(other)._values
 
     @always_inline
-    def __add__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __add__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a + b}
 
@@ -192,7 +225,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         self = self + other
 
     @always_inline
-    def __sub__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __sub__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a - b}
 
@@ -213,7 +248,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         self = self - other
 
     @always_inline
-    def __mul__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __mul__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a * b}
 
@@ -234,7 +271,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         self = self * other
 
     @always_inline
-    def __truediv__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __truediv__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a / b}
 
@@ -255,7 +294,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         self = self / other
 
     @always_inline
-    def __floordiv__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __floordiv__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a // b}
 
@@ -264,7 +305,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values // Self(other)._values}
 
     @always_inline
-    def __mod__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __mod__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a % b}
 
@@ -273,7 +316,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values % Self(other)._values}
 
     @always_inline
-    def __and__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __and__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a & b}
 
@@ -282,7 +327,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values & Self(other)._values}
 
     @always_inline
-    def __or__(self, other: Tile) -> Self._With[Self.dtype, other.rows, other.columns]:
+    def __or__(
+        self, other: Tile
+    ) -> Self._With[Self.dtype, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a | b}
 
@@ -291,7 +338,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values | Self(other)._values}
 
     @always_inline
-    def __lt__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __lt__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a.lt(b)}
 
@@ -300,7 +349,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values.lt(Self(other)._values)}
 
     @always_inline
-    def __le__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __le__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a.le(b)}
 
@@ -309,7 +360,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values.le(Self(other)._values)}
 
     @always_inline
-    def __gt__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __gt__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a.gt(b)}
 
@@ -318,7 +371,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values.gt(Self(other)._values)}
 
     @always_inline
-    def __ge__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __ge__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a.ge(b)}
 
@@ -327,7 +382,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values.ge(Self(other)._values)}
 
     @always_inline
-    def __eq__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __eq__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = a.eq(b)}
 
@@ -336,7 +393,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = self._values.eq(Self(other)._values)}
 
     @always_inline
-    def __ne__(self, other: Tile) -> Self._With[.bool, other.rows, other.columns]:
+    def __ne__(
+        self, other: Tile
+    ) -> Self._With[.bool, other.rows, other.columns]:
         var a, b = self._beside(other)
         return {_values = ~a.eq(b)}
 
@@ -359,7 +418,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
 
 @always_inline
 def maximum(a: Tile, b: Tile) -> a._With[a.dtype, b.rows, b.columns]:
-    """Returns the larger of each pair of elements, or the one that is not NaN."""
+    """Returns the larger of each pair of elements, or the one that is not NaN.
+    """
     var x, y = a._beside(b)
     return {_values = _larger(x, y)}
 
@@ -372,7 +432,8 @@ def maximum(a: Tile, b: a._Number) -> type_of(a):
 
 @always_inline
 def minimum(a: Tile, b: Tile) -> a._With[a.dtype, b.rows, b.columns]:
-    """Returns the smaller of each pair of elements, or the one that is not NaN."""
+    """Returns the smaller of each pair of elements, or the one that is not NaN.
+    """
     var x, y = a._beside(b)
     return {_values = _smaller(x, y)}
 
@@ -384,43 +445,21 @@ def minimum(a: Tile, b: a._Number) -> type_of(a):
 
 
 @always_inline
-def where(
-    condition: Tile[.bool, ...], a: Tile, b: Tile
-) -> a._With[a.dtype, max(b.rows, condition.rows), max(b.columns, condition.columns)]:
-    """Takes each element from `a` where `condition` holds, and from `b` elsewhere."""
-    comptime All = a._With[a.dtype, max(b.rows, condition.rows), max(b.columns, condition.columns)]
-    var chosen = All._Of[.bool](condition)._values
-    return {_values = chosen.select(All(a)._values, All(b)._values)}
-
-
-@always_inline
-def where(
-    condition: Tile[.bool, ...], a: Tile, b: a._Number
-) -> a._With[a.dtype, condition.rows, condition.columns]:
-    """Takes a number for `b`."""
-    return where(condition, a, type_of(a)(b))
-
-
-@always_inline
-def where(
-    condition: Tile[.bool, ...], a: Scalar, b: Tile
-) -> b._With[b.dtype, condition.rows, condition.columns]:
-    """Takes a number for `a`, and converts it to the dtype of `b`."""
-    return where(condition, type_of(b)(a.cast[b.dtype]()), b)
-
-
-@always_inline
 def _splat[width: Int](value: Scalar) -> SIMD[value.dtype, width]:
     return value
 
 
 @always_inline
-def _larger[dtype: DType, n: SIMDLength](a: SIMD[dtype, n], b: SIMD[dtype, n]) -> SIMD[dtype, n]:
+def _larger[
+    dtype: DType, n: SIMDLength
+](a: SIMD[dtype, n], b: SIMD[dtype, n]) -> SIMD[dtype, n]:
     return max(_unfused(a), _unfused(b))
 
 
 @always_inline
-def _smaller[dtype: DType, n: SIMDLength](a: SIMD[dtype, n], b: SIMD[dtype, n]) -> SIMD[dtype, n]:
+def _smaller[
+    dtype: DType, n: SIMDLength
+](a: SIMD[dtype, n], b: SIMD[dtype, n]) -> SIMD[dtype, n]:
     return min(_unfused(a), _unfused(b))
 
 

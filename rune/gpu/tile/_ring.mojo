@@ -1,18 +1,23 @@
 """The protocol of a pipeline: a ring of stages, each with a `full` and an `empty` mbarrier.
 
 The producer waits for `empty`, and its data completes `full`. The consumers wait for `full`, and
-each warp arrives at `empty` when it has finished with the stage.
+each warp arrives at `empty` when it has finished with the stage. A stage also has a message of two
+words, so that the consumers need not repeat the producer's work to learn what it holds.
 """
 
+from rune.gpu import syncwarp
 from rune.gpu._arch.mbarrier import (
     mbarrier_init,
     mbarrier_test_parity,
     mbarrier_wait_parity,
 )
+from rune.gpu._arch.shared_memory import shared
 
 from ._target import IS_HOPPER
 
-comptime STAGE_BARRIER_BYTES = 16
+comptime STAGE_HEADER_BYTES = 32
+comptime _EMPTY_OFFSET, _MESSAGE_OFFSET = 8, 16
+comptime Message = SIMD[.int32, 2]
 
 
 struct Ring[stages: Int](TrivialRegisterPassable):
@@ -46,15 +51,27 @@ struct Ring[stages: Int](TrivialRegisterPassable):
 
     @always_inline
     def full(self) -> UInt32:
-        return self._barriers + STAGE_BARRIER_BYTES * self.stage()
+        return self._barriers + STAGE_HEADER_BYTES * self.stage()
 
     @always_inline
     def empty(self) -> UInt32:
-        return self.full() + STAGE_BARRIER_BYTES // 2
+        return self.full() + UInt32(_EMPTY_OFFSET)
 
     @always_inline
-    def wait_until_full(self):
+    def send(self, message: Message):
+        """One thread calls it, and then arrives at `full`."""
+        var place = shared[.int32](self.full() + UInt32(_MESSAGE_OFFSET))
+        place.unsafe_store[alignment=8](message)
+
+    @always_inline
+    def receive(self) -> Message:
+        """Waits until the stage is full."""
         _wait(self.full(), self._phase())
+        var place = shared[.int32](self.full() + UInt32(_MESSAGE_OFFSET))
+        var message = place.unsafe_load[width=2, alignment=8]()
+        # One lane releases the stage, so all must have read the message.
+        syncwarp()
+        return message
 
     @always_inline
     def wait_until_empty(self):
@@ -67,6 +84,13 @@ struct Ring[stages: Int](TrivialRegisterPassable):
         return mbarrier_test_parity[may_suspend=True](
             self.empty(), self._phase() ^ 1
         )
+
+    @always_inline
+    def ahead_of(self, other: Self) -> UInt32:
+        var distance = self._position - other._position
+        comptime if not Self.stages.is_power_of_two():
+            return min(distance, distance + UInt32(2 * Self.stages))
+        return distance
 
     @always_inline
     def advance(mut self):

@@ -7,12 +7,10 @@ tasks start in order, and uneven ones balance.
 
 from rune.gpu import Atomic, Ordering, block_idx, grid_dim, syncwarp, warp
 from rune.gpu._arch.mbarrier import mbarrier_arrive_if
-from rune.gpu._arch.shared_memory import shared
 
 from ._layout import Thread
-from ._ring import STAGE_BARRIER_BYTES, Ring
+from ._ring import Ring
 
-comptime SCHEDULER_BYTES = 2 * STAGE_BARRIER_BYTES
 # Up to so many tasks a block need no counter, which would take a launch to clear.
 comptime STATIC_WAVES = 2
 
@@ -22,12 +20,15 @@ struct Scheduler(TrivialRegisterPassable):
     var _tasks: UInt32
     var _counter: Int
     var _ring: Ring[1]
-    var _mailbox: UInt32
 
     @always_inline
     def __init__(out self, memory: UInt32, tasks: UInt32, counter: Int):
-        self.task, self._tasks, self._counter = UInt32(block_idx.x), tasks, counter
-        self._ring, self._mailbox = {memory}, memory + STAGE_BARRIER_BYTES
+        self.task, self._tasks, self._counter = (
+            UInt32(block_idx.x),
+            tasks,
+            counter,
+        )
+        self._ring = {memory}
 
     @always_inline
     def set_up(self, warps: Int):
@@ -40,7 +41,8 @@ struct Scheduler(TrivialRegisterPassable):
 
     @always_inline
     def release(self, thread: Thread):
-        """Lets the next task be drawn. Each warp calls it once for each task."""
+        """Lets the next task be drawn. Each warp calls it once for each task.
+        """
         mbarrier_arrive_if(self._ring.empty(), thread.lane == 0)
 
     @always_inline
@@ -50,7 +52,7 @@ struct Scheduler(TrivialRegisterPassable):
         released.advance()
         released.wait_until_empty()
         if thread.lane == 0:
-            shared[.uint32](self._mailbox)[] = self._following()
+            self._ring.send({Int32(self._following()), 0})
             mbarrier_arrive_if(self._ring.full(), True)
         syncwarp()
 
@@ -59,16 +61,18 @@ struct Scheduler(TrivialRegisterPassable):
         var blocks = UInt32(grid_dim.x)
         if not self._counter:
             # The second wave runs backwards, which pairs the longest tasks with the shortest.
-            return 2 * blocks - 1 - self.task if self.task < blocks else self._tasks
-        var counter = Pointer[UInt32, MutUntrackedOrigin, address_space=.GLOBAL](
-            unsafe_from_address=self._counter
-        )
+            return (
+                2 * blocks - 1 - self.task if self.task
+                < blocks else self._tasks
+            )
+        var counter = Pointer[
+            UInt32, MutUntrackedOrigin, address_space=.GLOBAL
+        ](unsafe_from_address=self._counter)
         return blocks + Atomic[UInt32, scope="device"].fetch_add[
             ordering=Ordering.RELAXED
         ](counter, 1)
 
     @always_inline
     def advance(mut self):
-        self._ring.wait_until_full()
-        self.task = warp.broadcast(shared[.uint32](self._mailbox)[])
+        self.task = UInt32(warp.broadcast(self._ring.receive()[0]))
         self._ring.advance()

@@ -19,7 +19,9 @@ struct Sequences(Sized, TrivialRegisterPassable):
     var _offsets: Int
     var _stride: Int
 
-    def __init__(out self, length: Int, offsets: Optional[In[.int32]] = None) raises:
+    def __init__(
+        out self, length: Int, offsets: Optional[In[.int32]] = None
+    ) raises:
         """Describes the axis, on the host.
 
         Args:
@@ -38,12 +40,16 @@ struct Sequences(Sized, TrivialRegisterPassable):
             ref vector = offsets.value()
             if vector.shape.rank != 1 or not 1 < vector.size() <= MAX_EXTENT:
                 raise Error(
-                    "offsets must be a vector with an element for each sequence"
-                    " and one more, not the shape ",
+                    (
+                        "offsets must be a vector with an element for each"
+                        " sequence and one more, not the shape "
+                    ),
                     vector.shape,
                 )
             self._count = Int32(vector.size() - 1)
-            self._offsets, self._stride = Int(vector.unsafe_ptr()), vector.stride(0)
+            self._offsets, self._stride = Int(
+                vector.unsafe_ptr()
+            ), vector.stride(0)
 
     @doc_hidden
     @always_inline
@@ -51,29 +57,40 @@ struct Sequences(Sized, TrivialRegisterPassable):
         return Int(self._count)
 
     def tiles(self, size: Int) -> Int:
-        """Returns how many numbers `locate` takes, for tiles of `size` elements.
+        """Returns how many numbers `tile` takes, for tiles of `size` elements.
         """
         if self._offsets:
             return Int(self._length) // size + len(self)
         return ceildiv(Int(self._length), size)
 
     @always_inline
-    def locate[size: Int](self, tile: Int) -> Tuple[Int, Int]:
-        """Returns a tile's sequence, and its start within that. An unused one starts past the end.
+    def tile[size: Int](self, number: Int) -> Tuple[Int, Int, Int]:
+        """Returns a tile's sequence, start and end, on the GPU. An unused number's tile is empty.
+
+        Tiles are cut and numbered from each sequence's end, so only its first may be short. Under
+        a causal mask, the tiles with the most work then come first, and the short one has least.
         """
-        if not self._offsets:
-            return 0, tile * size
-        # A search could miss a bad offset, so each tile also checks one sequence.
-        _ = self[min(tile, len(self) - 1)]
-        var low, high, first = Int32(0), self._count, Int32(0)
-        while high - low > 1:
-            var middle = (low + high) >> 1
-            var start = Int32(UInt32(self._offset(middle)) // UInt32(size)) + middle
-            if start <= Int32(tile):
-                low, first = middle, start
-            else:
-                high = middle
-        return Int(low), Int((Int32(tile) - first) * Int32(size))
+        var sequence, earlier = Int32(0), Int32(number)
+        if self._offsets:
+            # A search could miss a bad offset, so each tile also checks one sequence.
+            _ = self[min(number, len(self) - 1)]
+            var high = self._count
+            while high - sequence > 1:
+                var middle = (sequence + high) >> 1
+                var first = (
+                    Int32(UInt32(self._offset(middle)) // UInt32(size)) + middle
+                )
+                if first <= Int32(number):
+                    sequence, earlier = middle, Int32(number) - first
+                else:
+                    high = middle
+        var start, end = self[Int(sequence)]
+        var last = max(Int32(start), Int32(end) - earlier * Int32(size))
+        return (
+            Int(sequence),
+            Int(max(Int32(start), last - Int32(size))),
+            Int(last),
+        )
 
     @always_inline
     def __getitem__(self, sequence: Int) -> Tuple[Int, Int]:
@@ -84,7 +101,8 @@ struct Sequences(Sized, TrivialRegisterPassable):
         if self._offsets:
             start, end = self._offset(i), self._offset(i + 1)
             if not (
-                start >= 0 and start <= end <= self._length
+                start >= 0
+                and start <= end <= self._length
                 and (i > 0 or start == 0)
                 and (i + 1 < self._count or end == self._length)
             ):

@@ -73,7 +73,9 @@ struct SharedTile[
 
     @always_inline
     @staticmethod
-    def _fragment[row: Int, column: Int](address: UInt32) -> SIMD[Self.dtype, 8]:
+    def _fragment[
+        row: Int, column: Int
+    ](address: UInt32) -> SIMD[Self.dtype, 8]:
         """Loads the fragment that lies so far from that of `_lane_address`."""
         comptime down = column if Self.is_transposed else row
         comptime across = row if Self.is_transposed else column
@@ -89,7 +91,9 @@ struct SharedTile[
         var tile = Tile[Self.dtype, Self.rows, Self.columns, warps](0)
         comptime layout = tile._layout
         comptime if size_of[Self.dtype]() == 2:
-            comptime assert Self.columns % 16 == 0, "a shared tile must have a multiple of 16 columns to be loaded"
+            comptime assert (
+                Self.columns % 16 == 0
+            ), "a shared tile must have a multiple of 16 columns to be loaded"
             var first = self._lane_address(thread.strip(), thread.lane)
             comptime for r in range(0, layout.row_slots(), 2):
                 comptime for c in range(0, layout.column_slots(), 4):

@@ -1,14 +1,11 @@
 """A softmax along rows that arrive a tile at a time."""
 
-from std.sys.defines import get_defined_int
-
-from rune.gpu import exp2_approx, log2_approx, recip_approx, vote
+from rune.gpu import exp2_approx, log2_approx, recip_approx
 
 from ._block import Block
-from ._register import Tile, maximum, where
+from ._register import Tile, maximum
 
 comptime _LOG2_E = 1.4426950408889634
-comptime _HEADROOM = get_defined_int["HEADROOM", 0]()
 
 
 struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
@@ -39,21 +36,18 @@ struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
         """
         var previous = self._peak
         self._peak = maximum(previous, scores.row_max() * self._scale)
-        comptime if _HEADROOM > 0:
-            self._peak = where(self._peak > previous + Float32(_HEADROOM), self._peak, previous)
         self._correction = (previous - self._peak).map[exp2_approx]()
         var weights: type_of(scores) = scores * self._scale - self._peak
         weights = weights.map[exp2_approx]()
-        self._lane_sums = self._lane_sums * self._correction + weights._within_lanes()
+        self._lane_sums = (
+            self._lane_sums * self._correction + weights._within_lanes()
+        )
         return weights
 
     @always_inline
-    def rescale(self, var total: Tile[.float32, ...]) -> type_of(total):
+    def rescale(self, total: Tile[.float32, ...]) -> type_of(total):
         """Brings a sum over the earlier weights to the scale of the latest `update`.
         """
-        comptime if _HEADROOM:
-            if vote[.uint32]((self._correction != 1)._values.reduce_or()) == 0:
-                return total
         return total * self._correction
 
     @always_inline
@@ -61,7 +55,7 @@ struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
         """Divides by the sum of the weights. A row that has none gives zeros.
         """
         var sums = self._lane_sums._across_lanes()
-        return total * where(sums == 0, 0, sums.map[recip_approx]())
+        return total * (sums != 0).select(sums.map[recip_approx](), 0)
 
     @always_inline
     def log_sums(self) -> Self._Column:

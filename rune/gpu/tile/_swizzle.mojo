@@ -63,7 +63,9 @@ def offset_of[panels: Panels](row: UInt32, column: UInt32) -> UInt32:
     comptime element_bytes = UInt32(panels.element_bytes)
     var swizzle = row * row_bytes // MAX_ROW_BYTES * 16 % row_bytes
     var byte = (column % panel_columns * element_bytes) ^ swizzle
-    var panel = column // panel_columns * comptime (UInt32(panels.panel_bytes()))
+    var panel = (
+        column // panel_columns * comptime (UInt32(panels.panel_bytes()))
+    )
     return panel + row * row_bytes + byte
 
 

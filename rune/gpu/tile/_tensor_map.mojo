@@ -9,8 +9,8 @@ from `end` on out of bounds. So loads read zeros there, and stores leave them al
 from rune.gpu import (
     DeviceBuffer,
     Index,
-    IndexList,
     Queue,
+    Shape,
     TensorMapSwizzle,
     create_tma_descriptor,
 )
@@ -62,7 +62,20 @@ struct Matrices(TrivialRegisterPassable):
                 )
             self.extents[own] = Int32(extent)
             if extent > 1:
-                self.strides[own] = Int64(view.stride(axis) * view.element_bytes)
+                self.strides[own] = Int64(
+                    view.stride(axis) * view.element_bytes
+                )
+
+    @no_inline
+    def view(self) raises -> View:
+        var view = View(self.address, self.element_bytes, Shape())
+        for axis in range(RANK):
+            view.insert_axis(
+                axis,
+                Int(self.extents[axis]),
+                Int(self.strides[axis]) // self.element_bytes,
+            )
+        return view
 
     @always_inline
     def is_empty(self) -> Bool:
@@ -116,7 +129,9 @@ struct Matrices(TrivialRegisterPassable):
 
     @always_inline
     def require_rank[count: Int](self):
-        comptime assert 2 <= count <= RANK, "give an index for each of the tensor's 2 to 4 axes"
+        comptime assert (
+            2 <= count <= RANK
+        ), "give an index for each of the tensor's 2 to 4 axes"
         if self.rank != count:
             fail["a tensor needs one index for each of its axes"]()
 

@@ -4,7 +4,7 @@ On Hopper each warp moves its strips through buffers of its own, a box at a time
 waits for another warp, and TMA writes them while the warp starts its next task.
 """
 
-from rune.gpu import Out, OutField, Queue, elect_one_sync, size_of, syncwarp
+from rune.gpu import Out, OutField, elect_one_sync, size_of, syncwarp
 from rune.gpu._arch.control import no_unroll
 from rune.gpu._arch.shared_memory import shared
 from rune.gpu._arch.tma import (
@@ -15,7 +15,7 @@ from rune.gpu._arch.tma import (
 )
 from rune.gpu._overlap import may_self_overlap
 
-from ._field import Buffers, Place, SharedField
+from ._field import Place, Preparation, SharedField
 from ._global import STORE, access_block
 from ._layout import STRIP_ROWS
 from ._register import Tile
@@ -25,7 +25,9 @@ from ._target import IS_HOPPER, VECTOR_BYTES
 from ._tensor_map import COLUMN, RANK, ROW, Coordinates, Matrices, TensorMap
 
 
-struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField):
+struct TileWriter[dtype: DType, boxes: Int = 2](
+    ImplicitlyCopyable, SharedField
+):
     """A field of a `TileKernel` that stores tiles to a tensor, and does not wait for memory.
 
     The kernel must not read what it stores.
@@ -59,10 +61,14 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
         Raises:
             If it has another rank, or an extent of 2^30 or more, or its elements overlap.
         """
-        comptime assert size_of[Self.dtype]() <= 4, "a TileWriter's elements take at most 4 bytes"
+        comptime assert (
+            size_of[Self.dtype]() <= 4
+        ), "a TileWriter's elements take at most 4 bytes"
         comptime assert Self.boxes > 0, "a TileWriter needs at least one box"
         if may_self_overlap(tensor._rune_view()):
-            raise Error("a TileWriter cannot write a tensor whose elements overlap")
+            raise Error(
+                "a TileWriter cannot write a tensor whose elements overlap"
+            )
         self._tensor, self._place, self._next_box = tensor, {}, 0
         self._target = Matrices(tensor._rune_view(), "TileWriter")
         # TMA writes whole vectors.
@@ -72,7 +78,9 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
         )
 
     @always_inline
-    def store[*Ts: AnyType](mut self, tile: Tile, *index: *Ts, end: Int = Int.MAX):
+    def store[
+        *Ts: AnyType
+    ](mut self, tile: Tile, *index: *Ts, end: Int = Int.MAX):
         """Converts a tile to `dtype`, and stores the part of it that is inside the tensor.
 
         Parameters:
@@ -83,7 +91,10 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
             index: An `Int` for each axis, which together locate the tile's first element.
             end: The rows from this one on are not stored.
         """
-        comptime assert tile.rows > 1 and tile.columns > 1, "a TileWriter stores matrices. Store a row or a column with block.store"
+        comptime assert tile.rows > 1 and tile.columns > 1, (
+            "a TileWriter stores matrices. Store a row or a column with"
+            " block.store"
+        )
         self._place.require_set()
         self._target.require_rank[len(Ts)]()
         var at, values = Coordinates(0), tile.cast[Self.dtype]()
@@ -101,13 +112,21 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
     def _store_boxes(mut self, tile: Tile, corner: Coordinates, end: Int32):
         comptime box, box_bytes = Self._box, UInt32(Self._box.bytes())
         var thread = self._place.thread
-        var own = self._place.memory + thread.warp * UInt32(Self.boxes) * box_bytes
-        var is_aligned = corner[COLUMN] % Int32(VECTOR_BYTES // box.element_bytes) == 0
-        var uses_tma = self._has_descriptor != 0 and is_aligned and corner.reduce_or() >= 0
+        var own = (
+            self._place.memory + thread.warp * UInt32(Self.boxes) * box_bytes
+        )
+        var is_aligned = (
+            corner[COLUMN] % Int32(VECTOR_BYTES // box.element_bytes) == 0
+        )
+        var uses_tma = (
+            self._has_descriptor != 0 and is_aligned and corner.reduce_or() >= 0
+        )
         comptime for strip in range(tile._layout.strips()):
             comptime for column in range(0, tile.columns, box.columns):
                 var at = corner
-                at[ROW] += Int32(thread.strip()) + comptime (Int32(tile._layout.row(2 * strip)))
+                at[ROW] += Int32(thread.strip()) + comptime (
+                    Int32(tile._layout.row(2 * strip))
+                )
                 at[COLUMN] += Int32(column)
                 var buffer = own + self._next_box * box_bytes
                 self._next_box = (self._next_box + 1) % UInt32(Self.boxes)
@@ -122,7 +141,9 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
                     self._copy_box(buffer, at, end)
                 elif elect_one_sync():
                     cp_async_bulk_tensor_5d_store(
-                        self._place.tensor_map, self._target.box(at, end), buffer
+                        self._place.tensor_map,
+                        self._target.box(at, end),
+                        buffer,
                     )
                 cp_async_bulk_commit_group()
 
@@ -135,21 +156,30 @@ struct TileWriter[dtype: DType, boxes: Int = 2](ImplicitlyCopyable, SharedField)
             no_unroll()
             var row, column = divmod(i, columns)
             var at = corner + Coordinates(0, 0, Int32(row), Int32(column))
-            if UInt32(at[ROW]) < rows and UInt32(at[COLUMN]) < UInt32(self._target.extents[COLUMN]):
-                Pointer[Scalar[Self.dtype], MutUntrackedOrigin, address_space=.GLOBAL](
-                    unsafe_from_address=self._target.address_of(at)
-                )[] = shared[Self.dtype](buffer + offset_of[Self._box](row, column))[]
+            if UInt32(at[ROW]) < rows and UInt32(at[COLUMN]) < UInt32(
+                self._target.extents[COLUMN]
+            ):
+                Pointer[
+                    Scalar[Self.dtype],
+                    MutUntrackedOrigin,
+                    address_space=.GLOBAL,
+                ](unsafe_from_address=self._target.address_of(at))[] = shared[
+                    Self.dtype
+                ](
+                    buffer + offset_of[Self._box](row, column)
+                )[]
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:
         return warps * Self.boxes * Self._box.bytes() if IS_HOPPER else 0
 
     def _prepare(
-        mut self, queue: Queue, mut tensor_map: TensorMap, mut buffers: Buffers
+        mut self, mut host: Preparation, mut tensor_map: TensorMap
     ) raises:
+        host.writes.append(self._target.view())
         comptime if IS_HOPPER:
             if self._has_descriptor:
-                tensor_map = self._target.describe[Self._box](queue)
+                tensor_map = self._target.describe[Self._box](host.queue)
 
     @always_inline
     def _bind(mut self, place: Place):

@@ -17,7 +17,11 @@ from rune.gpu import (
     StaticTuple,
 )
 from rune.gpu._driver import call, out_param, stream_handle
-from rune.gpu._launching.device import HAS_CLUSTERS, MAX_CLUSTER_SIZE, multiprocessors
+from rune.gpu._launching.device import (
+    HAS_CLUSTERS,
+    MAX_CLUSTER_SIZE,
+    multiprocessors,
+)
 
 
 # The smallest partition is a pair of SMs, which always holds a cluster of two.

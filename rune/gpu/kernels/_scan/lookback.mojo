@@ -15,7 +15,12 @@ from std.bit import count_trailing_zeros
 
 from rune.gpu import WARP_SIZE, DeviceBuffer, Queue, ceildiv, lane_id, vote
 from rune.gpu._arch.control import nanosleep
-from rune.gpu._launching.signals import SIGNAL_BYTES, load_signal, new_signals, store_signal
+from rune.gpu._launching.signals import (
+    SIGNAL_BYTES,
+    load_signal,
+    new_signals,
+    store_signal,
+)
 from rune.gpu._warp import (
     Value,
     WordsOf,

@@ -3,7 +3,11 @@
 from std.math import align_up
 
 from rune.gpu import Queue, size_of
-from rune.gpu._launching.device import COMPUTE_CAPABILITY, HAS_CLUSTERS, multiprocessors
+from rune.gpu._launching.device import (
+    COMPUTE_CAPABILITY,
+    HAS_CLUSTERS,
+    multiprocessors,
+)
 from rune.gpu._vendor import require_nvidia
 
 from .._core.kernel_launch import launch_body
