@@ -24,6 +24,7 @@ CARRIED = (
     "shapes",
     "solvers",
     "spread",
+    "tiles",
     "timing",
 )
 PEERS = ("peers", "cub")
@@ -71,6 +72,16 @@ def pack(folder: Path, arch: str | None) -> None:
         kernels=[*products, "matmul[bfloat16, bfloat16, False, True]", "linear_gelu[bfloat16]"],
         archs=[str(options.arch)],
     )
+    for bundle, target, names in (
+        ("tiles", str(options.arch), ("tiled_matmul", "attention", "sliding_window", "soft_cap")),
+        ("tiles_sm80", "sm_80", ("attention",)),
+    ):
+        create_python_bundle(
+            [EXAMPLES / "tiled_matmul.mojo", EXAMPLES / "attention.mojo"],
+            folder / bundle,
+            kernels=[f"{name}[bfloat16]" for name in names],
+            archs=[target],
+        )
     shutil.copytree(HERE.parent / "rune_py", folder / "rune_py", dirs_exist_ok=True)
     for name in CARRIED:
         shutil.copyfile(HERE / f"{name}.py", folder / f"{name}.py")

@@ -23,6 +23,7 @@ import layers
 import products
 import solvers
 import spread
+import tiles
 import torch
 from case import Case
 from native import HERE
@@ -86,16 +87,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these")
     parser.add_argument("--matmul", action="store_true", help="run the matrix products instead")
+    parser.add_argument("--tiles", action="store_true", help="run the tile examples instead")
     parser.add_argument(
         "--spread", type=int, metavar="N", help="run N random matrix products of each kind instead"
     )
-    parser.add_argument("-o", "--output", type=Path, help="default: results, matmul or spread.json")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="default: results.json, or the suite's name"
+    )
     args = parser.parse_args()
-    suite = products.CASES if args.matmul else CASES
-    if args.spread is not None and (args.spread < 1 or args.words or args.matmul):
+    stem = "matmul" if args.matmul else "tiles" if args.tiles else "results"
+    suite = {"matmul": products.CASES, "tiles": tiles.CASES, "results": CASES}[stem]
+    if args.spread is not None and (args.spread < 1 or args.words or suite is not CASES):
         parser.error("--spread takes a positive number, and no other choice of cases")
-    stem = "spread" if args.spread else "matmul" if args.matmul else "results"
-    args.output = args.output or HERE / f"{stem}.json"
+    args.output = args.output or HERE / f"{'spread' if args.spread else stem}.json"
     try:
         output_guard.require_replaceable(args.output, RESULTS)
     except RuneError as error:

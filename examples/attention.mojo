@@ -9,12 +9,14 @@ from rune.gpu.tile import Interval, Mask, Verdict
 from flash_attention import TILES, Offsets, PlainScore, Score, attend
 
 
-@fieldwise_init
 struct Causal(Mask):
-    var is_on: Bool
+    var reach: Int
+
+    def __init__(out self, is_on: Bool = True):
+        self.reach = 0 if is_on else 2**30
 
     def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
-        return k <= q + (0 if self.is_on else 2**30)
+        return k <= q + self.reach
 
 
 @fieldwise_init

@@ -75,6 +75,8 @@ def cross_entropy_with_gradient[
         var log_sum = row.logsumexp(x)
         var loss = log_sum - row.at(x, column)
         var grad = exp_approx(x - log_sum) - row.one_hot[.float32](column)
-        return loss if counts else 0, grad * (scale if counts else 0)
+        # An ignored row may hold NaN, so it cannot just be multiplied by 0.
+        var kept = SIMD[.bool, Part.length](fill=counts).select(grad * scale, 0)
+        return loss if counts else 0, kept
 
     transform_rows(queue, of_row, losses, grad_logits, logits, labels)

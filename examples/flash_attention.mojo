@@ -42,7 +42,6 @@ struct _Attention[dtype: DType, M: Mask, S: Score, m: Int, n: Int, d: Int](
     var grid: TileGrid
     var group: Int
 
-    @always_inline
     def load(mut self, task: Int) -> Self.Task:
         var batch, head, tile = self.grid[task]
         var sequence, row, end = self.queries.tile[Self.m](tile)
@@ -57,7 +56,6 @@ struct _Attention[dtype: DType, M: Mask, S: Score, m: Int, n: Int, d: Int](
         self.v.load(batch, head // self.group, keys, 0, end=key_end)
         return keys, batch, row, end
 
-    @always_inline
     def compute(mut self, mut block: Block, task: Self.Task):
         var keys, batch, row, end = task
         var score, scale = self.score, self.scale
@@ -67,7 +65,6 @@ struct _Attention[dtype: DType, M: Mask, S: Score, m: Int, n: Int, d: Int](
         def scored(x: Float32, q: Int, k: Int) {imm} -> Float32:
             return score.score(x * scale, keys.batch, keys.head, q, k)
 
-        @always_inline
         def masked(block: Block, x: Scores, key: Int) {imm} -> Scores:
             var scores = x if is_plain else keys.map(block, scored, x, key)
             return keys.apply(block, scores, key, other=Float32.MIN)

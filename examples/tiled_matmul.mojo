@@ -17,7 +17,6 @@ struct _Matmul[dtype: DType, m: Int, n: Int, k: Int, stages: Int](TileKernel):
     var grid: TileGrid
     var depth: Int
 
-    @always_inline
     def load(mut self, task: Int) -> Self.Task:
         var _, row, column = self.grid[task]
         var steps = range(0, self.depth, Self.k)
@@ -25,7 +24,6 @@ struct _Matmul[dtype: DType, m: Int, n: Int, k: Int, stages: Int](TileKernel):
         self.b.load(steps, column * Self.n)
         return row * Self.m, column * Self.n
 
-    @always_inline
     def compute(mut self, mut block: Block, task: Self.Task):
         var total = block.zeros[Self.m, Self.n]()
         while self.a:

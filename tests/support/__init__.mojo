@@ -16,4 +16,5 @@ from .views import (
     offsets_of,
     random_shape,
     random_view,
+    small_integers,
 )

@@ -116,3 +116,16 @@ struct Strided[dtype: DType]:
                     t"stray write at {i}, beside the shape {self._view.shape}"
                 )
         return values^
+
+
+def small_integers[
+    dtype: DType
+](ctx: DeviceContext, mut random: Random, shape: Shape) raises -> Strided[
+    dtype
+]:
+    """Returns values from -3 to 3, whose sums and products are exact in any order.
+    """
+    var values = [
+        Scalar[dtype](random.below(7) - 3) for _ in range(shape.size())
+    ]
+    return Strided[dtype](ctx, random, shape, values^)

@@ -96,7 +96,7 @@ def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
 @always_inline
 def run_block[
     K: TileKernel, //, warps: Int
-](var kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
+](mut kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
     comptime all = fields_of[K](warps)
     forbid_calls()
     note_dynamic_shared[all.shared_bytes()]()

@@ -148,21 +148,35 @@ def _name[K: AnyType]() -> String:
     return symbol_of("rune_tiles") if IS_LIBRARY else reflect[K].base_name()
 
 
+# `flatten` inlines the user's functions: a call would put tiles in local memory, and serialize
+# every `wgmma`.
 @__name(t"{_name[K]()}")
 @__llvm_metadata(
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
         Int32(fields_of[K](warps).threads(warps))
     ),
     `nvvm.minctasm`=SIMDLength(1),
+    `llvm.flatten`="".value,
 )
 @__llvm_arg_metadata(maps, `nvvm.grid_constant`)
 @__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _entry[
     K: TileKernel, warps: Int, Maps: AnyType
 ](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
-    run_block[warps](
-        Pointer(to=bits).unsafe_bitcast[K]()[].copy(),
-        Int(Pointer(to=maps)),
-        tasks,
-        Int(counter),
-    )
+    ref given = Pointer(to=bits).unsafe_bitcast[K]()[]
+    var kernel = given.copy()
+    _copy_flags(kernel, given)
+    run_block[warps](kernel, Int(Pointer(to=maps)), tasks, Int(counter))
+
+
+@always_inline
+def _copy_flags[T: AnyType](mut dst: T, src: T):
+    """Copies each Bool again, as a Bool. One that arrives as a byte would stay in local memory.
+    """
+    comptime if T == Bool:
+        rebind[Bool](dst) = rebind[Bool](src)
+    elif reflect[T].is_struct():
+        comptime for i in range(reflect[T].field_count()):
+            _copy_flags(
+                reflect[T].field_ref[i](dst), reflect[T].field_ref[i](src)
+            )

@@ -48,8 +48,7 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
     var _target: Matrices
     var _place: Place
     var _next_box: UInt32
-    var _has_descriptor: Int
-    """A Bool would stay in local memory."""
+    var _has_descriptor: Bool
 
     @implicit
     def __init__(out self, tensor: Out[Self.dtype]) raises:
@@ -72,7 +71,7 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
         self._tensor, self._place, self._next_box = tensor, {}, 0
         self._target = Matrices(tensor._rune_view(), "TileWriter")
         # TMA writes whole vectors.
-        self._has_descriptor = Int(
+        self._has_descriptor = (
             self._target.has_aligned_rows()
             and self._target.row_bytes() % VECTOR_BYTES == 0
         )
@@ -119,7 +118,7 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
             corner[COLUMN] % Int32(VECTOR_BYTES // box.element_bytes) == 0
         )
         var uses_tma = (
-            self._has_descriptor != 0 and is_aligned and corner.reduce_or() >= 0
+            self._has_descriptor and is_aligned and corner.reduce_or() >= 0
         )
         comptime for strip in range(tile._layout.strips()):
             comptime for column in range(0, tile.columns, box.columns):

@@ -104,8 +104,9 @@ def test_cross_entropy(torch, ops, operator, tensor, require_same):
         require_same(ours, reference, logits)
         wide = logits.double().requires_grad_()
         wanted, losses = reference(wide), torch.empty(leading, device="cuda")
-        ops.cross_entropy_with_gradient(losses, logits, logits, labels, scale=0.5)
         (gradient,) = torch.autograd.grad(wanted.sum() / 2, wide)
+        logits[labels == -100] = math.nan
+        ops.cross_entropy_with_gradient(losses, logits, logits, labels, scale=0.5)
         torch.testing.assert_close(losses.double(), wanted, rtol=1e-5, atol=1e-5)
         torch.testing.assert_close(logits.double(), gradient, rtol=2**-8, atol=1e-5)
 

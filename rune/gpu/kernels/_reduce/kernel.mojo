@@ -17,6 +17,7 @@ from rune.gpu import (
     size_of,
     thread_idx,
 )
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._launching.names import kernel_name
 from rune.gpu._launching.pdl import wait_for_prior_grid
 from rune.gpu._warp import SharedValues, Value, butterfly_reduce
@@ -211,10 +212,15 @@ def _reduce[
     if partials.count:
         comptime for step in range(_MAX_BLOCKS // _threads[signature]):
             var i = step * _threads[signature] + thread_idx.x
-            # Loads that have no condition are all in flight at once.
-            var value = partials.at[T](min(i, partials.count - 1))[]
-            if i < partials.count:
-                total = combine(total, value)
+            var is_partial = i < partials.count
+            comptime if COMPUTE_CAPABILITY >= 8:
+                total = combine(
+                    total, partials.at[T](i)[] if is_partial else job[3]
+                )
+            else:
+                # That choice of addresses would need local memory here.
+                var value = partials.at[T](min(i, partials.count - 1))[]
+                total = combine(total, value) if is_partial else total
     else:
         _reduce_tiles[pads_with_copies](
             restore[Map](job[4]), combine, job[0], total
