@@ -51,8 +51,9 @@ struct _Attention[dtype: DType, M: Mask, S: Score, m: Int, n: Int, d: Int](
         var positions = Interval(start=row, end=end) + shift
         var number = batch * len(self.queries) + sequence
         var keys = Self.Keys(self.mask, number, head, positions, key, key_end)
-        self.q.load(batch, head, row, 0, end=end)
-        self.k.load(batch, head // self.group, keys, 0, end=key_end)
+        self.q.load(batch, head, row, 0)
+        self.k.load(batch, head // self.group, keys, 0)
+        # A weight of 0 would not hide a NaN among the next sequence's values.
         self.v.load(batch, head // self.group, keys, 0, end=key_end)
         return keys, batch, row, end
 

@@ -48,15 +48,8 @@ def mbarrier_wait_parity[
 
 
 @always_inline
-def mbarrier_arrive_if(mbarrier: UInt32, condition: Bool):
-    """Arrives with a predicate, so the warp does not branch."""
-    asm[
-        (
-            "{ .reg .pred p; setp.ne.u32 p, $1, 0;"
-            " @p mbarrier.arrive.shared::cta.b64 _, [$0]; }"
-        ),
-        "r,r",
-    ](mbarrier, UInt32(Int(condition)))
+def mbarrier_arrive(mbarrier: UInt32):
+    asm["mbarrier.arrive.shared::cta.b64 _, [$0];", "r"](mbarrier)
 
 
 @always_inline

@@ -67,31 +67,32 @@ def cp_async_bulk_tensor_3d_store(
 
 
 @always_inline
-def cp_async_bulk_tensor_5d_load(
-    dst: UInt32, tensor_map: Int64, at: SIMD[.int32, 8], mbarrier: UInt32
+def cp_async_bulk_tensor_4d_load(
+    dst: UInt32, tensor_map: Int64, at: SIMD[.int32, 4], mbarrier: UInt32
 ):
-    """Starts loading the box whose coordinates are the first five of `at`."""
+    """Starts loading the box at `at`, whose last coordinate is the innermost.
+    """
     asm[
         (
-            "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [$0], [$1, {$2, $3, $4, $5, $6}], [$7];"
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            " [$0], [$1, {$2, $3, $4, $5}], [$6];"
         ),
-        "r,l,r,r,r,r,r,r",
-    ](dst, tensor_map, at[0], at[1], at[2], at[3], at[4], mbarrier)
+        "r,l,r,r,r,r,r",
+    ](dst, tensor_map, at[3], at[2], at[1], at[0], mbarrier)
 
 
 @always_inline
-def cp_async_bulk_tensor_5d_store(
-    tensor_map: Int64, at: SIMD[.int32, 8], src: UInt32
+def cp_async_bulk_tensor_4d_store(
+    tensor_map: Int64, at: SIMD[.int32, 4], src: UInt32
 ):
     """Starts storing such a box, as part of the current bulk group."""
     asm[
         (
-            "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
-            " [$0, {$1, $2, $3, $4, $5}], [$6];"
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+            " [$0, {$1, $2, $3, $4}], [$5];"
         ),
-        "l,r,r,r,r,r,r",
-    ](tensor_map, at[0], at[1], at[2], at[3], at[4], src)
+        "l,r,r,r,r,r",
+    ](tensor_map, at[3], at[2], at[1], at[0], src)
 
 
 @always_inline

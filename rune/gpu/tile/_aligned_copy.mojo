@@ -23,29 +23,33 @@ comptime _THREADS = 256
 def align_rows[
     bits: DType
 ](queue: Queue, mut matrices: Matrices) raises -> DeviceBuffer[.uint8]:
-    """Points `matrices` at a copy with aligned rows, and returns its memory. Broadcasts stay so.
+    """Points `matrices` at a copy whose rows are padded with zeros, and returns its memory.
     """
+    comptime width = Int32(VECTOR_BYTES // size_of[bits]())
     var source, bytes = matrices, align_up(matrices.row_bytes(), VECTOR_BYTES)
+    matrices.extents[COLUMN] = align_up(source.extents[COLUMN], width)
     matrices.strides[COLUMN] = Int64(size_of[bits]())
     for axis in reversed(range(COLUMN)):
-        if source.strides[axis] == 0 and not matrices.is_empty():
-            source.extents[axis] = 1
+        if axis < ROW and source.strides[axis] == 0:
+            source.extents[axis] = min(source.extents[axis], 1)
         else:
-            matrices.strides[axis] = Int64(max(bytes, VECTOR_BYTES))
-            bytes *= Int(source.extents[axis])
+            matrices.strides[axis] = Int64(bytes)
+        bytes *= Int(source.extents[axis])
     var copy = queue.scratch[.uint8](max(bytes, VECTOR_BYTES))
     matrices.address = Int(copy.unsafe_ptr())
-    if bytes:
-        queue.enqueue_function[_copy[bits]](
-            copy,
-            Int64(source.address),
-            source.extents,
-            source.strides,
-            grid_dim=ceildiv(bytes // VECTOR_BYTES, _THREADS),
-            block_dim=_THREADS,
-        )
-    else:
-        matrices.extents[ROW] = 0
+    if not bytes:
+        # A descriptor cannot be empty, so it gets this one vector, and no copy asks for it.
+        matrices.extents = {1, 1, 0, width}
+        matrices.strides = {0, 0, VECTOR_BYTES, Int64(size_of[bits]())}
+        return copy
+    queue.enqueue_function[_copy[bits]](
+        copy,
+        Int64(source.address),
+        source.extents,
+        source.strides,
+        grid_dim=ceildiv(bytes // VECTOR_BYTES, _THREADS),
+        block_dim=_THREADS,
+    )
     return copy
 
 

@@ -1,6 +1,6 @@
 """The operations that need a block's warps together."""
 
-from rune.gpu import Tensor, syncwarp
+from rune.gpu import Tensor
 from rune.gpu._arch.barrier import barrier_sync
 from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._arch.tma import fence_proxy_async
@@ -130,10 +130,9 @@ struct Block[warps: Int](Movable):
     ) -> Tile[tile.dtype, tile.rows, tile.columns, Self.warps]:
         """Copies a shared tile into registers."""
         var result = tile._read[Self.warps](self._thread)
-        # One lane releases the stage, and TMA may then overwrite it.
+        # TMA must not overwrite the stage before these loads have read it.
         comptime if IS_HOPPER:
             fence_proxy_async()
-        syncwarp()
         return result
 
     @always_inline

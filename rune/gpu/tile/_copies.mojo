@@ -1,17 +1,12 @@
 """Starting the copy of one tile into shared memory: by TMA on Hopper, and `cp.async` elsewhere."""
 
-from rune.gpu import elect_one_sync
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.global_memory import cp_async
-from rune.gpu._arch.mbarrier import (
-    cp_async_mbarrier_arrive,
-    mbarrier_arrive_expect_tx,
-    mbarrier_arrive_if,
-)
-from rune.gpu._arch.tma import cp_async_bulk_tensor_5d_load
+from rune.gpu._arch.mbarrier import mbarrier_arrive_expect_tx
+from rune.gpu._arch.shared_memory import shared
+from rune.gpu._arch.tma import cp_async_bulk_tensor_4d_load, fence_proxy_async
 
 from ._field import Place
-from ._ring import Message, Ring
 from ._swizzle import Panels, offset_of
 from ._target import VECTOR_BYTES, WARPGROUP_WARPS
 from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
@@ -20,39 +15,38 @@ from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
 @always_inline
 def copy_by_tma[
     panels: Panels
-](
-    dst: UInt32,
-    tensor_map: Int64,
-    var box: SIMD[.int32, 8],
-    ring: Ring,
-    message: Message,
-):
-    """One warp calls it."""
-    if elect_one_sync():
-        ring.send(message)
-        mbarrier_arrive_expect_tx(
-            ring.full(), comptime (UInt32(panels.bytes()))
-        )
+](dst: UInt32, tensor_map: Int64, var box: Coordinates, landed: UInt32):
+    """One thread calls it."""
+    mbarrier_arrive_expect_tx(landed, comptime (UInt32(panels.bytes())))
+    comptime for panel in range(panels.count()):
+        comptime offset = UInt32(panel * panels.panel_bytes())
+        cp_async_bulk_tensor_4d_load(dst + offset, tensor_map, box, landed)
+        box[COLUMN] += comptime (Int32(panels.panel_columns()))
+
+
+@always_inline
+def clear_rows[panels: Panels](dst: UInt32, first: Int32, lane: UInt32):
+    """One warp zeroes a tile's rows from `first` on. A swizzle moves nothing between rows.
+    """
+    comptime panel_bytes = UInt32(panels.panel_bytes())
+    var start = UInt32(first) * comptime (UInt32(panels.row_bytes()))
+    for offset in range(
+        start + lane * VECTOR_BYTES, panel_bytes, 32 * VECTOR_BYTES
+    ):
+        no_unroll()
         comptime for panel in range(panels.count()):
-            comptime offset = UInt32(panel * panels.panel_bytes())
-            cp_async_bulk_tensor_5d_load(
-                dst + offset, tensor_map, box, ring.full()
+            var vector = shared[.uint32](
+                dst + offset + UInt32(panel) * panel_bytes
             )
-            box[0] += comptime (Int32(panels.panel_columns()))
+            vector.unsafe_store[alignment=VECTOR_BYTES](SIMD[.uint32, 4](0))
+    # The tensor cores must see them.
+    fence_proxy_async()
 
 
 @always_inline
 def copy_by_threads[
     panels: Panels
-](
-    dst: UInt32,
-    source: Matrices,
-    at: Coordinates,
-    end: Int32,
-    place: Place,
-    ring: Ring,
-    message: Message,
-):
+](dst: UInt32, source: Matrices, at: Coordinates, end: Int32, place: Place,):
     """Every thread calls it, and copies one vector of each of several rows of each panel.
     """
     comptime across = UInt32(panels.row_bytes() // VECTOR_BYTES)
@@ -101,15 +95,10 @@ def copy_by_threads[
                 var exists = UInt32(at[ROW] + row) < UInt32(rows) and UInt32(
                     column
                 ) < UInt32(columns)
-                var count = min(columns - column, Int32(width)) if exists else 0
                 cp_async[VECTOR_BYTES](
                     first + comptime (UInt32(panel * panels.panel_bytes())),
                     address + panel * row_bytes if exists else source.address,
-                    count * Int32(panels.element_bytes),
+                    Int32(VECTOR_BYTES if exists else 0),
                 )
             first += UInt32(down * row_bytes)
             address += down * row_stride
-    cp_async_mbarrier_arrive(ring.full())
-    if thread == 0:
-        ring.send(message)
-        mbarrier_arrive_if(ring.full(), True)

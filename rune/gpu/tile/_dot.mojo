@@ -1,6 +1,6 @@
 """Products on the tensor cores: `wgmma` on Hopper, and `mma` elsewhere."""
 
-from rune.gpu import bitcast, mma, syncwarp
+from rune.gpu import bitcast, mma
 from rune.gpu._arch.wgmma import (
     WGMMA_K,
     WGMMA_MAX_N,
@@ -217,8 +217,6 @@ def _run_mma[
                         before,
                     )
                     total._insert[r, c](after)
-    # One lane releases the operands, so all must have read them.
-    syncwarp()
 
 
 @always_inline

@@ -12,7 +12,7 @@ from ._layout import Layout, Thread
 from ._register import Tile
 
 comptime LOAD, STORE, ADD = 0, 1, 2
-comptime _Global[dtype: DType] = Pointer[
+comptime Global[dtype: DType] = Pointer[
     Scalar[dtype], MutUntrackedOrigin, address_space=.GLOBAL
 ]
 
@@ -22,7 +22,7 @@ def _transfer[
     operation: Int, row_slot: Int, column_slot: Int, width: Int = 1
 ](mut tile: Tile, address: Int):
     comptime alignment = width * size_of[tile.dtype]()
-    var place = _Global[tile.dtype](unsafe_from_address=address)
+    var place = Global[tile.dtype](unsafe_from_address=address)
     var values = tile._slice[row_slot, column_slot, width]()
     comptime if operation == LOAD:
         values = place.unsafe_load[width=width, alignment=alignment]()
@@ -242,6 +242,6 @@ def _access_vectors[
                 var other = shuffle_xor(left if is_odd else right, 1)
                 var words = other.join(right) if is_odd else left.join(other)
                 if vector.exists:
-                    _Global[.uint32](
+                    Global[.uint32](
                         unsafe_from_address=vector.address
                     ).unsafe_store[alignment=8](words)

@@ -95,8 +95,11 @@ struct Interval(Absable, TrivialRegisterPassable):
 
     @always_inline
     def __abs__(self) -> Self:
-        var a, b = abs(self.low), abs(self.high)
-        return {0 if self.low < 0 and self.high > 0 else min(a, b), max(a, b)}
+        # A chain of `min` and `max` here would meet the fault in ptxas that docs/cards.md describes.
+        var is_low_larger = Int(self.low) + Int(self.high) < 0
+        var far = abs(self.low if is_low_larger else self.high)
+        var near = abs(self.high if is_low_larger else self.low)
+        return {0 if self.low < 0 and self.high > 0 else near, far}
 
     @always_inline
     def __lt__(self, other: Self) -> Verdict:

@@ -184,7 +184,7 @@ def _produce[
                         0, before=i
                     ).pipelines % WARPGROUP_WARPS == producer:
                         has_more |= reflect[K].field_ref[i](kernel)._produce()
-        scheduler.release(thread)
+        scheduler.release()
         comptime if producer == 0:
             scheduler.draw(thread)
         scheduler.advance()
@@ -197,7 +197,7 @@ def _consume[
     var block = Block[warps](thread)
     while True:
         comptime if is_persistent:
-            scheduler.release(thread)
+            scheduler.release()
         var task = _load(kernel, scheduler.task)
         kernel.compute(block, task)
         comptime if not is_persistent:

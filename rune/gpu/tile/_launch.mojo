@@ -1,8 +1,8 @@
 """Launching a `TileKernel`."""
 
 from std.builtin.device_passable import DeviceTypeEncoder
-from std.memory import unsafe_memcpy
 from std.reflection import reflect
+from std.sys import llvm_intrinsic
 from std.traits import IsTriviallyDeinitable
 
 from rune.gpu import (
@@ -74,11 +74,7 @@ def launch_tiles[
             counter = Int(zeroed.unsafe_ptr())
             host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
     var bits = _Bits[K]()
-    unsafe_memcpy(
-        dest=Pointer(to=bits).unsafe_bitcast[UInt8](),
-        src=Pointer(to=prepared).unsafe_bitcast[UInt8](),
-        count=size_of[K](),
-    )
+    _copy_bytes(bits, prepared)
     comptime if not error:
         queue.enqueue_function[_entry[K, warps, type_of(maps)]](
             maps,
@@ -163,20 +159,33 @@ def _name[K: AnyType]() -> String:
 def _entry[
     K: TileKernel, warps: Int, Maps: AnyType
 ](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
-    ref given = Pointer(to=bits).unsafe_bitcast[K]()[]
-    var kernel = given.copy()
-    _copy_flags(kernel, given)
+    var storage = Array[K, 1](uninitialized=True)
+    ref kernel = storage[0]
+    _copy_fields(kernel, Pointer(to=bits).unsafe_bitcast[K]()[])
     run_block[warps](kernel, Int(Pointer(to=maps)), tasks, Int(counter))
 
 
 @always_inline
-def _copy_flags[T: AnyType](mut dst: T, src: T):
-    """Copies each Bool again, as a Bool. One that arrives as a byte would stay in local memory.
-    """
+def _copy_fields[T: AnyType](mut dst: T, src: T):
+    """A Bool that was copied as a byte would stay in local memory."""
     comptime if T == Bool:
         rebind[Bool](dst) = rebind[Bool](src)
-    elif reflect[T].is_struct():
+    elif _holds_bool[T]():
         comptime for i in range(reflect[T].field_count()):
-            _copy_flags(
-                reflect[T].field_ref[i](dst), reflect[T].field_ref[i](src)
-            )
+            _copy_fields(reflect[T].field_ref[i](dst), reflect[T].field_ref[i](src))
+    else:
+        _copy_bytes(dst, src)
+
+
+def _holds_bool[T: AnyType]() -> Bool:
+    var holds = T == Bool
+    comptime if reflect[T].is_struct():
+        comptime for i in range(reflect[T].field_count()):
+            holds |= _holds_bool[reflect[T].field_types()[i]]()
+    return holds
+
+
+@always_inline
+def _copy_bytes[Dst: AnyType, Src: AnyType](mut dst: Dst, src: Src):
+    """On the GPU, `unsafe_memcpy` is a loop, which would keep `dst` in local memory."""
+    llvm_intrinsic["llvm.memcpy", NoneType](Pointer(to=dst), Pointer(to=src), size_of[Src](), False)

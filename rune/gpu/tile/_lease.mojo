@@ -5,8 +5,7 @@ The counts are in registers, and the compiler works them out, so they cost nothi
 
 from std.bit import bit_width
 
-from rune.gpu import lane_id
-from rune.gpu._arch.mbarrier import mbarrier_arrive_if
+from rune.gpu._arch.mbarrier import mbarrier_arrive
 
 comptime MAX_STAGES = 8
 comptime _COUNT_BITS = 8
@@ -31,7 +30,7 @@ struct Leases(TrivialRegisterPassable):
 
     @always_inline
     def issue(mut self, empty: UInt32, *, signals: Bool) -> Lease:
-        """If it `signals`, the warp arrives at the mbarrier `empty` when the last reference goes.
+        """If it `signals`, the thread arrives at the mbarrier `empty` when the last reference goes.
         """
         self._issued += 1
         self._counts = self._counts << _COUNT_BITS | 1
@@ -56,7 +55,7 @@ struct Lease(ImplicitlyCopyable):
         var shift = self._shift()
         self._leases[]._counts -= 1 << shift
         if self._signals and UInt8(self._leases[]._counts >> shift) == 0:
-            mbarrier_arrive_if(self._empty, lane_id() == 0)
+            mbarrier_arrive(self._empty)
 
     @always_inline
     def _shift(self) -> UInt64:

@@ -5,16 +5,17 @@ and runs on into the next task. Elsewhere the consumers refill the free stages w
 a tile.
 """
 
-from rune.gpu import Tensor, async_copy_wait_all, size_of
+from rune.gpu import Tensor, async_copy_wait_all, elect_one_sync, size_of
 from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.mbarrier import cp_async_mbarrier_arrive, mbarrier_arrive
 from rune.gpu._arch.tma import prefetch_tensormap
 from rune.gpu._failure import fail
 
 from ._aligned_copy import align_rows
-from ._copies import copy_by_threads, copy_by_tma
+from ._copies import clear_rows, copy_by_threads, copy_by_tma
 from ._field import Place, Preparation, SharedField
 from ._lease import MAX_STAGES, Leases
-from ._ring import Message, Ring
+from ._ring import STAGE_HEADER_BYTES, Message, Ring
 from ._shared import SharedTile
 from ._steps import Range, Steps, StridedRange
 from ._swizzle import Panels
@@ -94,7 +95,7 @@ struct Pipeline[
         S: The type of the steps in `load`, if not a `range`.
     """
 
-    comptime _STAGES = Self.stages
+    comptime _STAGES = Self.stages + Int(IS_HOPPER)
     comptime _panels = Panels(Self.rows, Self.columns, size_of[Self.dtype]())
 
     var _source: Matrices
@@ -105,6 +106,7 @@ struct Pipeline[
     var _walk: _Walk[Self.S]
     var _producer: Ring[Self.stages]
     var _consumer: Ring[Self.stages]
+    var _landing: Ring[1]
     var _has_next: Bool
     var _leases: Leases
     var _is_loading: Bool
@@ -113,7 +115,7 @@ struct Pipeline[
     def __init__(out self, tensor: Tensor[Self.dtype, _]) raises:
         """Makes a pipeline from a tensor of 2 to 4 axes, with any strides.
 
-        Unless its last axis is contiguous and its rows are 16-byte aligned, the launch first copies
+        Unless its last axis is contiguous and its rows are whole, aligned 16-byte vectors, the launch first copies
         it to scratch memory.
 
         Args:
@@ -132,7 +134,7 @@ struct Pipeline[
         self._source = Matrices(tensor._rune_view(), "Pipeline")
         self._place, self._corner, self._stepped_axis, self._end = {}, 0, 0, 0
         self._walk, self._producer, self._consumer = {}, {0}, {0}
-        self._has_next = False
+        self._landing, self._has_next = {0}, False
         self._leases, self._is_loading = {}, False
 
     @always_inline
@@ -148,7 +150,7 @@ struct Pipeline[
             index: An `Int` for each axis, which together locate a tile's first element. One may be
                 a `range(start, end, step)` or an `S` instead, for a tile at each of its values. The
                 column must be a multiple of 16 bytes.
-            end: The rows from this one on also read as zero. With it, no row may be negative.
+            end: The rows from this one on also read as zero.
         """
         self._place.require_set()
         if not self._is_loading or self._walk._has_steps:
@@ -224,28 +226,42 @@ struct Pipeline[
             at[axis] = step if axis == self._stepped_axis else at[axis]
         if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
             fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
-        if at[ROW] < 0 and self._end < self._source.extents[ROW]:
-            fail["a Pipeline that has an end cannot load a negative row"]()
-        var ring, place = self._producer, self._place
+        var ring = self._producer
         self._producer.advance()
         comptime if IS_HOPPER:
-            copy_by_tma[Self._panels](
-                self._address(ring),
-                place.tensor_map,
-                self._source.box(at, self._end),
-                ring,
-                message,
-            )
+            self._copy_by_tma(ring, at, message)
         else:
             copy_by_threads[Self._panels](
-                self._address(ring),
-                self._source,
-                at,
-                self._end,
-                place,
-                ring,
-                message,
+                self._address(ring), self._source, at, self._end, self._place
             )
+            cp_async_mbarrier_arrive(ring.full())
+            if (
+                self._place.thread.row() == 0
+                and self._place.thread.column() == 0
+            ):
+                ring.send(message)
+                mbarrier_arrive(ring.full())
+
+    @always_inline
+    def _copy_by_tma(
+        mut self, ring: Ring[Self.stages], at: Coordinates, message: Message
+    ):
+        """TMA stops only at the tensor's edges, so a tile that `end` cuts is cleared once it lands.
+        """
+        var dst, box = self._address(ring), self._source.box(at, self._end)
+        var kept = self._source.rows_before_end[Self.rows](at[ROW], self._end)
+        var is_cut = kept < Int32(Self.rows)
+        var is_leader = elect_one_sync()
+        if is_leader:
+            ring.send(message)
+            var landed = self._landing.full() if is_cut else ring.full()
+            copy_by_tma[Self._panels](dst, self._place.tensor_map, box, landed)
+        if is_cut:
+            self._landing.wait_until_full()
+            self._landing.advance()
+            clear_rows[Self._panels](dst, kept, self._place.thread.lane)
+        if is_cut or not is_leader:
+            mbarrier_arrive(ring.full())
 
     @always_inline
     def _refill(mut self):
@@ -263,7 +279,7 @@ struct Pipeline[
         mut self, mut host: Preparation, mut tensor_map: TensorMap
     ) raises:
         host.reads.append(self._source.view())
-        if not self._source.has_aligned_rows():
+        if not self._source.is_copyable():
             comptime bits = bits_of[size_of[Self.dtype]()]
             host.buffers.append(align_rows[bits](host.queue, self._source))
         comptime if IS_HOPPER:
@@ -273,14 +289,18 @@ struct Pipeline[
     def _bind(mut self, place: Place):
         self._place, self._leases = place, {}
         self._producer, self._consumer = {place.barriers}, {place.barriers}
+        self._landing = {
+            place.barriers + UInt32(Self.stages * STAGE_HEADER_BYTES)
+        }
 
     @always_inline
     def _set_up(self):
-        var warps = self._place.warps
+        var threads = 32 * self._place.warps
         self._consumer.set_up(
-            producers=1 if IS_HOPPER else 1 + 32 * warps, consumers=warps
+            producers=32 if IS_HOPPER else threads + 1, consumers=threads
         )
         comptime if IS_HOPPER:
+            self._landing.set_up(producers=1, consumers=1)
             prefetch_tensormap(self._place.tensor_map)
 
     @always_inline

@@ -1,11 +1,10 @@
 """The protocol of a pipeline: a ring of stages, each with a `full` and an `empty` mbarrier.
 
 The producer waits for `empty`, and its data completes `full`. The consumers wait for `full`, and
-each warp arrives at `empty` when it has finished with the stage. A stage also has a message of two
+each thread arrives at `empty` when it has finished with the stage. A stage also has a message of two
 words, so that the consumers need not repeat the producer's work to learn what it holds.
 """
 
-from rune.gpu import syncwarp
 from rune.gpu._arch.mbarrier import (
     mbarrier_init,
     mbarrier_test_parity,
@@ -65,13 +64,13 @@ struct Ring[stages: Int](TrivialRegisterPassable):
 
     @always_inline
     def receive(self) -> Message:
-        """Waits until the stage is full."""
-        _wait(self.full(), self._phase())
+        self.wait_until_full()
         var place = shared[.int32](self.full() + UInt32(_MESSAGE_OFFSET))
-        var message = place.unsafe_load[width=2, alignment=8]()
-        # One lane releases the stage, so all must have read the message.
-        syncwarp()
-        return message
+        return place.unsafe_load[width=2, alignment=8]()
+
+    @always_inline
+    def wait_until_full(self):
+        _wait(self.full(), self._phase())
 
     @always_inline
     def wait_until_empty(self):

@@ -6,8 +6,9 @@ tasks start in order, and uneven ones balance.
 """
 
 from rune.gpu import Atomic, Ordering, block_idx, grid_dim, syncwarp, warp
-from rune.gpu._arch.mbarrier import mbarrier_arrive_if
+from rune.gpu._arch.mbarrier import mbarrier_arrive
 
+from ._global import Global
 from ._layout import Thread
 from ._ring import Ring
 
@@ -33,17 +34,17 @@ struct Scheduler(TrivialRegisterPassable):
     @always_inline
     def set_up(self, warps: Int):
         """`warps` counts all that call `advance`."""
-        self._ring.set_up(producers=1, consumers=warps)
+        self._ring.set_up(producers=1, consumers=32 * warps)
 
     @always_inline
     def has_task(self) -> Bool:
         return self.task < self._tasks
 
     @always_inline
-    def release(self, thread: Thread):
+    def release(self):
         """Lets the next task be drawn. Each warp calls it once for each task.
         """
-        mbarrier_arrive_if(self._ring.empty(), thread.lane == 0)
+        mbarrier_arrive(self._ring.empty())
 
     @always_inline
     def draw(self, thread: Thread):
@@ -53,7 +54,7 @@ struct Scheduler(TrivialRegisterPassable):
         released.wait_until_empty()
         if thread.lane == 0:
             self._ring.send({Int32(self._following()), 0})
-            mbarrier_arrive_if(self._ring.full(), True)
+            mbarrier_arrive(self._ring.full())
         syncwarp()
 
     @always_inline
@@ -65,9 +66,7 @@ struct Scheduler(TrivialRegisterPassable):
                 2 * blocks - 1 - self.task if self.task
                 < blocks else self._tasks
             )
-        var counter = Pointer[
-            UInt32, MutUntrackedOrigin, address_space=.GLOBAL
-        ](unsafe_from_address=self._counter)
+        var counter = Global[.uint32](unsafe_from_address=self._counter)
         return blocks + Atomic[UInt32, scope="device"].fetch_add[
             ordering=Ordering.RELAXED
         ](counter, 1)

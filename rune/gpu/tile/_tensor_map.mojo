@@ -1,9 +1,7 @@
-"""A tensor as the asynchronous copies see it: four axes, and rows that are 16-byte aligned.
+"""A tensor as the asynchronous copies see it: four axes, and rows of whole 16-byte vectors.
 
-A TMA descriptor has a fifth axis, which lets each copy stop at a row of its own choosing. That
-axis has the rows' stride too, and the base address is one whole matrix early. Adding `rows - end`
-to the row and `end` to the fifth coordinate then leaves every address as it was, but puts the rows
-from `end` on out of bounds. So loads read zeros there, and stores leave them alone.
+A TMA descriptor must not claim more memory than its tensor has, since TMA may touch any of it on
+behalf of a box that is out of bounds. So a broadcast axis has an extent of 1 there.
 """
 
 from rune.gpu import (
@@ -15,6 +13,7 @@ from rune.gpu import (
     create_tma_descriptor,
 )
 from rune.gpu._failure import fail
+from rune.gpu._overlap import may_self_overlap
 from rune.gpu._view import View
 
 from ._swizzle import Panels
@@ -68,12 +67,13 @@ struct Matrices(TrivialRegisterPassable):
 
     @no_inline
     def view(self) raises -> View:
+        """Leaves out the repeats of a broadcast leading axis."""
         var view = View(self.address, self.element_bytes, Shape())
         for axis in range(RANK):
+            var stride = Int(self.strides[axis]) // self.element_bytes
+            var is_broadcast = axis < ROW and stride == 0
             view.insert_axis(
-                axis,
-                Int(self.extents[axis]),
-                Int(self.strides[axis]) // self.element_bytes,
+                axis, 1 if is_broadcast else Int(self.extents[axis]), stride
             )
         return view
 
@@ -82,15 +82,18 @@ struct Matrices(TrivialRegisterPassable):
         return self.extents.reduce_min() == 0
 
     @no_inline
-    def has_aligned_rows(self) -> Bool:
+    def is_copyable(self) raises -> Bool:
         var steps = self.strides
         steps[COLUMN] = 0
         return (
             self.strides[COLUMN] == Int64(self.element_bytes)
-            and (Int(steps.reduce_or()) | self.address) % VECTOR_BYTES == 0
+            and (Int(steps.reduce_or()) | self.address | self.row_bytes())
+            % VECTOR_BYTES
+            == 0
             and steps.reduce_min() >= 0
             and steps.reduce_max() < _MAX_STRIDE_BYTES
             and not self.is_empty()
+            and not may_self_overlap(self.view())
         )
 
     @always_inline
@@ -98,32 +101,27 @@ struct Matrices(TrivialRegisterPassable):
         return Int(self.extents[COLUMN]) * self.element_bytes
 
     def describe[panels: Panels](self, queue: Queue) raises -> TensorMap:
-        """Returns a descriptor whose box is one panel. The rows must be aligned.
+        """Returns a descriptor whose box is one panel. The tensor must be copyable.
         """
         comptime dtype = bits_of[panels.element_bytes]
         comptime swizzle = TensorMapSwizzle.SWIZZLE_128B if panels.row_bytes() == 128 else (
             TensorMapSwizzle.SWIZZLE_64B if panels.row_bytes()
             == 64 else TensorMapSwizzle.SWIZZLE_32B
         )
-        var extents = max(self.extents, 1).cast[.int]()
-        var strides = self.strides.cast[.int]() // self.element_bytes
+        var is_broadcast = self.strides.eq(0)
+        var extents = is_broadcast.select(1, max(self.extents, 1).cast[.int]())
+        var strides = is_broadcast.select(VECTOR_BYTES, self.strides.cast[.int]())
+        strides //= self.element_bytes
         var base = Pointer[Scalar[dtype], MutUntrackedOrigin](
             unsafe_from_address=self.address
-            - extents[ROW] * Int(self.strides[ROW])
         )
         var made = create_tma_descriptor[
-            dtype, 5, swizzle, l2_promotion=.L2_128B
+            dtype, RANK, swizzle, l2_promotion=.L2_128B
         ](
             DeviceBuffer(queue.context, base, 1, owning=False),
-            Index(
-                extents[0],
-                extents[1],
-                extents[ROW] + 1,
-                extents[ROW],
-                extents[COLUMN],
-            ),
-            Index(strides[0], strides[1], strides[ROW], strides[ROW], 1),
-            Index(1, 1, 1, panels.rows, panels.panel_columns()),
+            Index(extents[0], extents[1], extents[ROW], extents[COLUMN]),
+            Index(strides[0], strides[1], strides[ROW], 1),
+            Index(1, 1, panels.rows, panels.panel_columns()),
         )
         return Pointer(to=made).unsafe_bitcast[UInt64]().unsafe_load[width=16]()
 
@@ -141,11 +139,23 @@ struct Matrices(TrivialRegisterPassable):
         return Int32(max(0, min(end, Int(self.extents[ROW]))))
 
     @always_inline
-    def box(self, at: Coordinates, end: Int32) -> SIMD[.int32, 8]:
-        """Returns TMA's coordinates. The row must not be negative unless `end` is the last.
+    def box(self, var at: Coordinates, end: Int32) -> Coordinates:
+        """Returns TMA's coordinates. They are out of bounds if no row from `at` on is wanted.
         """
-        var row = at[ROW] + (max(self.extents[ROW], 1) - end)
-        return {at[COLUMN], row, end, at[1], at[0], 0, 0, 0}
+        var is_wanted = max(at[ROW], 0) < self.rows_in(at, end)
+        comptime for axis in range(ROW):
+            at[axis] = at[axis] if self.strides[axis] else 0
+        at[ROW] = at[ROW] if is_wanted else MAX_EXTENT
+        return at
+
+    @always_inline
+    def rows_before_end[rows: Int](self, row: Int32, end: Int32) -> Int32:
+        """Returns how many of a box's rows precede an `end` that TMA does not know, or else `rows`.
+        """
+        var cuts = (
+            end < self.extents[ROW] and row < end and end - row < Int32(rows)
+        )
+        return end - row if cuts else Int32(rows)
 
     @always_inline
     def address_of(self, at: Coordinates) -> Int:

@@ -9,14 +9,14 @@ from rune.gpu._arch.control import no_unroll
 from rune.gpu._arch.shared_memory import shared
 from rune.gpu._arch.tma import (
     cp_async_bulk_commit_group,
-    cp_async_bulk_tensor_5d_store,
+    cp_async_bulk_tensor_4d_store,
     cp_async_bulk_wait_group_read,
     fence_proxy_async,
 )
 from rune.gpu._overlap import may_self_overlap
 
 from ._field import Place, Preparation, SharedField
-from ._global import STORE, access_block
+from ._global import STORE, Global, access_block
 from ._layout import STRIP_ROWS
 from ._register import Tile
 from ._shared import write_strip
@@ -70,11 +70,7 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
             )
         self._tensor, self._place, self._next_box = tensor, {}, 0
         self._target = Matrices(tensor._rune_view(), "TileWriter")
-        # TMA writes whole vectors.
-        self._has_descriptor = (
-            self._target.has_aligned_rows()
-            and self._target.row_bytes() % VECTOR_BYTES == 0
-        )
+        self._has_descriptor = self._target.is_copyable()
 
     @always_inline
     def store[
@@ -114,19 +110,12 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
         var own = (
             self._place.memory + thread.warp * UInt32(Self.boxes) * box_bytes
         )
-        var is_aligned = (
-            corner[COLUMN] % Int32(VECTOR_BYTES // box.element_bytes) == 0
-        )
-        var uses_tma = (
-            self._has_descriptor and is_aligned and corner.reduce_or() >= 0
-        )
         comptime for strip in range(tile._layout.strips()):
             comptime for column in range(0, tile.columns, box.columns):
-                var at = corner
-                at[ROW] += Int32(thread.strip()) + comptime (
-                    Int32(tile._layout.row(2 * strip))
+                comptime row = Int32(tile._layout.row(2 * strip))
+                var at = corner + Coordinates(
+                    0, 0, Int32(thread.strip()) + row, Int32(column)
                 )
-                at[COLUMN] += Int32(column)
                 var buffer = own + self._next_box * box_bytes
                 self._next_box = (self._next_box + 1) % UInt32(Self.boxes)
                 # The box that last used this buffer must have left it.
@@ -136,37 +125,45 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
                 # TMA must see every lane's writes.
                 fence_proxy_async()
                 syncwarp()
-                if not uses_tma:
-                    self._copy_box(buffer, at, end)
-                elif elect_one_sync():
-                    cp_async_bulk_tensor_5d_store(
-                        self._place.tensor_map,
-                        self._target.box(at, end),
-                        buffer,
-                    )
+                self._send_box(buffer, at, end)
                 cp_async_bulk_commit_group()
 
     @always_inline
-    def _copy_box(self, buffer: UInt32, corner: Coordinates, end: Int32):
-        """Does what TMA would, for any strides."""
-        comptime columns = UInt32(Self._box.columns)
+    def _send_box(self, buffer: UInt32, at: Coordinates, end: Int32):
+        """TMA takes no negative coordinate, and stops only at the tensor's edges.
+        """
+        comptime width = VECTOR_BYTES // size_of[Self.dtype]()
+        var rows = self._target.rows_before_end[STRIP_ROWS](at[ROW], end)
+        if not self._has_descriptor or at[COLUMN] % Int32(width):
+            self._copy_box[1](buffer, at, end)
+        elif rows < STRIP_ROWS or at.reduce_or() < 0:
+            self._copy_box[width](buffer, at, end)
+        elif elect_one_sync():
+            cp_async_bulk_tensor_4d_store(
+                self._place.tensor_map, self._target.box(at, end), buffer
+            )
+
+    @always_inline
+    def _copy_box[
+        width: Int
+    ](self, buffer: UInt32, corner: Coordinates, end: Int32):
+        comptime across = UInt32(Self._box.columns // width)
+        comptime alignment = width * size_of[Self.dtype]()
         var rows = UInt32(self._target.rows_in(corner, end))
-        for i in range(self._place.thread.lane, STRIP_ROWS * columns, 32):
+        var columns = UInt32(self._target.extents[COLUMN])
+        for i in range(self._place.thread.lane, STRIP_ROWS * across, 32):
             no_unroll()
-            var row, column = divmod(i, columns)
+            var row, column = i // across, i % across * UInt32(width)
             var at = corner + Coordinates(0, 0, Int32(row), Int32(column))
-            if UInt32(at[ROW]) < rows and UInt32(at[COLUMN]) < UInt32(
-                self._target.extents[COLUMN]
-            ):
-                Pointer[
-                    Scalar[Self.dtype],
-                    MutUntrackedOrigin,
-                    address_space=.GLOBAL,
-                ](unsafe_from_address=self._target.address_of(at))[] = shared[
-                    Self.dtype
-                ](
+            if UInt32(at[ROW]) < rows and UInt32(at[COLUMN]) < columns:
+                var src = shared[Self.dtype](
                     buffer + offset_of[Self._box](row, column)
-                )[]
+                )
+                var dst = Global[Self.dtype](
+                    unsafe_from_address=self._target.address_of(at)
+                )
+                var values = src.unsafe_load[width=width, alignment=alignment]()
+                dst.unsafe_store[alignment=alignment](values)
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:

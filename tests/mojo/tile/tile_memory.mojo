@@ -34,7 +34,7 @@ struct Place(ImplicitlyCopyable):
         var column = (
             random.below(2) * (random.below(shape[2] + 40) - 20) // unit * unit
         )
-        var has_end = row >= 0 and random.below(2) == 0
+        var has_end = random.below(2) == 0
         return {
             batch,
             row,
