@@ -19,8 +19,10 @@ PACKAGE = PAGE.parents[1] / "rune/gpu"
 KERNELS = """core/markers core/numbers elementwise/add elementwise/lists elementwise/transform
 reduce/columns reduce/extremes reduce/reduce reduce/sum rows/dispatch rows/row scan/scan scan/select
 segments/dispatch segments/segments sort/dispatch matmul/arguments matmul/dispatch"""
+TILE = """kernel launch block any_tile register shared pipeline steps writer buffer dot softmax grid
+sequences mask interval target"""
 MODULES = """copy queue launch bench vectors shape tensor tensor_list random graph _measurement
-_block _block_extremes"""
+_block _block_extremes _launching/device"""
 HEAD = """\
 # Reference
 
@@ -43,12 +45,13 @@ def own_declarations() -> dict[str, Any]:
     files = MODULES.split()
     files += [f"math/{path.stem}" for path in sorted(PACKAGE.glob("math/[!_]*.mojo"))]
     files += [f"kernels/_{name}" for name in KERNELS.split()]
+    files += [f"tile/_{name}" for name in TILE.split()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         modules = dict(zip(files, pool.map(documented, files), strict=True))
     return {
         ("block." if name.startswith("_block") else "") + declaration["name"]: declaration
         for name, module in modules.items()
-        for kind in ("functions", "structs", "aliases")
+        for kind in ("functions", "structs", "traits", "aliases")
         for declaration in module[kind]
     }
 
@@ -64,7 +67,9 @@ def describe(declaration: dict[str, Any], heading: str = "### ") -> Iterator[str
     for form in declaration.get("overloads", [declaration]):
         # The compiler spells out what it infers, which nobody writes.
         inferred = r"(, )?Engine=\w+\.Engine, [^\]]*|\.values\b"
-        signature = re.sub(inferred, "", form["signature"]).replace("[]", "")
+        signature = form.get("signature", f"trait {form['name']}")
+        signature = re.sub(inferred, "", signature).replace("[]", "")
+        signature = signature.replace("SIMD[*?, *?]", "SIMD").replace("= SIMD()", "= 0")
         signature = signature.replace("DeviceContextBase", "DeviceContext")
         signature = re.sub(r"ref\[Imm\w+AnyOrigin\] | = \*\?", "", signature)
         signature = re.sub(r"Int\(16\) if .*? else Int\(32\)", "...", signature)
@@ -98,7 +103,11 @@ def reexports(title: str, text: str) -> Iterator[str]:
 def render() -> str:
     lines, declarations = [HEAD.rstrip()], own_declarations()
     facade = (PACKAGE / "__init__.mojo").read_text()
-    for title, path in (("rune.gpu", ""), ("rune.gpu.kernels", "kernels")):
+    for title, path in (
+        ("rune.gpu", ""),
+        ("rune.gpu.tile", "tile"),
+        ("rune.gpu.kernels", "kernels"),
+    ):
         lines.append(f"\n## {title}")
         for module, names in imports((PACKAGE / path / "__init__.mojo").read_text()):
             if module.startswith(".") and module != ".":

@@ -72,6 +72,12 @@ def fixed_matmul_cases(document: Document) -> Iterable[Case]:
             yield Case(title, peer, result["ratio"], result["name"].partition(", ")[2])
 
 
+def tile_cases(document: Document) -> Iterable[Case]:
+    for result in document["results"]:
+        title, _, length = result["name"].partition(": ")
+        yield Case(title, result["peer_name"], result["ratio"], length)
+
+
 def random_matmul_cases(document: Document) -> Iterable[Case]:
     """For each class of shapes, the file names only the worst one back to back."""
     for result in document["results"]:
@@ -158,6 +164,7 @@ def filled(page: Path, **sections: str) -> str:
 
 def generate() -> dict[Path, str]:
     results, matmul, spread = map(read, ["results.json", "matmul.json", "spread.json"])
+    tiles = read("tiles.json")
     kernels = results, summarize(kernel_cases(results))
     fixed_shapes = matmul, summarize(fixed_matmul_cases(matmul))
     random_shapes = spread, summarize(random_matmul_cases(spread))
@@ -167,6 +174,7 @@ def generate() -> dict[Path, str]:
             PAGE,
             kernels=with_machines([kernels]),
             matmul=with_machines([fixed_shapes, random_shapes]),
+            tiles=with_machines([(tiles, summarize(tile_cases(tiles)))]),
             overhead=with_machines((each, overheads(each)) for each in (results, matmul)),
         ),
         CHART: matmul_chart.chart(matmul),

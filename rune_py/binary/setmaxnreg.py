@@ -3,7 +3,8 @@
 ptxas obeys that instruction in a whole program, which is what the driver loads. libnvJitLink
 ignores it, because it compiles for linking, and so it reports spills that ptxas does not. For the
 same reason it treats a 64-bit division as an extern call, which would serialize each `wgmma`,
-and it leaves out the registers of a function that was not inlined.
+and it leaves out the registers of a function that was not inlined. Near the limit of 255
+registers, it also spills more than ptxas.
 """
 
 import re
@@ -30,7 +31,8 @@ _SERIALIZED_NOTE = (
 def assemble_as_driver(ptx: str, target: str) -> str:
     """Return ptxas's report on a module, with `setmaxnreg` in effect."""
     log = assemble(ptx, target)
-    if _IGNORED not in log and _SERIALIZED not in log and not _FUNCTION.search(ptx):
+    may_differ = _IGNORED in log or _SERIALIZED in log or "Used 255 registers" in log
+    if not may_differ and not _FUNCTION.search(ptx):
         return log
     if exact := _from_ptxas(ptx, target):
         return exact

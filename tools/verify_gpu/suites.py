@@ -82,11 +82,17 @@ class Suite:
     def _includes(self, program: Path) -> bool:
         if program.stem in self.omitted:
             return False
-        return self.sanitizer is None or _launches_shipped_kernels(program)
+        if self.sanitizer is None:
+            return True
+        text = program.read_text()
+        # Only the tile layer has a second implementation, which an sm_80 build gets.
+        packages = ["rune.gpu.tile", *([] if self.arch else ["rune.gpu.kernels"])]
+        is_user = any(name in text or name.endswith(f".{program.parent.name}") for name in packages)
+        return is_user and "# rune: no-gpu" not in text.splitlines()
 
 
 def _sanitizer_suite(tool: str, *omitted: str) -> Suite:
-    description = f"`compute-sanitizer`'s {tool} on the `mojo` programs that launch shipped kernels"
+    description = f"`compute-sanitizer`'s {tool} on the `mojo` programs that use kernels or tiles"
     # A sanitizer distorts elapsed time, and is too slow for 2^31 elements.
     return Suite(tool, description, sanitizer=tool, omitted=("queue", "huge", *omitted))
 
@@ -100,6 +106,15 @@ SUITES = (
     # matmul_paths runs each of tuned_matmul's kernels, on matrices small enough for racecheck.
     _sanitizer_suite("racecheck", "tuned_matmul", "large_rows"),
     _sanitizer_suite("synccheck"),
+    *(
+        Suite(
+            f"{tool}-sm80",
+            f"{tool} on the tile programs, built for sm_80",
+            arch="sm_80",
+            sanitizer=tool,
+        )
+        for tool in ("memcheck", "racecheck", "synccheck")
+    ),
 )
 
 
@@ -119,9 +134,3 @@ def start_order(program: str) -> int:
     first = (*EXCLUSIVE_PROGRAMS, *SLOWEST_PROGRAMS)
     stem = Path(program).stem
     return first.index(stem) if stem in first else len(first)
-
-
-def _launches_shipped_kernels(program: Path) -> bool:
-    text = program.read_text()
-    is_user = "rune.gpu.kernels" in text or program.parent.name == "kernels"
-    return is_user and "# rune: no-gpu" not in text.splitlines()

@@ -49,6 +49,10 @@ trait TileKernel(Copyable, Deinitable):
 
         Several warps run it, some well ahead of `compute`, so it must change nothing else.
         """
+        comptime assert not fields_of[Self](0).pipelines, (
+            "a TileKernel that has a Pipeline needs `def load(mut self, task:"
+            " Int) -> Self.Task`"
+        )
         return rebind_var[Self.Task](task)
 
     def compute(mut self, mut block: Block, task: Self.Task):

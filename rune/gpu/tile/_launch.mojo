@@ -172,7 +172,9 @@ def _copy_fields[T: AnyType](mut dst: T, src: T):
         rebind[Bool](dst) = rebind[Bool](src)
     elif _holds_bool[T]():
         comptime for i in range(reflect[T].field_count()):
-            _copy_fields(reflect[T].field_ref[i](dst), reflect[T].field_ref[i](src))
+            _copy_fields(
+                reflect[T].field_ref[i](dst), reflect[T].field_ref[i](src)
+            )
     else:
         _copy_bytes(dst, src)
 
@@ -187,5 +189,8 @@ def _holds_bool[T: AnyType]() -> Bool:
 
 @always_inline
 def _copy_bytes[Dst: AnyType, Src: AnyType](mut dst: Dst, src: Src):
-    """On the GPU, `unsafe_memcpy` is a loop, which would keep `dst` in local memory."""
-    llvm_intrinsic["llvm.memcpy", NoneType](Pointer(to=dst), Pointer(to=src), size_of[Src](), False)
+    """On the GPU, `unsafe_memcpy` is a loop, which would keep `dst` in local memory.
+    """
+    llvm_intrinsic["llvm.memcpy", NoneType](
+        Pointer(to=dst), Pointer(to=src), size_of[Src](), False
+    )

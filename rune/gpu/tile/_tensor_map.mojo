@@ -110,7 +110,9 @@ struct Matrices(TrivialRegisterPassable):
         )
         var is_broadcast = self.strides.eq(0)
         var extents = is_broadcast.select(1, max(self.extents, 1).cast[.int]())
-        var strides = is_broadcast.select(VECTOR_BYTES, self.strides.cast[.int]())
+        var strides = is_broadcast.select(
+            VECTOR_BYTES, self.strides.cast[.int]()
+        )
         strides //= self.element_bytes
         var base = Pointer[Scalar[dtype], MutUntrackedOrigin](
             unsafe_from_address=self.address

@@ -20,16 +20,18 @@ CPU_PAGES = ["docs/audit.md", "docs/projects.md", "docs/tuning.md"]
 GPU_PAGES = {
     "README.md": ["torch"],
     "docs/python.md": [],
+    "docs/tiles.md": ["torch"],
     "docs/operators.md": ["torch", "jax", "tvm_ffi"],
 }
+EXAMPLES = {"docs/operators.md": ["rms_norm"], "docs/tiles.md": ["attention", "flash_attention"]}
 # test_tutorial.py follows this page step by step.
 TUTORIAL = "docs/tutorial.md"
 
 
 def save_files(page):
-    """Save the files that the page names, and the example that it links to."""
-    if page == "docs/operators.md":
-        shutil.copy(TOP / "examples/rms_norm.mojo", ".")
+    """Save the files that the page names, and the examples that it links to."""
+    for name in EXAMPLES.get(page, ()):
+        shutil.copy(TOP / f"examples/{name}.mojo", ".")
     for block in blocks(TOP / page):
         if block.file:
             write(block.file, block.code)

@@ -43,12 +43,15 @@ def run(torch):
 @pytest.fixture
 def require_accurate(torch):
     """The error may be twice that of PyTorch's fused attention, given the same scores."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
 
     def check(got, q, k, v, *, causal=False, window=math.inf, cap=None, scale=None):
         rows, columns = q.shape[2], k.shape[2]
         k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1).contiguous() for x in (k, v))
-        behind = torch.arange(columns - rows, columns)[:, None] - torch.arange(columns)
-        hidden = ((behind < 0) & causal | (behind >= window)).cuda()
+        behind = (
+            torch.arange(columns - rows, columns).cuda()[:, None] - torch.arange(columns).cuda()
+        )
+        hidden = (behind < 0) & causal | (behind >= window)
         plain = q.double() @ k.double().mT * (scale or q.shape[-1] ** -0.5)
         scores = (cap * torch.tanh(plain / cap) if cap else plain).masked_fill(hidden, -math.inf)
         wanted = scores.softmax(-1).nan_to_num() @ v.double()
@@ -57,9 +60,10 @@ def require_accurate(torch):
             assert not got[0].any()
             return
         bias = (scores - plain).to(q.dtype)
-        theirs = torch.nn.functional.scaled_dot_product_attention(
-            q.contiguous(), k, v, bias, scale=scale
-        )
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            theirs = torch.nn.functional.scaled_dot_product_attention(
+                q.contiguous(), k, v, bias, scale=scale
+            )
         # Their bias is rounded, so their reference has that bias too.
         for_them = (plain + bias.double()).softmax(-1).nan_to_num() @ v.double()
         limit = 2 * (theirs.double().nan_to_num() - for_them).abs().max()

@@ -132,7 +132,11 @@ def test_every_shipped_kernel_fits_its_launch(card):
     assert {kernel.name: misfits(kernel) for kernel in kernels if misfits(kernel)} == {}
 
     # Each kernel in the library's source must be among them, where its card has it.
-    source = "".join(path.read_text() for path in DATA.parents[2].glob("rune/**/*.mojo"))
+    source = "".join(
+        path.read_text()
+        for path in DATA.parents[2].glob("rune/**/*.mojo")
+        if path.parent.name != "tile"
+    )
     declared = set(re.findall(r'"(rune_\w+?)_?[{"]', source))
     absent = {"rune_matmul_mma"} if card == 90 else {"rune_matmul_wgmma", "rune_cluster_probe"}
     absent |= {name for name in declared if card < 80 and re.search("matmul|pad", name)}
