@@ -141,7 +141,9 @@ comptime _Bits[K: AnyType] = _Words[ceildiv(size_of[K](), size_of[TensorMap]())]
 
 
 def _name[K: AnyType]() -> String:
-    return symbol_of("rune_tiles") if IS_LIBRARY else reflect[K].base_name()
+    comptime if IS_LIBRARY:
+        return symbol_of("rune_tiles")
+    return String(reflect[K].base_name().removeprefix("_"))
 
 
 # `flatten` inlines the user's functions: a call would put tiles in local memory, and serialize

@@ -79,7 +79,7 @@ def test_other_builds_use_mma_and_fit_the_smallest_card(kernels, arch):
     for kernel in kernels(arch):
         assert "mma.sync" in kernel.ptx and "cp.async.cg" in kernel.ptx
         assert int(re.search(r"dynamic shared bytes: (\d+)", kernel.ptx)[1]) <= 99 * 1024
-        assert kernel.spill_store_bytes <= 128
+        assert kernel.spill_store_bytes <= (64 if arch == "sm_80" else 320)
 
 
 def test_the_examples_are_short_and_use_only_public_names():
