@@ -11,7 +11,7 @@ from ._any_tile import AnyTile
 from ._register import Tile, maximum, minimum
 from ._shared import SharedTile
 from ._pipeline import Pipeline
-from ._steps import Steps
+from ._steps import Outer, Steps
 from ._writer import TileWriter
 from ._buffer import SharedBuffer
 from ._dot import PendingDot

@@ -243,8 +243,7 @@ struct Block[warps: Int](Movable):
         return dot^._finish(self._thread, self._dots)
 
     @always_inline
-    @staticmethod
-    def sync():
+    def sync(self):
         """Waits for the block's warps, and orders their accesses to memory.
 
         `barrier()` and the functions of `rune.gpu.block` would also wait for Hopper's producer

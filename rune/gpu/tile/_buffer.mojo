@@ -56,7 +56,7 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
             fail["a SharedBuffer was written while its tile was in use"]()
         var thread, values = self._place.thread, tile.cast[Self.dtype]()
         # Other warps may still be reading the previous tile.
-        Block[tile.warps].sync()
+        Block[tile.warps](thread).sync()
         comptime for strip in range(tile._layout.strips()):
             comptime row = UInt32(tile._layout.row(2 * strip))
             write_strip[Self._panels, strip](
@@ -64,7 +64,7 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
             )
         comptime if IS_HOPPER:
             fence_proxy_async()
-        Block[tile.warps].sync()
+        Block[tile.warps](thread).sync()
         return {self._place.memory, self._leases.issue(0, signals=False), 0}
 
     @staticmethod

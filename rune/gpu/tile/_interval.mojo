@@ -42,7 +42,7 @@ struct Interval(Absable, TrivialRegisterPassable):
     """The integers from `low` to `high`, both included: one index, or all those of a tile.
 
     It has `+`, `-`, `abs`, the six comparisons, `*` by an `Int`, and `//` and `%` by a positive one. An
-    `Int` converts to it. All values must fit an Int32.
+    `Int` converts to it, and `Interval(low, high)` takes two Int32. All values must fit an Int32.
     """
 
     var low: Int32

@@ -5,6 +5,8 @@ and runs on into the next task. Elsewhere the consumers refill the free stages w
 a tile.
 """
 
+from std.collections import OptionalReg
+
 from rune.gpu import Tensor, async_copy_wait_all, elect_one_sync, size_of
 from rune.gpu._arch.control import no_unroll
 from rune.gpu._arch.mbarrier import cp_async_mbarrier_arrive, mbarrier_arrive
@@ -17,7 +19,7 @@ from ._field import Place, Preparation, SharedField
 from ._lease import MAX_STAGES, Leases
 from ._ring import STAGE_HEADER_BYTES, Message, Ring
 from ._shared import SharedTile
-from ._steps import Range, Steps, StridedRange
+from ._steps import Outer, Range, Steps, StridedRange, Walk
 from ._swizzle import Panels
 from ._target import IS_HOPPER, VECTOR_BYTES
 from ._tensor_map import (
@@ -51,35 +53,6 @@ trait AnyPipeline(SharedField):
         ...
 
 
-struct _Walk[S: Steps](Boolable, ImplicitlyCopyable):
-    """The steps that the producer has yet to take, if the task has any."""
-
-    var _has_steps: Bool
-    var _steps: Array[Self.S, 1]
-
-    @always_inline
-    def __init__(out self):
-        self._has_steps = False
-        self._steps = {uninitialized = True}
-
-    @always_inline
-    def __init__(out self, *, copy: Self):
-        self._has_steps = copy._has_steps
-        self._steps = copy._steps.copy()
-
-    @always_inline
-    def start(mut self, steps: Self.S):
-        self._has_steps, self._steps[0] = True, steps
-
-    @always_inline
-    def __bool__(self) -> Bool:
-        return self._has_steps and Bool(self._steps[0])
-
-    @always_inline
-    def next(mut self) -> Int:
-        return self._steps[0].next()
-
-
 struct Pipeline[
     dtype: DType, rows: Int, columns: Int, stages: Int = 2, S: Steps = Range
 ](AnyPipeline, Boolable, ImplicitlyCopyable):
@@ -100,10 +73,8 @@ struct Pipeline[
 
     var _source: Matrices
     var _place: Place
-    var _corner: Coordinates
-    var _stepped_axis: Int
     var _end: Int32
-    var _walk: _Walk[Self.S]
+    var _walk: Walk[Self.S]
     var _producer: Ring[Self.stages]
     var _consumer: Ring[Self.stages]
     var _landing: Ring[1]
@@ -132,13 +103,20 @@ struct Pipeline[
             1 <= Self.stages <= MAX_STAGES
         ), "a Pipeline has 1 to 8 stages"
         self._source = Matrices(tensor._rune_view(), "Pipeline")
-        self._place, self._corner, self._stepped_axis, self._end = {}, 0, 0, 0
+        self._place, self._end = {}, 0
         self._walk, self._producer, self._consumer = {}, {0}, {0}
         self._landing, self._has_next = {0}, False
         self._leases, self._is_loading = {}, False
 
     @always_inline
-    def load[*Ts: AnyType](mut self, *index: *Ts, end: Int = Int.MAX):
+    def load[
+        *Ts: AnyType
+    ](
+        mut self,
+        *index: *Ts,
+        end: Int = Int.MAX,
+        repeat: OptionalReg[Int] = None,
+    ):
         """Names the task's tiles. Only `TileKernel.load` may call it, once for each pipeline.
 
         Whatever lies outside the tensor reads as zero.
@@ -148,38 +126,45 @@ struct Pipeline[
 
         Args:
             index: An `Int` for each axis, which together locate a tile's first element. One may be
-                a `range(start, end, step)` or an `S` instead, for a tile at each of its values. The
-                column must be a multiple of 16 bytes.
+                a `range(start, end, step)` or an `S` instead, for a tile at each of its values. One
+                may be an `Outer`. The column must be a multiple of 16 bytes.
             end: The rows from this one on also read as zero.
+            repeat: How many times to take those steps, in place of an `Outer`.
         """
         self._place.require_set()
-        if not self._is_loading or self._walk._has_steps:
+        if not self._is_loading or self._walk.has_steps:
             fail[
                 "only a TileKernel's load can load a Pipeline, and only once"
             ]()
         self._source.require_rank[len(Ts)]()
-        self._corner, self._end = 0, self._source.clipped(end)
-        comptime walks = _count_steps[*Ts]()
-        comptime assert (
-            walks <= 1
-        ), "a Pipeline steps along one axis, and its other indices are Ints"
+        self._end = self._source.clipped(end)
+        comptime outer = _count[Outer, *Ts]()
+        comptime inner = len(Ts) - _count[Int, *Ts]() - outer
+        comptime assert inner <= 1 and outer <= 1, (
+            "a Pipeline steps along one axis. For a second, mark the slower one"
+            " as an Outer"
+        )
+        if repeat:
+            if outer:
+                fail["a Pipeline takes an Outer or a repeat, and not both"]()
+            self._walk.set_outer(-1, Range(0, Int32(repeat.value()), 1))
         comptime for i in range(len(Ts)):
             comptime axis = i + RANK - len(Ts)
             comptime if Ts[i] == Int:
-                self._corner[axis] = Int32(rebind[Int](index[i]))
+                self._walk.corner[axis] = Int32(rebind[Int](index[i]))
+            elif Ts[i] == Outer:
+                self._walk.set_outer(axis, rebind[Outer](index[i])._range)
             else:
                 self._start(axis, index[i])
-        comptime if not walks:
-            var row = self._corner[ROW]
-            self._start(ROW, Range(row, row + 1, 1))
+        comptime if not inner:
+            self._start(-1, Range(0, 1, 1))
 
     @always_inline
     def _start[T: AnyType](mut self, axis: Int, steps: T):
         comptime if T == StridedRange:
             self._start(axis, Range(rebind[StridedRange](steps)))
         elif T == Self.S:
-            self._stepped_axis = axis
-            self._walk.start(rebind[Self.S](steps))
+            self._walk.set_inner(axis, rebind[Self.S](steps))
         else:
             comptime assert False, (
                 "a Pipeline's indices are Ints and its steps, which are a"
@@ -220,10 +205,8 @@ struct Pipeline[
 
     @always_inline
     def _copy_next(mut self):
-        var at, step = self._corner, Int32(self._walk.next())
+        var at, step = self._walk.next()
         var message = Message(step, Int32(Int(Bool(self._walk))))
-        comptime for axis in range(RANK):
-            at[axis] = step if axis == self._stepped_axis else at[axis]
         if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
             fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
         var ring = self._producer
@@ -335,8 +318,8 @@ struct Pipeline[
             async_copy_wait_all()
 
 
-def _count_steps[*Ts: AnyType]() -> Int:
+def _count[T: AnyType, *Ts: AnyType]() -> Int:
     var count = 0
     comptime for i in range(len(Ts)):
-        count += Int(Ts[i] != Int)
+        count += Int(Ts[i] == T)
     return count

@@ -4,6 +4,7 @@ from rune.gpu import block_idx, shuffle_xor
 
 from ._any_tile import AnyTile
 from ._layout import Layout
+from ._number import Number
 
 
 struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
@@ -12,7 +13,7 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
     """A matrix in the registers of a block's threads, which all operate on it together.
 
     It has `+`, `-`, `*`, `/`, `//`, `%`, `&`, `|`, `~`, `abs` and the six comparisons, which give
-    a tile of `bool`. The other operand is a tile or a number of the same dtype. An extent of 1
+    a tile of `bool`. The other operand is a tile or a number of the same dtype, or an `Int`. An extent of 1
     broadcasts, as in NumPy, and so does assignment.
 
     Parameters:
@@ -138,11 +139,11 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
 
     @always_inline
     def select(
-        self, a: Tile, b: a._Number
+        self, a: Tile, b: Number[a.dtype]
     ) -> Self._With[a.dtype, a.rows, a.columns]:
         """Takes a number for `b`. For one in place of `a`, invert the condition.
         """
-        return self.select(a, type_of(a)(b))
+        return self.select(a, type_of(a)(b.value))
 
     @always_inline
     def row_max(self) -> Self._Column:
@@ -209,19 +210,19 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a + b}
 
     @always_inline
-    def __add__(self, other: Self._Number) -> Self:
-        return {_values = self._values + Self(other)._values}
+    def __add__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values + Self(other.value)._values}
 
     @always_inline
-    def __radd__(self, other: Self._Number) -> Self:
-        return {_values = Self(other)._values + self._values}
+    def __radd__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = Self(other.value)._values + self._values}
 
     @always_inline
     def __iadd__(mut self, other: Tile):
         self = self + other
 
     @always_inline
-    def __iadd__(mut self, other: Self._Number):
+    def __iadd__(mut self, other: Number[Self.dtype]):
         self = self + other
 
     @always_inline
@@ -232,19 +233,19 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a - b}
 
     @always_inline
-    def __sub__(self, other: Self._Number) -> Self:
-        return {_values = self._values - Self(other)._values}
+    def __sub__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values - Self(other.value)._values}
 
     @always_inline
-    def __rsub__(self, other: Self._Number) -> Self:
-        return {_values = Self(other)._values - self._values}
+    def __rsub__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = Self(other.value)._values - self._values}
 
     @always_inline
     def __isub__(mut self, other: Tile):
         self = self - other
 
     @always_inline
-    def __isub__(mut self, other: Self._Number):
+    def __isub__(mut self, other: Number[Self.dtype]):
         self = self - other
 
     @always_inline
@@ -255,19 +256,19 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a * b}
 
     @always_inline
-    def __mul__(self, other: Self._Number) -> Self:
-        return {_values = self._values * Self(other)._values}
+    def __mul__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values * Self(other.value)._values}
 
     @always_inline
-    def __rmul__(self, other: Self._Number) -> Self:
-        return {_values = Self(other)._values * self._values}
+    def __rmul__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = Self(other.value)._values * self._values}
 
     @always_inline
     def __imul__(mut self, other: Tile):
         self = self * other
 
     @always_inline
-    def __imul__(mut self, other: Self._Number):
+    def __imul__(mut self, other: Number[Self.dtype]):
         self = self * other
 
     @always_inline
@@ -278,19 +279,19 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a / b}
 
     @always_inline
-    def __truediv__(self, other: Self._Number) -> Self:
-        return {_values = self._values / Self(other)._values}
+    def __truediv__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values / Self(other.value)._values}
 
     @always_inline
-    def __rtruediv__(self, other: Self._Number) -> Self:
-        return {_values = Self(other)._values / self._values}
+    def __rtruediv__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = Self(other.value)._values / self._values}
 
     @always_inline
     def __itruediv__(mut self, other: Tile):
         self = self / other
 
     @always_inline
-    def __itruediv__(mut self, other: Self._Number):
+    def __itruediv__(mut self, other: Number[Self.dtype]):
         self = self / other
 
     @always_inline
@@ -301,8 +302,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a // b}
 
     @always_inline
-    def __floordiv__(self, other: Self._Number) -> Self:
-        return {_values = self._values // Self(other)._values}
+    def __floordiv__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values // Self(other.value)._values}
 
     @always_inline
     def __mod__(
@@ -312,8 +313,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a % b}
 
     @always_inline
-    def __mod__(self, other: Self._Number) -> Self:
-        return {_values = self._values % Self(other)._values}
+    def __mod__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values % Self(other.value)._values}
 
     @always_inline
     def __and__(
@@ -323,8 +324,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a & b}
 
     @always_inline
-    def __and__(self, other: Self._Number) -> Self:
-        return {_values = self._values & Self(other)._values}
+    def __and__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values & Self(other.value)._values}
 
     @always_inline
     def __or__(
@@ -334,8 +335,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a | b}
 
     @always_inline
-    def __or__(self, other: Self._Number) -> Self:
-        return {_values = self._values | Self(other)._values}
+    def __or__(self, other: Number[Self.dtype]) -> Self:
+        return {_values = self._values | Self(other.value)._values}
 
     @always_inline
     def __lt__(
@@ -345,8 +346,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a.lt(b)}
 
     @always_inline
-    def __lt__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = self._values.lt(Self(other)._values)}
+    def __lt__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = self._values.lt(Self(other.value)._values)}
 
     @always_inline
     def __le__(
@@ -356,8 +357,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a.le(b)}
 
     @always_inline
-    def __le__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = self._values.le(Self(other)._values)}
+    def __le__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = self._values.le(Self(other.value)._values)}
 
     @always_inline
     def __gt__(
@@ -367,8 +368,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a.gt(b)}
 
     @always_inline
-    def __gt__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = self._values.gt(Self(other)._values)}
+    def __gt__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = self._values.gt(Self(other.value)._values)}
 
     @always_inline
     def __ge__(
@@ -378,8 +379,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a.ge(b)}
 
     @always_inline
-    def __ge__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = self._values.ge(Self(other)._values)}
+    def __ge__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = self._values.ge(Self(other.value)._values)}
 
     @always_inline
     def __eq__(
@@ -389,8 +390,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = a.eq(b)}
 
     @always_inline
-    def __eq__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = self._values.eq(Self(other)._values)}
+    def __eq__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = self._values.eq(Self(other.value)._values)}
 
     @always_inline
     def __ne__(
@@ -400,8 +401,8 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         return {_values = ~a.eq(b)}
 
     @always_inline
-    def __ne__(self, other: Self._Number) -> Self._Of[.bool]:
-        return {_values = ~self._values.eq(Self(other)._values)}
+    def __ne__(self, other: Number[Self.dtype]) -> Self._Of[.bool]:
+        return {_values = ~self._values.eq(Self(other.value)._values)}
 
     @always_inline
     def __neg__(self) -> Self:
@@ -425,9 +426,9 @@ def maximum(a: Tile, b: Tile) -> a._With[a.dtype, b.rows, b.columns]:
 
 
 @always_inline
-def maximum(a: Tile, b: a._Number) -> type_of(a):
+def maximum(a: Tile, b: Number[a.dtype]) -> type_of(a):
     """Takes a number for the second."""
-    return maximum(a, type_of(a)(b))
+    return maximum(a, type_of(a)(b.value))
 
 
 @always_inline
@@ -439,9 +440,9 @@ def minimum(a: Tile, b: Tile) -> a._With[a.dtype, b.rows, b.columns]:
 
 
 @always_inline
-def minimum(a: Tile, b: a._Number) -> type_of(a):
+def minimum(a: Tile, b: Number[a.dtype]) -> type_of(a):
     """Takes a number for the second."""
-    return minimum(a, type_of(a)(b))
+    return minimum(a, type_of(a)(b.value))
 
 
 @always_inline

@@ -27,7 +27,7 @@ struct Sequences(Sized, TrivialRegisterPassable):
         Args:
             length: The axis's extent, below 2^30.
             offsets: Where each sequence starts, and then where the last ends. Unless they rise from
-                0 to `length`, the launch fails.
+                0 to `length`, the launch fails. Equal ones make an empty sequence.
 
         Raises:
             If `offsets` is not a vector of at least two elements, or an extent is too large.
@@ -65,7 +65,8 @@ struct Sequences(Sized, TrivialRegisterPassable):
 
     @always_inline
     def tile[size: Int](self, number: Int) -> Tuple[Int, Int, Int]:
-        """Returns a tile's sequence, start and end, on the GPU. An unused number's tile is empty.
+        """Returns a tile's sequence, start and end, on the GPU. An unused number's tile is empty,
+        in a sequence that exists.
 
         Tiles are cut and numbered from each sequence's end, so only its first may be short. Under
         a causal mask, the tiles with the most work then come first, and the short one has least.

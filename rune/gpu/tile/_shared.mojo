@@ -38,7 +38,7 @@ struct SharedTile[
     )
 
     var step: Int
-    """The value that its pipeline's steps had for this tile, such as its first row."""
+    """The value that its pipeline's steps had for this tile, such as its first row, or else 0."""
     var _address: UInt32
     var _lease: Lease
 

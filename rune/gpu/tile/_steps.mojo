@@ -1,5 +1,7 @@
 """The positions along one axis at which a pipeline loads its tiles."""
 
+from ._tensor_map import RANK, Coordinates
+
 
 trait Steps(Boolable, Deinitable, ImplicitlyCopyable):
     """A sequence of indices for `Pipeline.load`, such as a list of pages.
@@ -38,3 +40,70 @@ struct Range(Steps, TrivialRegisterPassable):
     def next(mut self) -> Int:
         self._next += self._step
         return Int(self._next - self._step)
+
+
+struct Outer(TrivialRegisterPassable):
+    """Marks an index of `Pipeline.load` as an outer loop, around the other steps.
+    """
+
+    var _range: Range
+
+    @always_inline
+    def __init__(out self, steps: StridedRange):
+        """Takes a `range(start, end, step)`."""
+        self._range = Range(steps)
+
+
+struct Walk[S: Steps](Boolable, ImplicitlyCopyable):
+    """The tiles that a producer has yet to load: `S` along one axis, inside a loop along another.
+
+    The axes and flags are constants to the compiler, so an unused outer loop costs nothing.
+    """
+
+    var has_steps: Bool
+    var corner: Coordinates
+    var _axis: Int
+    var _steps: Array[Self.S, 2]
+    """Those that remain, and all of them."""
+    var _is_nested: Bool
+    var _outer_axis: Int
+    var _outer: Range
+
+    @always_inline
+    def __init__(out self):
+        self.has_steps, self.corner, self._axis = False, 0, 0
+        self._steps = {uninitialized = True}
+        self._is_nested, self._outer_axis, self._outer = False, 0, {0, 0, 0}
+
+    @always_inline
+    def __init__(out self, *, copy: Self):
+        """Only the host copies one, and it has no steps there."""
+        self = {}
+
+    @always_inline
+    def set_inner(mut self, axis: Int, steps: Self.S):
+        self.has_steps, self._axis = True, axis
+        self._steps[0], self._steps[1] = steps, steps
+
+    @always_inline
+    def set_outer(mut self, axis: Int, steps: Range):
+        """An axis of -1 only repeats the inner steps."""
+        self._is_nested, self._outer_axis, self._outer = True, axis, steps
+
+    @always_inline
+    def __bool__(self) -> Bool:
+        var has_outer = not self._is_nested or Bool(self._outer)
+        return self.has_steps and has_outer and Bool(self._steps[0])
+
+    @always_inline
+    def next(mut self) -> Tuple[Coordinates, Int32]:
+        """Returns a tile's corner, and its inner step."""
+        var at, step = self.corner, Int32(self._steps[0].next())
+        comptime for axis in range(RANK):
+            if self._is_nested and axis == self._outer_axis:
+                at[axis] = self._outer._next
+            at[axis] = step if axis == self._axis else at[axis]
+        if self._is_nested and not self._steps[0]:
+            _ = self._outer.next()
+            self._steps[0] = self._steps[1]
+        return at, step

@@ -83,10 +83,8 @@ struct Loads[dtype: DType, m: Int, n: Int](TileKernel):
 
     def compute(mut self, mut block: Block, task: Int):
         var at = self.at
-        var rows = Int32(at.row + Self.m - 1) - block.row_indices[Self.m]()
-        var columns = (
-            Int32(at.column + Self.n - 1) - block.column_indices[Self.n]()
-        )
+        var rows = at.row + Self.m - 1 - block.row_indices[Self.m]()
+        var columns = at.column + Self.n - 1 - block.column_indices[Self.n]()
         var tile: Tile[Self.dtype, Self.m, Self.n, block.warps]
         if task == LOAD:
             tile = block.load[Self.m, Self.n](
@@ -152,7 +150,7 @@ struct Stores[dtype: DType, m: Int, n: Int](TileKernel):
         var at = self.at
         var i, j = block.row_indices[Self.m](), block.column_indices[Self.n]()
         var tile = ((i * 5 + j) % 101).cast[.float32]()
-        var rows = Int32(at.row + Self.m - 1) - i
+        var rows = at.row + Self.m - 1 - i
         if self.way == STORE:
             block.store(
                 self.target, tile, at.batch, at.row, at.column, end=at.end

@@ -4,7 +4,7 @@ from std.testing import assert_equal, assert_raises
 
 from rune.gpu import DeviceContext, InField, OutField, Shape, Tensor
 from rune.gpu import device_to_host, host_to_device
-from rune.gpu.tile import Block, Interval, Mask, MaskedSteps, Pipeline
+from rune.gpu.tile import Block, Interval, Mask, MaskedSteps, Outer, Pipeline
 from rune.gpu.tile import Sequences, Steps, TileKernel, TileWriter, Verdict
 from rune.gpu.tile import launch_tiles, multiprocessors
 from tests.support import (
@@ -90,6 +90,49 @@ def check_walks[
         totals.read(ctx),
         totals.values,
     )
+
+
+@fieldwise_init
+struct Nests(TileKernel):
+    """Weighs each tile by its place in the order. Task `n` has `n` outer steps.
+    """
+
+    var totals: OutField[.int32]
+    var nested: Pipeline[.int32, M, N]
+    var repeated: Pipeline[.int32, M, N, 3]
+
+    def load(mut self, task: Int) -> Int:
+        self.nested.load(range(0, 3, 1), 0, Outer(range(0, task * N, N)))
+        self.repeated.load(0, 0, range(0, 3 * N, N), repeat=task)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        var total, weight = block.zeros[M, N, .int32](), 1
+        while self.nested:
+            total += block.load(self.nested.next()) * weight
+            weight += 1
+        while self.repeated:
+            total += block.load(self.repeated.next()) * weight
+            weight += 1
+        block.store(self.totals, total, task, 0, 0)
+
+
+def check_nests(ctx: DeviceContext, mut random: Random) raises:
+    var x = small_integers[.int32](ctx, random, Shape(3, M, 4 * N))
+    var totals = Strided[.int32](ctx, random, Shape(5, M, N))
+    launch_tiles(ctx, Nests(totals.tensor(), x.tensor(), x.tensor()), tasks=5)
+    for index, got in enumerate(totals.read(ctx)):
+        var task, i, j = index // (M * N), index // N % M, index % N
+        var want = Int32(0)
+        for step in range(3 * task):
+            var outer, inner = divmod(step, 3)
+            want += x.values[((inner * M + i) * 4 + outer) * N + j] * Int32(
+                step + 1
+            )
+            want += x.values[(i * 4 + inner) * N + j] * Int32(
+                3 * task + step + 1
+            )
+        assert_equal(got, want)
 
 
 @fieldwise_init
@@ -231,6 +274,7 @@ def main() raises:
         check_walks[2](ctx, random, tasks)
     check_walks[1](ctx, random, 3 * blocks)
     check_walks[7](ctx, random, 3 * blocks)
+    check_nests(ctx, random)
     for length in [0, 1, 100, 1021]:
         for row in [-90, 0, 250]:
             check_skips(ctx, random, row, length)
