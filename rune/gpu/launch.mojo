@@ -7,6 +7,7 @@ from std.math import ceildiv
 from std.os import setenv
 from std.reflection import reflect
 
+from ._arguments import signature_error
 from ._vendor import IS_OTHER_VENDOR
 from .queue import Queue
 
@@ -118,7 +119,7 @@ def launch[
     Raises:
         If a size exceeds CUDA's limits, or the launch fails.
     """
-    comptime error = _signature_error[Declared, *Given]()
+    comptime error = signature_error[Declared, *Given]()
     comptime if error:
         comptime assert False, "launch: " + error
     else:
@@ -173,45 +174,3 @@ def _impossible_launch(grid: Dim, block: Dim, shared_mem_bytes: Int) -> Error:
         t" {shared_mem_bytes} bytes of shared memory. A grid is 1 to"
         t" ({_MAX_BLOCKS}, 65535, 65535), and a block 1 to (1024, 1024, 64)."
     )
-
-
-def _signature_error[
-    Declared: TypeList[Trait=AnyType, ...], *Given: DevicePassable
-]() -> String:
-    comptime if len(Given) != len(Declared):
-        return String(
-            t"the kernel takes {len(Declared)} arguments, and was given"
-            t" {len(Given)}."
-        )
-    else:
-        comptime for i in range(len(Declared)):
-            comptime error = _argument_error[Declared[i], Given[i]]()
-            comptime if error:
-                return String(t"argument {i + 1} {error}")
-        return ""
-
-
-def _argument_error[Declared: AnyType, Given: DevicePassable]() -> String:
-    comptime if Declared == Int or Declared == UInt:
-        return (
-            "is declared as Int or UInt, which have no fixed width. Declare it"
-            " as Int32 or Int64."
-        )
-    elif Given == Int or Given == UInt:
-        return (
-            "is an Int, which has no fixed width. Convert it, as in Int32(n)."
-        )
-    elif Given._is_convertible_to_device_type[Declared]():
-        return ""
-    else:
-        return String(
-            t"is declared as {_name[Declared]()}, and was given"
-            t" {_name[Given]()}."
-        )
-
-
-def _name[T: AnyType]() -> String:
-    comptime if conforms_to(T, DevicePassable):
-        return T.get_type_name()
-    else:
-        return reflect[T].base_name()

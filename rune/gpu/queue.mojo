@@ -11,10 +11,11 @@ from max.gpu.host import (
 from std.builtin.device_passable import DevicePassable
 from std.collections import OptionalReg
 from std.math import ceildiv
-from std.memory import ArcPointer, Layout
+from std.memory import ArcPointer
 from std.sys import size_of
 from std.sys.defines import is_defined
 
+from ._caller import Caller, Launch
 from ._driver import call, out_param, stream_handle
 from ._fill import FILL_THREADS, fill_span, fill_tensor, fixed_width
 from ._graph_memory import allocate_in_graph
@@ -25,29 +26,12 @@ from .tensor import Out
 
 # A kernel must opt in to more dynamic shared memory than this.
 comptime _DEFAULT_MAX_SHARED_BYTES = 48 * 1024
-# Only a library of ops has callers in other languages, so no other build compiles
-# `_load_permanently`.
+# Only a library of ops has callers in other languages, so no other build compiles that code.
 comptime _SERVES_CALLERS = is_defined["RUNE_EXPORTS_OPS"]()
 # Such a library is first built with this set, so that queues never use their context's stream.
 # If the library still imports MAX's functions for that stream, an op uses it directly. The
 # library is then rebuilt without this, and those ops run on the context's stream.
 comptime _ALWAYS_LENT = is_defined["RUNE_CALLERS_STREAM_ONLY"]()
-
-# Loads one kernel permanently, and returns the address of its DeviceFunction.
-comptime _Load = def(DeviceContext) raises thin -> Int
-
-
-@fieldwise_init
-struct _Caller(TrivialRegisterPassable):
-    """The services of a caller in another language. Both functions take `call` first.
-
-    `allocate` returns the address of that many bytes of device memory. `find` returns the
-    cached result of a `_Load`, which is faster than MAX's own lookup.
-    """
-
-    var call: Int
-    var allocate: def(Int, Int) raises thin -> Int
-    var find: def(Int, _Load) raises thin -> Int
 
 
 @fieldwise_init
@@ -56,7 +40,7 @@ struct _Lent(Movable):
     """
 
     var stream: DeviceStream
-    var caller: Optional[_Caller]
+    var caller: Optional[Caller]
     var side: Optional[SideStream]
 
 
@@ -112,7 +96,7 @@ struct Queue(ImplicitlyCopyable):
         context: DeviceContext,
         stream: DeviceStream,
         *,
-        _caller: _Caller,
+        _caller: Caller,
     ):
         self.context = context
         self._lent = ArcPointer(_Lent(stream, _caller, None))
@@ -126,6 +110,7 @@ struct Queue(ImplicitlyCopyable):
         Raises:
             If the context has no stream, as while a `Graph` is recorded.
         """
+        _ = self._gpu()
         comptime if not _ALWAYS_LENT:
             if not self._lent:
                 if is_recording(self.context):
@@ -318,24 +303,15 @@ struct Queue(ImplicitlyCopyable):
                 shared_mem_bytes.or_else(0)
             )
         )
-        var cached = 0
         comptime if _SERVES_CALLERS:
-            if self._lent and self._lent.value()[].caller and not attribute:
-                var caller = self._lent.value()[].caller.value()
-                cached = caller.find(caller.call, _load_permanently[kernel])
-        var fresh = Optional[_Function[kernel]]()
-        var function: Pointer[_Function[kernel], ImmutAnyOrigin]
-        if cached:
-            function = {unsafe_from_address = cached}
-        else:
-            fresh = self.context.compile_function[kernel](
-                func_attribute=attribute
-            )
-            function = Pointer(to=fresh.value()).as_unsafe_any_origin()
+            if self._lent and self._lent.value()[].caller:
+                var launch = Launch(grid_dim, block_dim, cluster_dim, shared_mem_bytes.or_else(0), attributes^, attribute)
+                return self._lent.value()[].caller.value().launch[kernel](launch^, *args)
         comptime if not _ALWAYS_LENT:
+            var function = self.context.compile_function[kernel](func_attribute=attribute)
             if not self._lent:
                 return self.context.enqueue_function(
-                    function[],
+                    function,
                     *args,
                     grid_dim=grid_dim,
                     block_dim=block_dim,
@@ -345,16 +321,25 @@ struct Queue(ImplicitlyCopyable):
                 )
             if self._lent.value()[].side:
                 self._lent.value()[].side.value().before_work()
-        self._lent.value()[].stream.enqueue_function(
-            function[],
-            *args,
-            grid_dim=grid_dim,
-            block_dim=block_dim,
-            cluster_dim=cluster_dim,
-            shared_mem_bytes=shared_mem_bytes,
-            attributes=attributes^,
-        )
-        self._make_context_wait()
+            self._lent.value()[].stream.enqueue_function(
+                function,
+                *args,
+                grid_dim=grid_dim,
+                block_dim=block_dim,
+                cluster_dim=cluster_dim,
+                shared_mem_bytes=shared_mem_bytes,
+                attributes=attributes^,
+            )
+            self._make_context_wait()
+
+    @always_inline
+    def _gpu(self) raises -> ref[self.context] DeviceContext:
+        """Returns the context, for Rune's own use. A dry run has no GPU, and stops here."""
+        comptime if _SERVES_CALLERS:
+            if self._lent and self._lent.value()[].caller:
+                var caller = self._lent.value()[].caller.value()
+                caller.require_gpu(caller.call)
+        return self.context
 
     @always_inline
     def _make_context_wait(self) raises:
@@ -383,24 +368,6 @@ struct _StreamScope(Movable):
     def __exit__(self) raises:
         call["cuCtxPopCurrent_v2"](out_param[Int]())
         self.queue._make_context_wait()
-
-
-comptime _Function[
-    Declared: TypeList[Trait=AnyType, ...],
-    //,
-    kernel: def(* args: * Declared) thin -> None,
-] = type_of(DeviceContext().compile_function[kernel]())
-
-
-def _load_permanently[
-    Declared: TypeList[Trait=AnyType, ...],
-    //,
-    kernel: def(* args: * Declared) thin -> None,
-](context: DeviceContext) raises -> Int:
-    var function = context.compile_function[kernel]()
-    var place = alloc(Layout[_Function[kernel]](count=1)).unsafe_leak()
-    place.unsafe_write(function^)
-    return Int(place)
 
 
 @always_inline

@@ -6,6 +6,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rune_py._codegen.mojo_doc import read_declarations
@@ -43,7 +44,7 @@ class Exports:
         return declaration.name in self.helpers or declaration.runs_on == "DeviceContext"
 
 
-def read_exports(snapshot: Snapshot) -> Exports:
+def read_exports(snapshot: Snapshot, *, checks_bodies: bool = True) -> Exports:
     exported: dict[str, list[Origin]] = {}
     helpers = set()
     # A name from a file that the caller named shadows the same name in a package's other modules.
@@ -58,9 +59,8 @@ def read_exports(snapshot: Snapshot) -> Exports:
 
     named = [file for file, is_named in snapshot.named.items() if is_named]
     files = list(dict.fromkeys([*named, *(o.file for found in exported.values() for o in found)]))
-    declared = dict(
-        zip(files, in_parallel(lambda f: _declared(snapshot, f), files, None), strict=True)
-    )
+    read = partial(_declared, snapshot, checks_bodies=checks_bodies)
+    declared = dict(zip(files, in_parallel(read, files, None), strict=True))
     declarations, origins = {}, {}
     for name, found in exported.items():
         # A file that is both named and imported has two places in the snapshot.
@@ -87,9 +87,9 @@ def defined_functions(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         yield from ((module, f.name) for f in snapshot.source(file).top_level_functions)
 
 
-def _declared(snapshot: Snapshot, file: Path) -> dict[str, Declaration]:
+def _declared(snapshot: Snapshot, file: Path, *, checks_bodies: bool) -> dict[str, Declaration]:
     with snapshot.planned([file], DEFAULT_ARCH) as plan:
-        return read_declarations(json.loads(document(plan)))
+        return read_declarations(json.loads(document(plan, checks_bodies=checks_bodies)))
 
 
 def _visible_functions(snapshot: Snapshot, file: Path, visiting: set[Path]) -> dict[str, Origin]:

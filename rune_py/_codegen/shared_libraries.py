@@ -1,5 +1,7 @@
 """Compiling bound functions into one library for each target."""
 
+import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,16 +13,21 @@ from rune_py._codegen.kernel_names import with_op_names, with_readable_names
 from rune_py._codegen.size_dispatch import SizeDispatch
 from rune_py._codegen.snapshot import Snapshot
 from rune_py._codegen.wrappers import Binding, wrapper_modules
+from rune_py._native import BRIDGE
 from rune_py._util import fs
 from rune_py._util.log import log
 from rune_py._util.parallel import in_parallel
 from rune_py.binary import embedded_kernels, narrowest
-from rune_py.build import BuildError, BuildPlan, build_from_plan, llvm_ir
+from rune_py.build import BuildError, BuildPlan, build_from_plan, llvm_ir, object_file
 from rune_py.calling import Declaration, unsupported
-from rune_py.target import arch_for_capability
+from rune_py.target import DEFAULT_ARCH, arch_for_capability
 
 # TVM FFI unloads a library when its last function is freed, while MAX's threads still run its code.
 _NEVER_UNLOAD = "-znodelete"
+# Each library must call the server that it was linked with, and not another library's.
+_OWN_SERVER = "-Bsymbolic-functions"
+_USES_CONTEXT = re.compile(r"\.\s*context\b|\b(DeviceContext|open_gpu|external_call|OwnedDLHandle)\s*[(\[]")
+_server_lock = threading.Lock()
 # queue.mojo reads these.
 _EXPORTS_OPS, _CALLERS_STREAM_ONLY = "RUNE_EXPORTS_OPS=1", "RUNE_CALLERS_STREAM_ONLY=1"
 
@@ -100,12 +107,22 @@ def _build(
     files = list(dict.fromkeys(Path(binding.file) for binding in bindings))
     ops = [binding for binding in bindings if binding.declaration.is_op]
     forked = [binding for binding in ops if binding.declaration.runs_on != "Queue"]
+    sources = (snapshot.source(file) for file in snapshot.files if file.suffix == ".mojo")
+    can_run_dry = not snapshot.link and not any(_USES_CONTEXT.search(s.code) for s in sources)
 
     @contextmanager
     def planned(*defines: str) -> Iterator[BuildPlan]:
-        with snapshot.planned(files, arch, wrapper_modules(bindings, chosen, forked)) as plan:
-            link, defines = (*snapshot.link, _NEVER_UNLOAD), (*plan.defines, _EXPORTS_OPS, *defines)
-            yield replace(plan, link=link, defines=defines) if ops else replace(plan, link=())
+        wrappers = wrapper_modules(bindings, chosen, forked, can_run_dry=can_run_dry)
+        with snapshot.planned(files, arch, wrappers) as plan:
+            if not ops:
+                yield replace(plan, link=())
+                return
+            yield replace(
+                plan,
+                link=(*snapshot.link, _NEVER_UNLOAD, _OWN_SERVER),
+                defines=(*plan.defines, _EXPORTS_OPS, *defines),
+                objects=(_server(snapshot, files, (_EXPORTS_OPS, *defines)),),
+            )
 
     if forked != ops:
         with planned(_CALLERS_STREAM_ONLY) as plan:
@@ -118,6 +135,13 @@ def _build(
                 forked = [binding for binding in ops if f"__tvm_ffi_{binding.symbol}" in users]
     with planned() as plan:
         return build_from_plan(plan, output).path
+
+
+def _server(snapshot: Snapshot, files: Sequence[Path], defines: tuple[str, ...]) -> bytes:
+    """It holds no kernel and none of the user's code, so the cache has it after the first op."""
+    source = {"_rune_server": (BRIDGE / "server.mojo").read_text()}
+    with _server_lock, snapshot.planned(files, DEFAULT_ARCH, source) as plan:
+        return object_file(replace(plan, link=(), defines=defines))
 
 
 def _choices(

@@ -90,8 +90,7 @@ _EXPORT = """
 
 @export("__tvm_ffi_{symbol}")
 def _dispatch_{symbol}(handle: Int, values: Int, count: Int32, result: Int) abi("C") -> Int32:
-    var call = _op.Call(handle, values, count, result)
-    return call.dispatch("{name}", {bindings})
+    return _op.dispatch[{bindings}]("{name}", handle, values, count, result)
 """
 _PLAIN_VALUE = re.compile(r"\w+=(?:DType\.)?([A-Za-z0-9]+(?:_[a-z0-9]+)?)")
 
@@ -133,12 +132,15 @@ class Binding:
 def wrapper_modules(
     bindings: Sequence[Binding],
     choices: Mapping[Binding, SizeDispatch],
-    forked: Collection[Binding] = (),
+    forked: Collection[Binding],
+    *,
+    can_run_dry: bool,
 ) -> dict[str, str]:
     """Return the module to build, and one that binds the functions of each user module.
 
     An op among `choices` runs one of its tuned configs in place of its own binding. One among
-    `forked` runs on its context's stream, as a function of a DeviceContext does.
+    `forked` runs on its context's stream, as a function of a DeviceContext does. The others
+    `can_run_dry` if they reach the GPU only through their queue's methods.
     """
     scopes = list(dict.fromkeys(binding.module for binding in bindings))
     main = [_IMPORTS]
@@ -158,7 +160,9 @@ def wrapper_modules(
         main.append("import rune_interop.nearest as _nearest\n")
     for n, binding in enumerate(bindings):
         scope, choice = scopes.index(binding.module), choices.get(binding)
-        main.append(_binding_text(binding, n, scope, choice, binding in forked))
+        forks = binding in forked
+        queue = f"call.queue(forks={forks}, can_run_dry={can_run_dry and not forks})"
+        main.append(_binding_text(binding, n, scope, choice, queue))
     main += _op_exports(bindings)
     bound = {f"_rune_bound_{i}": _scope_text(m, bindings, choices) for i, m in enumerate(scopes)}
     return {"_rune_exports": "".join(main), **bound}
@@ -184,7 +188,7 @@ def _scope_text(
 
 
 def _binding_text(
-    binding: Binding, n: int, scope: int, choice: SizeDispatch | None, forks: bool
+    binding: Binding, n: int, scope: int, choice: SizeDispatch | None, queue: str
 ) -> str:
     declaration, slots = binding.declaration, binding.declaration.arguments
     types = [f"_T{i}" for i in range(len(slots))]
@@ -216,7 +220,7 @@ def _binding_text(
         text += choice.definitions(n, scope, binding.symbol) if choice else ""
         # A list owns memory, so a variable takes it, and frees it on every path.
         body += [f"var _{i}_list = _{i}.unsafe_take_pointee()" for i in _lists(slots)]
-        body += _call(declaration, n, choice, forks)
+        body += _call(declaration, n, choice, queue)
         return text + _OP.format(n=n, body="\n        ".join(body))
     body += [f"_kernel.add_parameter(end, _{i})" for i in range(len(slots))]
     return text + _KERNEL.format(
@@ -294,7 +298,7 @@ def _read(slot: Slot, i: int, reader: str) -> list[str]:
     ]
 
 
-def _call(declaration: Declaration, n: int, choice: SizeDispatch | None, forks: bool) -> list[str]:
+def _call(declaration: Declaration, n: int, choice: SizeDispatch | None, queue: str) -> list[str]:
     takes_queue = declaration.runs_on == "Queue"
     values = ["queue" if takes_queue else "queue.context"]
     for i, slot in enumerate(declaration.arguments):
@@ -309,8 +313,7 @@ def _call(declaration: Declaration, n: int, choice: SizeDispatch | None, forks: 
         )
 
     lines = choice.branches(n, declaration, run) if choice else run(f"_bound_{n}")
-    queue = "queue" if takes_queue and not forks else "forked_queue"
-    lines = [f"var queue = call.{queue}()", *lines]
+    lines = [f"var queue = {queue}", *lines]
     return ["if call.reader.accepts():", *(f"    {line}" for line in lines)]
 
 

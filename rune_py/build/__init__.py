@@ -9,6 +9,7 @@ from rune_py.build.compile import Artifact, build
 from rune_py.build.compile import build_from_plan as build_from_plan
 from rune_py.build.compile import document as document
 from rune_py.build.compile import llvm_ir as llvm_ir
+from rune_py.build.compile import object_file as object_file
 from rune_py.build.imports import implicit_folders as implicit_folders
 from rune_py.build.imports import read_sources as read_sources
 from rune_py.build.options import BuildOptions

@@ -13,6 +13,7 @@ from rune_py.build.imports import Sources, read_sources
 from rune_py.build.key import cache_key
 from rune_py.build.options import BuildOptions
 from rune_py.build.plan import BuildPlan, plan_build
+from rune_py.project import MojoSource
 from rune_py.toolchain import (
     Toolchain,
     current_pins,
@@ -53,15 +54,40 @@ def build_from_plan(plan: BuildPlan, output: Path, *, rebuild: bool = False) -> 
     return Artifact(plan.source, output, plan.arch, plan.toolchain, cached, built.warnings)
 
 
-def document(plan: BuildPlan) -> bytes:
-    """Return the JSON output of `mojo doc` for the plan's source."""
-    return _compile(plan, ["doc"], links=False)[0].content
+def document(plan: BuildPlan, *, checks_bodies: bool = True) -> bytes:
+    """Return the JSON output of `mojo doc` for the plan's source.
+
+    Unless it `checks_bodies`, that may be from an earlier version with the same signatures.
+    """
+    if not checks_bodies and (known := cache.recall(_outline_key(plan))):
+        return known
+    built, cached = _compile(plan, ["doc"], links=False)
+    if not cached:
+        cache.remember(_outline_key(plan), built.content)
+    return built.content
+
+
+def _outline_key(plan: BuildPlan) -> str:
+    """Rune's own files are many and do not change, so they count whole."""
+    sources = sources_of(plan)
+    files = {
+        path: text if "/rune/gpu/" in str(path) else MojoSource(text).outline.encode()
+        for path, text in sources.files.items()
+    }
+    return cache_key(plan, replace(sources, files=files), ["outline"])
 
 
 def llvm_ir(plan: BuildPlan) -> str:
     """Return the host code as unoptimised LLVM IR."""
     flags = replace(plan, shared=False).flags()
     return _compile(plan, ["build", "--emit=llvm", *flags], links=False)[0].content.decode()
+
+
+def object_file(plan: BuildPlan) -> bytes:
+    """Return the source's exports as an object file, for another plan's `objects`."""
+    flags = replace(plan, shared=False, reproducible=False).flags()
+    flags = flags[: flags.index("-Xlinker")] if "-Xlinker" in flags else flags
+    return _compile(plan, ["build", "--emit=object", *flags], links=False)[0].content
 
 
 def sources_of(plan: BuildPlan) -> Sources:
@@ -93,8 +119,12 @@ def _compile(
         if links:
             linker = old_sysroot_flags(plan.host, current_pins().glibc)
             linker += [f"--dependency-file={depfile}"]
+            for number, content in enumerate(plan.objects):
+                (path := scratch / f"{number}.o").write_bytes(content)
+                linker.append(str(path))
             arguments += [word for flag in linker for word in ("-Xlinker", flag)]
-            arguments += [f"-strip-file-prefix={plan.anchor}"] if plan.strip else []
+        if plan.strip and command[0] == "build":
+            arguments.append(f"-strip-file-prefix={plan.anchor}")
         warnings = run_compiler(
             plan.toolchain,
             source,

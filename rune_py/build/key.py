@@ -51,7 +51,8 @@ def cache_key(plan: BuildPlan, sources: Sources, command: Sequence[str]) -> str:
     found = (name(plan.source), files, sorted(map(name, sources.packages)), used)
     processor = _processor() if plan.cpu == "native" else None
     versions = (_KEY_VERSION, toolchain.mojo_version, toolchain.max_version)
-    facts = (versions, found, command, stamps, libraries, sorted(settings.items()), processor)
+    objects = [hashlib.sha256(content).digest() for content in plan.objects]
+    facts = (versions, found, objects, command, stamps, libraries, sorted(settings.items()), processor)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

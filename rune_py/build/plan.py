@@ -21,7 +21,8 @@ class BuildPlan:
 
     A stripped output names its sources relative to `anchor`. `extension` is the name of the
     Python module that the source defines, if it is built as one. A `reproducible` output does not
-    depend on the toolchain's location, once a bundle has replaced its RPATH.
+    depend on the toolchain's location, once a bundle has replaced its RPATH. `objects` are the
+    contents of object files to link.
     """
 
     source: Path
@@ -41,6 +42,7 @@ class BuildPlan:
     timeout: float
     verbose: bool
     reproducible: bool = False
+    objects: tuple[bytes, ...] = ()
 
     @property
     def output_name(self) -> str:

@@ -42,6 +42,9 @@ class History:
         record = self._read()
         return record.used if record.version != self._version else ()
 
+    def has_built(self) -> bool:
+        return bool(self._batches(self._read()))
+
     def batch_with(self, binding: Binding) -> Batch:
         return next((batch for batch in self._batches(self._read()) if binding in batch), ())
 

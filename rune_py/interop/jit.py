@@ -37,13 +37,17 @@ class KernelSource:
         self._plain_misses = 0
         # Reading the declarations takes a run of the compiler, which the builds need not wait for.
         expected = self._history.used_before_an_edit()
+        # If a build compiles the functions that were used, only a changed signature needs that run.
+        checks_bodies = not (expected or self._history.has_built())
         steps: list[Callable[[], Any]] = [
-            lambda: read_exports(self._snapshot),
+            lambda: read_exports(self._snapshot, checks_bodies=checks_bodies),
             lambda: build_runtime(self._snapshot.options),
             lambda: self._try_to_build(expected),
         ]
         self.exports, runtime, libraries = in_parallel(lambda step: step(), steps, None)
         self.runtime: Runtime = runtime
+        if expected and not libraries:
+            self.exports = read_exports(self._snapshot)
         if expected:
             self._record(expected if libraries else (), libraries)
 

@@ -28,6 +28,7 @@ _TOKEN = re.compile(
 )
 _DECLARATION = re.compile(r"(def|fn|struct|trait|comptime|alias|var)\s+(\w+)")
 _FUNCTION = re.compile(r"(?m)^([ \t]*)(?:def|fn)\s+(\w+)(.*)")
+_BODY = re.compile(r"(?m)^(([ \t]*)def\s.*)(?:\n\2[ \t].*)+")
 _IMPORT = re.compile(
     r"(?m)(?:^|(?<=[;:]))([ \t]*)(?:from\b((?:[\w. \t]|`[^`\n]*`)+?))?\bimport\b([^\n;]*)"
 )
@@ -126,6 +127,16 @@ class MojoSource:
         lines = list(_logical_lines(self.code))
         margin = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
         return "\n".join(line[margin:] if line[:margin].isspace() else line for line in lines)
+
+    @property
+    def outline(self) -> str:
+        """Stays the same through an edit that changes only comments, or code inside functions."""
+        if "builtin" in self.text:
+            # The compiler may run such a function while it parses a signature.
+            return self.text
+        signatures = _BODY.sub(r"\1", self.statements)
+        texts = (t[0] for t in _TOKEN.finditer(self.text) if not t["comment"])
+        return "\0".join([signatures, *texts])
 
     @cached_property
     def imports(self) -> list[Import]:

@@ -11,4 +11,4 @@ comptime MAX_CLUSTER_SIZE = 8 if HAS_CLUSTERS else 1
 @always_inline
 def multiprocessors(queue: Queue) raises -> Int:
     """Returns the number of SMs that a queue's GPU has."""
-    return queue.context.get_attribute(DeviceAttribute.MULTIPROCESSOR_COUNT)
+    return queue._gpu().get_attribute(DeviceAttribute.MULTIPROCESSOR_COUNT)

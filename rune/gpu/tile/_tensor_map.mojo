@@ -120,7 +120,7 @@ struct Matrices(TrivialRegisterPassable):
         var made = create_tma_descriptor[
             dtype, RANK, swizzle, l2_promotion=.L2_128B
         ](
-            DeviceBuffer(queue.context, base, 1, owning=False),
+            DeviceBuffer(queue._gpu(), base, 1, owning=False),
             Index(extents[0], extents[1], extents[ROW], extents[COLUMN]),
             Index(strides[0], strides[1], strides[ROW], 1),
             Index(1, 1, panels.rows, panels.panel_columns()),

@@ -69,8 +69,10 @@ typedef int32_t (*RuneFunction)(void *handle, const RuneAny *args, int32_t count
  * returned, in the order of its stream. */
 typedef void *(*RuneAllocate)(void *caller, int64_t bytes);
 
-/* RUNE_CALLER marks a RuneCaller of this version. RUNE_OWN_STREAM stands for MAX's own stream. */
-enum { RUNE_CALLER = 0x52554E32, RUNE_OWN_STREAM = -1, RUNE_MESSAGE_BYTES = 1024 };
+/* RUNE_CALLER marks a RuneCaller of this version. RUNE_OWN_STREAM stands for MAX's own stream.
+ * With RUNE_DRY_RUN as its stream, a function that exports rune_runs_dry checks its arguments, and
+ * returns at its first use of the GPU. */
+enum { RUNE_CALLER = 0x52554E32, RUNE_OWN_STREAM = -1, RUNE_DRY_RUN = -2, RUNE_MESSAGE_BYTES = 1024 };
 
 /* Why a call failed: its arguments did not fit and nothing ran, or it raised an error. */
 enum { RUNE_REFUSED = 1, RUNE_RAISED = 2 };

@@ -4,8 +4,6 @@ Each export but `rune_enqueue` returns 0, or else 1 with a message in its last
 argument. Their stream 0 is MAX's own.
 """
 
-from max.gpu.host.device_context import _checked
-
 from rune.gpu import (
     Attribute,
     DeviceAttribute,
@@ -13,17 +11,18 @@ from rune.gpu import (
     DeviceContext,
     Dim,
     FuncAttribute,
-    LaunchAttribute,
     device_to_host,
     host_to_device,
     measure_kernel,
 )
 from rune.gpu.bench import _L2_CACHE_SIZE
+from rune.gpu._caller import Launch as Configuration
 from rune.gpu._driver import call, stream_handle
 from rune.gpu._streams import stream_wait
 from rune_interop.convention import *
+from rune_interop import launching
 from rune_interop.devices import Device, device
-from rune_interop.foreign import Handle, Text, at, stack_alloc, to_heap
+from rune_interop.foreign import Handle, Text, at, to_heap
 
 comptime Bytes = Handle[UInt8]
 comptime Gpu = Handle[Device]
@@ -34,14 +33,7 @@ comptime Receive = def(Float64) thin abi("C") -> None
 @fieldwise_init
 struct Loaded(Movable):
     var gpu: Gpu
-    var function: type_of(
-        DeviceContext().load_function[_any_kernel](function_name="", asm="")
-    )
-
-
-def _any_kernel():
-    """`load_function` asks for a signature, and does not use it."""
-    pass
+    var function: launching.Function
 
 
 @always_inline
@@ -82,19 +74,12 @@ def load(
         ref ctx = gpu[].context
         var symbol = String(unsafe_from_utf8_ptr=name)
         var code = String(unsafe_from_utf8_ptr=ptx)
-        var plain = ctx.load_function[_any_kernel](
-            function_name=symbol, asm=code
-        )
+        var plain = launching.load(ctx, symbol, code)
         var room = ctx.get_attribute(
             DeviceAttribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         ) - plain.get_attribute(Attribute.SHARED_SIZE_BYTES)
-        var function = ctx.load_function[_any_kernel](
-            function_name=symbol,
-            asm=code,
-            func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
-                UInt32(room)
-            ),
-        )
+        var limit = FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(UInt32(room))
+        var function = launching.load(ctx, symbol, code, limit)
         result[] = to_heap(Loaded(gpu, function^))
 
     return guarded(message, work)
@@ -108,21 +93,16 @@ def enqueue(
 
     def work() raises {imm}:
         ref loaded = at[Loaded](launch[].loaded)[]
-        _checked(
-            loaded.gpu[]
-            .wrap(loaded.gpu[].handle(launch[].caller.stream))
-            .enqueue(
-                loaded.function._handle,
-                Dim(launch[].grid_x, launch[].grid_y, launch[].grid_z),
-                Dim(launch[].block_x, launch[].block_y, launch[].block_z),
-                launch[].shared_bytes,
-                stack_alloc[LaunchAttribute](),
-                0,
-                at[Handle[NoneType]](parameters),
-                UInt32(count),
-                Optional[Handle[UInt64]](),
-            )
+        var configuration = Configuration(
+            Dim(launch[].grid_x, launch[].grid_y, launch[].grid_z),
+            Dim(launch[].block_x, launch[].block_y, launch[].block_z),
+            None,
+            launch[].shared_bytes,
+            [],
+            None,
         )
+        var stream = loaded.gpu[].wrap(loaded.gpu[].handle(launch[].caller.stream))
+        launching.enqueue(stream, loaded.function, configuration, parameters, Int(count))
 
     if guarded(at[UInt8](launch[].caller.message), work) == 0:
         return 0

@@ -56,7 +56,7 @@ def partition_of(queue: Queue) raises -> Partition:
         call["cuStreamGetCtx"](stream, context)
     else:
         # A default stream belongs to the current context, which for a launch is MAX's.
-        context[] = Int(CUDA(queue.context).value())
+        context[] = Int(CUDA(queue._gpu()).value())
     call["cuCtxGetId"](context[], id)
     # A cache entry packs the context's id, 16 bits of SM count, and 8 bits of cluster size.
     comptime name = get_static_string[
@@ -106,7 +106,7 @@ struct _LaunchConfig(TrivialRegisterPassable):
 
 
 def _query_cluster_size(queue: Queue, stream: Int, context: Int) raises -> Int:
-    var probe = queue.context.compile_function[_probe](
+    var probe = queue._gpu().compile_function[_probe](
         func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
             _PROBE_SHARED_BYTES
         )

@@ -133,7 +133,7 @@ def _sum_now[
     sum(ctx, dst, src)
     # A copy by the context would move an op to the context's stream.
     var total, stream = out_param[Scalar[SumType[dtype]]](), ctx.stream()
-    with ctx.context.push_context():
+    with ctx._gpu().push_context():
         call["cuMemcpyDtoHAsync_v2"](
             total, dst.unsafe_ptr(), size_of[dst.dtype](), stream_handle(stream)
         )

@@ -53,6 +53,7 @@ comptime RuneFunction = def(Int, Int, Int32, Int) thin abi("C") -> Int32
 comptime RuneAllocate = def(Int, Int) thin abi("C") -> Int
 comptime RUNE_CALLER = 0x52554E32
 comptime RUNE_OWN_STREAM = -1
+comptime RUNE_DRY_RUN = -2
 comptime RUNE_MESSAGE_BYTES = 1024
 comptime RUNE_REFUSED = 1
 comptime RUNE_RAISED = 2

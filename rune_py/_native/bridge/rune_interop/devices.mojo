@@ -4,15 +4,17 @@ This is all of Rune's use of MAX's external streams, which upstream is reworking
 """
 
 from max.gpu.host._nvidia_cuda import CUDA
+from std.collections import OptionalReg
 from std.ffi import _Global
 from std.os import getenv, setenv, unsetenv
 
-from rune.gpu import Atomic, DeviceContext, DeviceStream, open_gpu
+from rune.gpu import Atomic, Attribute, DeviceContext, DeviceStream, FuncAttribute, open_gpu
+from rune.gpu._caller import Kernel
 from rune.gpu._driver import address_of, call, out_param, status
 from rune.gpu._streams import exchange_capture_mode, relax_capture
-from rune.gpu.queue import _Load
 
 from .convention import RUNE_OWN_STREAM
+from .launching import Function, load
 from .foreign import Handle, StackPointer, as_function, at, to_heap
 
 comptime _MAX_DEVICES = 256
@@ -43,13 +45,26 @@ comptime _TABLE = _Global["rune_interop.devices.2", _empty_table]
 
 
 @fieldwise_init
-struct _Kernel(Movable):
-    """A loaded kernel in a hash bucket's list, keyed by the address of its loader.
+struct _Loaded(Movable):
+    """A kernel in a hash bucket's list, keyed by the address of its PTX.
+
+    Every release's libraries share the lists, and read the first three fields.
     """
 
-    var loader: Int
+    var key: Int
     var function: Int
     var next: Int
+    var attribute: OptionalReg[FuncAttribute]
+
+    def serves(self, key: Int, wanted: OptionalReg[FuncAttribute]) -> Bool:
+        """A higher limit on shared memory serves a lower one."""
+        if key != self.key or not wanted:
+            return key == self.key
+        if not self.attribute or self.attribute.value().attribute != wanted.value().attribute:
+            return False
+        var spare = self.attribute.value().value - wanted.value().value
+        var is_limit = wanted.value().attribute == Attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        return spare >= 0 if is_limit else spare == 0
 
 
 struct Device(Movable):
@@ -82,21 +97,20 @@ struct Device(Movable):
         )
         self._kernels = {fill = 0}
 
-    def find(mut self, var load: _Load) raises -> Int:
-        """Returns the cached result of `load` on this GPU. Racing threads may each call `load`.
+    def find(mut self, kernel: Kernel, attribute: OptionalReg[FuncAttribute]) raises -> Handle[Function]:
+        """Loads a kernel on this GPU once, and keeps it. Racing threads may each load it.
         """
-        var loader = Pointer(to=load).unsafe_bitcast[Int]()[]
-        var bucket = self._kernels.unsafe_ptr().unsafe_offset(
-            loader // 16 % _BUCKETS
-        )
+        var key = Int(kernel.ptx.unsafe_ptr())
+        var bucket = self._kernels.unsafe_ptr().unsafe_offset(key // 16 % _BUCKETS)
         var first = Atomic.load(bucket)
         var known = Int(first)
-        while known and at[_Kernel](known)[].loader != loader:
-            known = at[_Kernel](known)[].next
+        while known and not at[_Loaded](known)[].serves(key, attribute):
+            known = at[_Loaded](known)[].next
         if not known:
-            known = to_heap(_Kernel(loader, load(self.context), Int(first)))
+            var function = to_heap(load(self.context, kernel.name, kernel.ptx, attribute))
+            known = to_heap(_Loaded(key, function, Int(first), attribute))
             _ = Atomic.compare_exchange(bucket, first, Int64(known))
-        return at[_Kernel](known)[].function
+        return at[Function](at[_Loaded](known)[].function)
 
     @always_inline
     def handle(self, stream: Int) raises -> Int:

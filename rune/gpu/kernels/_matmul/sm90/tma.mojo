@@ -36,7 +36,7 @@ def describe(
     var start = Pointer[BFloat16, MutUntrackedOrigin](
         unsafe_from_address=matrix.address
     )
-    var buffer = DeviceBuffer(queue.context, start, 1, owning=False)
+    var buffer = DeviceBuffer(queue._gpu(), start, 1, owning=False)
     var shape = Index(
         matrix.batch if matrix.batch_stride else 1, matrix.rows, matrix.columns
     )
