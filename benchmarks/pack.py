@@ -20,6 +20,7 @@ CARRIED = (
     "cases",
     "layers",
     "native",
+    "operators",
     "products",
     "shapes",
     "solvers",
@@ -72,13 +73,13 @@ def pack(folder: Path, arch: str | None) -> None:
         kernels=[*products, "matmul[bfloat16, bfloat16, False, True]", "linear_gelu[bfloat16]"],
         archs=[str(options.arch)],
     )
-    for bundle, target, names in (
+    for stem, target, names in (
         ("tiles", str(options.arch), ("tiled_matmul", "attention", "sliding_window", "soft_cap")),
         ("tiles_sm80", "sm_80", ("attention",)),
     ):
         create_python_bundle(
             [EXAMPLES / "tiled_matmul.mojo", EXAMPLES / "attention.mojo"],
-            folder / bundle,
+            folder / stem,
             kernels=[f"{name}[bfloat16]" for name in names],
             archs=[target],
         )

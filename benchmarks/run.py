@@ -12,7 +12,7 @@ import datetime
 import json
 import multiprocessing
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 import blocks
 import cases
 import layers
+import operators
 import products
 import solvers
 import spread
@@ -35,7 +36,12 @@ from rune_py._util import output_guard
 SCHEMA = 1
 # Loading an op turns off MAX's memory pool, so these run in a process that loads none.
 MOJO_CASES = cases.MOJO_CASES | solvers.CASES
-CASES = blocks.CASES | layers.CASES | cases.PYTHON_CASES | MOJO_CASES
+CASES = blocks.CASES | layers.CASES | cases.PYTHON_CASES | operators.CASES | MOJO_CASES
+SUITES: dict[str, Mapping[str, Callable[[], Case]]] = {
+    "results": CASES,
+    "matmul": products.CASES,
+    "tiles": tiles.CASES,
+}
 RESULTS = output_guard.Kind(
     "a file of results", output_guard.starts_with(rb'\{\s*"schema".*"card": ')
 )
@@ -96,7 +102,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     stem = "matmul" if args.matmul else "tiles" if args.tiles else "results"
-    suite = {"matmul": products.CASES, "tiles": tiles.CASES, "results": CASES}[stem]
+    suite = SUITES[stem]
     if args.spread is not None and (args.spread < 1 or args.words or suite is not CASES):
         parser.error("--spread takes a positive number, and no other choice of cases")
     args.output = args.output or HERE / f"{'spread' if args.spread else stem}.json"

@@ -54,6 +54,7 @@ outputs:
         - rune-mojo =={{ version }}
         - python >=3.11.4
         - capstone >=5,<6
+        - cloudpickle >=3
         - cuda-bindings >=12.9.4,<14
         - filelock >=3.13
         # One conda environment has one CUDA, where pip can hold CUDA 13's beside CUDA 12's.

@@ -5,6 +5,7 @@ results of other such calls. So Rune's classes are free to move, and a kind's ke
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -30,14 +31,21 @@ def _source(**state: Any) -> Any:
     return import_module(".interop", __package__).StoredSource(**state)
 
 
+def _in_torch(function: str, /, **state: Any) -> Any:
+    """Only these kinds import PyTorch."""
+    return getattr(import_module(".calling.torch_pickling", __package__), function)(**state)
+
+
 _KINDS: dict[str, Callable[..., Any]] = {
     "build": calling.Build,
     "catalog": calling.Catalog,
     "declaration": calling.Declaration,
     "function": calling.function_of,
     "installed": calling.find_installed,
+    "late operator": partial(_in_torch, "LateOperator"),
     "measurement": calling.Measurement,
     "module": calling.KernelModule,
+    "operator": partial(_in_torch, "find_operator"),
     "runtime": calling.unpack_runtime,
     "slot": calling.Slot,
     "source": _source,

@@ -1,5 +1,5 @@
 """Mojo ops as PyTorch operators. Importing this imports PyTorch."""
 
-from rune_py.calling.torch import operator
+from rune_py.calling.torch import check, operator
 
-__all__ = ["operator"]
+__all__ = ["check", "operator"]

@@ -37,13 +37,15 @@ struct Caller(TrivialRegisterPassable):
     """A caller's services. Each function takes `call` first.
 
     `allocate` returns the address of that many bytes of device memory, and `enqueue` takes that of
-    each argument. In a dry run, which only
-    checks an op's arguments, each of the three stops the op by raising.
+    each argument. In a dry run, which only checks an op's arguments, each of the three stops the op
+    by raising.
     """
 
     var call: Int
     var allocate: def(Int, Int) raises thin -> Int
-    var enqueue: def(Int, Kernel, mut Launch, Pointer[Int, MutAnyOrigin]) raises thin -> None
+    var enqueue: def(
+        Int, Kernel, mut Launch, Pointer[Int, MutAnyOrigin]
+    ) raises thin -> None
     var require_gpu: def(Int) raises thin -> None
 
     @always_inline
@@ -62,8 +64,15 @@ struct Caller(TrivialRegisterPassable):
             # An argument of no size is not a parameter in PTX.
             comptime if size_of[Given[i].device_type]():
                 var encoded = unsafe_stack_allocation[1, Given[i].device_type]()
-                args[i]._to_device_type(encoder, encoded.unsafe_bitcast[NoneType]())
+                args[i]._to_device_type(
+                    encoder, encoded.unsafe_bitcast[NoneType]()
+                )
                 addresses[unsafe_offset=count] = Int(encoded)
                 count += 1
         var code = compile_info[kernel, target=default_accelerator()]()
-        self.enqueue(self.call, {code.function_name, code.asm, count}, launch, addresses.as_unsafe_any_origin())
+        self.enqueue(
+            self.call,
+            {code.function_name, code.asm, count},
+            launch,
+            addresses.as_unsafe_any_origin(),
+        )

@@ -305,10 +305,23 @@ struct Queue(ImplicitlyCopyable):
         )
         comptime if _SERVES_CALLERS:
             if self._lent and self._lent.value()[].caller:
-                var launch = Launch(grid_dim, block_dim, cluster_dim, shared_mem_bytes.or_else(0), attributes^, attribute)
-                return self._lent.value()[].caller.value().launch[kernel](launch^, *args)
+                var launch = Launch(
+                    grid_dim,
+                    block_dim,
+                    cluster_dim,
+                    shared_mem_bytes.or_else(0),
+                    attributes^,
+                    attribute,
+                )
+                return (
+                    self._lent.value()[]
+                    .caller.value()
+                    .launch[kernel](launch^, *args)
+                )
         comptime if not _ALWAYS_LENT:
-            var function = self.context.compile_function[kernel](func_attribute=attribute)
+            var function = self.context.compile_function[kernel](
+                func_attribute=attribute
+            )
             if not self._lent:
                 return self.context.enqueue_function(
                     function,
@@ -334,7 +347,8 @@ struct Queue(ImplicitlyCopyable):
 
     @always_inline
     def _gpu(self) raises -> ref[self.context] DeviceContext:
-        """Returns the context, for Rune's own use. A dry run has no GPU, and stops here."""
+        """Returns the context, for Rune's own use. A dry run has no GPU, and stops here.
+        """
         comptime if _SERVES_CALLERS:
             if self._lent and self._lent.value()[].caller:
                 var caller = self._lent.value()[].caller.value()

@@ -12,8 +12,10 @@ from rune_py._codegen.request import ready_kernels as ready_kernels
 from rune_py._codegen.shared_libraries import LocalLibraries as LocalLibraries
 from rune_py._codegen.shared_libraries import binding_of as binding_of
 from rune_py._codegen.shared_libraries import build_libraries as build_libraries
+from rune_py._codegen.snapshot import STRING as STRING
 from rune_py._codegen.snapshot import Snapshot as Snapshot
 from rune_py._codegen.snapshot import is_package as is_package
+from rune_py._codegen.snapshot import snapshot_of_text as snapshot_of_text
 from rune_py._codegen.snapshot import take_snapshot as take_snapshot
 from rune_py._codegen.tuned_configs import TunedConfigs as TunedConfigs
 from rune_py._codegen.tuned_configs import source_digest as source_digest

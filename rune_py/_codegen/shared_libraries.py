@@ -1,6 +1,5 @@
 """Compiling bound functions into one library for each target."""
 
-import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rune_py._codegen.context_stream import any_uses_context_stream, users_of_context_stream
+from rune_py._codegen.dry_runs import stays_on_its_queue
 from rune_py._codegen.exports import Exports, defined_functions
 from rune_py._codegen.kernel_names import with_op_names, with_readable_names
 from rune_py._codegen.size_dispatch import SizeDispatch
@@ -26,7 +26,6 @@ from rune_py.target import DEFAULT_ARCH, arch_for_capability
 _NEVER_UNLOAD = "-znodelete"
 # Each library must call the server that it was linked with, and not another library's.
 _OWN_SERVER = "-Bsymbolic-functions"
-_USES_CONTEXT = re.compile(r"\.\s*context\b|\b(DeviceContext|open_gpu|external_call|OwnedDLHandle)\s*[(\[]")
 _server_lock = threading.Lock()
 # queue.mojo reads these.
 _EXPORTS_OPS, _CALLERS_STREAM_ONLY = "RUNE_EXPORTS_OPS=1", "RUNE_CALLERS_STREAM_ONLY=1"
@@ -107,8 +106,10 @@ def _build(
     files = list(dict.fromkeys(Path(binding.file) for binding in bindings))
     ops = [binding for binding in bindings if binding.declaration.is_op]
     forked = [binding for binding in ops if binding.declaration.runs_on != "Queue"]
-    sources = (snapshot.source(file) for file in snapshot.files if file.suffix == ".mojo")
-    can_run_dry = not snapshot.link and not any(_USES_CONTEXT.search(s.code) for s in sources)
+    sources = [snapshot.source(file) for file in snapshot.files if file.suffix == ".mojo"]
+    can_run_dry = not snapshot.link and stays_on_its_queue(
+        sources, [op.declaration.name for op in ops]
+    )
 
     @contextmanager
     def planned(*defines: str) -> Iterator[BuildPlan]:

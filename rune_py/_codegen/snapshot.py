@@ -32,6 +32,8 @@ from rune_py.project import MojoSource, Project, find_project, is_program
 
 INIT = "__init__.mojo"
 TOP = Path()
+# What messages call code that has no file, as Python's do.
+STRING = Path("<string>")
 
 # Line tables name the copies in the tree. A folder with a name this long pads those paths, so that
 # the original paths can be written over them in place.
@@ -218,6 +220,18 @@ def take_snapshot(paths: Sequence[Path], options: BuildOptions) -> Snapshot:
         needs_package = file in in_packages or MojoSource(contents[file] or b"").has_relative_import
         top = list(implicit_folders(file))[-1] if needs_package else file.parent
         snapshot.named[_importable(snapshot, file, top, contents)] = is_named
+    return snapshot
+
+
+def snapshot_of_text(text: str, options: BuildOptions) -> Snapshot:
+    """The code may import what a file in the current folder may."""
+    with fs.scratch_folder() as folder:
+        fs.write_text(file := folder / "string.mojo", text)
+        snapshot = take_snapshot([file], replace(options, include=(Path.cwd(), *options.include)))
+    places = [place for place in snapshot.files if snapshot.original(place) == file]
+    for place, original in snapshot.originals.items():
+        snapshot.originals[place] = Path.cwd() if original == folder else original
+    snapshot.originals |= dict.fromkeys(places, STRING)
     return snapshot
 
 

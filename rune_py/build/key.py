@@ -52,7 +52,16 @@ def cache_key(plan: BuildPlan, sources: Sources, command: Sequence[str]) -> str:
     processor = _processor() if plan.cpu == "native" else None
     versions = (_KEY_VERSION, toolchain.mojo_version, toolchain.max_version)
     objects = [hashlib.sha256(content).digest() for content in plan.objects]
-    facts = (versions, found, objects, command, stamps, libraries, sorted(settings.items()), processor)
+    facts = (
+        versions,
+        found,
+        objects,
+        command,
+        stamps,
+        libraries,
+        sorted(settings.items()),
+        processor,
+    )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

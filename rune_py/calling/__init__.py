@@ -20,6 +20,7 @@ from .compiled import function_of as function_of
 from .declarations import Declaration as Declaration
 from .declarations import Slot as Slot
 from .dtypes import DTYPES as DTYPES
+from .dtypes import TOLERANCES as TOLERANCES
 from .entry import Entry as Entry
 from .entry import arguments_of as arguments_of
 from .entry import kernel_name as kernel_name

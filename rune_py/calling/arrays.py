@@ -67,6 +67,8 @@ class Array:
 
 def read_array(value: Any, read_dlpack: Callable[[object], Any]) -> Array:
     """Describe `value`. An error's message is written to follow the argument's name."""
+    if isinstance(value, Array):
+        return value
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
         if (masked := sys.modules.get("numpy.ma")) and masked.is_masked(value):

@@ -53,6 +53,10 @@ class Call:
         self._devices |= {n: a.device for n, a in self._on_gpu.items() if a.device is not None}
         self._require_one_device(self._devices)
 
+    @property
+    def values(self) -> list[Value]:
+        return [value for _, value in self._checked]
+
     def open(self) -> None:
         self.device = self._find_device()
 

@@ -56,6 +56,15 @@ DTYPES = {
         _float("float64", _FLOAT, 64, sys.float_info.max, 52),
     )
 }
+# Relative errors: a few ulps in narrow dtypes, and room for another summation order in wide ones.
+TOLERANCES = {
+    "float64": 1e-10,
+    "float32": 1e-4,
+    "float16": 2e-3,
+    "bfloat16": 1.6e-2,
+    "float8_e4m3fn": 0.125,
+    "float8_e5m2": 0.25,
+}
 BY_DLPACK = {dtype.dlpack: dtype.name for dtype in DTYPES.values()}
 BY_TYPESTR = {
     f"{'|' if dtype.size == 1 else '<'}{letter}{dtype.size}": dtype.name

@@ -17,6 +17,7 @@ from .declarations import Declaration
 from .dtypes import DTYPES
 from .launch_config import LaunchConfig
 from .signature import Argument, Value, read_arguments, with_defaults
+from .streams import DRY_RUN
 
 # It is given a `Launch` of support.mojo, and the `opened` and `words` arguments to call it with.
 Measure = Callable[[Any, int, Any], object]
@@ -79,16 +80,22 @@ class Entry:
         measure: Measure | None = None,
     ) -> Any:
         """Call the function once, or hand it to `measure`, which calls it repeatedly."""
-        packed = tuple(
-            (v.address, DTYPES[v.dtype].dlpack, tuple(v.shape), tuple(v.strides))
-            if isinstance(v, Array)
-            else v
-            for v in values
-        )
         repeat = (lambda launch, frame: measure(launch, frame, 0)) if measure else None
         return self.support.invoke(
-            self.addresses(call), packed, call.device, stream, call.allocator, config, repeat
+            self.addresses(call),
+            _packed(values),
+            call.device,
+            stream,
+            call.allocator,
+            config,
+            repeat,
         )
+
+    def run_dry(self, values: Sequence[Value]) -> None:
+        """Run the op up to its first use of the GPU. A library from Rune 0.1.0 cannot."""
+        if hasattr(self.library(None), "rune_runs_dry"):
+            entry = (self.op_address(None), 0, 0)
+            self.support.invoke(entry, _packed(values), 0, DRY_RUN, None, None, None)
 
     def _describe(self, library: ctypes.CDLL) -> tuple[Argument, ...]:
         described = _read_string(library[f"rune_describe_{self.build.symbol}"])
@@ -110,6 +117,15 @@ class Entry:
             _loaded[key] = handle.value
         functions = (library[f"rune_kernel_{symbol}"], support.library.rune_enqueue)
         return *map(native.address_of, functions), _loaded[key]
+
+
+def _packed(values: Sequence[Value]) -> tuple[object, ...]:
+    return tuple(
+        (v.address, DTYPES[v.dtype].dlpack, tuple(v.shape), tuple(v.strides))
+        if isinstance(v, Array)
+        else v
+        for v in values
+    )
 
 
 def arguments_of(declaration: Declaration, build: Build) -> tuple[Argument, ...]:

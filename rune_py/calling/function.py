@@ -66,6 +66,8 @@ class Function:
     """
 
     _DEFAULT_BLOCK: int | None = None
+    # The parameters that a template has been given, as Mojo expressions.
+    _bound: dict[str, str] = {}  # noqa: RUF012
     _KEYWORDS: tuple[str, ...] = ("stream", "device")
     # The arguments of `find_installed`, for a function of an installed library.
     _installed_as: tuple[str, str, dict[str, str] | None] | None = None
@@ -160,6 +162,12 @@ class Function:
         if self._remember_call:
             self._remember_call(args, named, addresses)
         return result
+
+    def _run_dry(self, args: _Args) -> None:
+        """Make the full checks, and then the op's own, up to its first use of the GPU."""
+        values = order_arguments(self.__name__, self._declaration.arguments, args, {})
+        entry = self._entry_for(values)
+        entry.run_dry(Call(self.__name__, entry.arguments, values, entry.support, None).values)
 
     def _measure(
         self,

@@ -166,7 +166,7 @@ def find_roles(op: object, rule: Rule | None) -> ArgumentRoles:
         raise TypeError(f"{name} writes no array: none of its arguments has a mutable origin")
     if rule is None:
         return ArgumentRoles(op, declaration, slots, written, (), tuple, pick([]))
-    named = _parameter_names(rule, slots)
+    named = parameter_names(rule, slots)
     is_by_name = set(named) <= {slot.name for slot in slots}
     mutated = tuple(slot for slot in written if is_by_name and slot.name in named)
     outputs = tuple(slot for slot in written if slot not in mutated)
@@ -187,7 +187,7 @@ def find_roles(op: object, rule: Rule | None) -> ArgumentRoles:
 
 def arguments_for(rule: Rule, inputs: Sequence[Slot]) -> Selector:
     """Match a rule's parameters to the inputs by name, or failing that by position."""
-    named, known = _parameter_names(rule, inputs), [slot.name for slot in inputs]
+    named, known = parameter_names(rule, inputs), [slot.name for slot in inputs]
     if set(named) <= set(known):
         return pick([known.index(name) for name in named])
     if len(named) > len(known) or any(n in known and known[i] != n for i, n in enumerate(named)):
@@ -197,9 +197,10 @@ def arguments_for(rule: Rule, inputs: Sequence[Slot]) -> Selector:
     return pick(range(len(named)))
 
 
-def match_backward(forward: ArgumentRoles, op: object) -> Backward:
+def match_backward(forward: ArgumentRoles, op: object, allows_mutation: bool = False) -> Backward:
+    """For an array that is updated in place, one argument may be both kinds of gradient."""
     roles, name = find_roles(op, None), forward.declaration.name
-    if forward.mutated:
+    if forward.mutated and not allows_mutation:
         raise TypeError(
             f"{name} updates {_format_names(forward.mutated)} in place, so it cannot have a "
             "backward op. Give `outputs` for what it computes, and ImmutAnyOrigin to what it only "
@@ -208,7 +209,9 @@ def match_backward(forward: ArgumentRoles, op: object) -> Backward:
     if lists := [slot for slot in roles.inputs if slot.is_list]:
         raise TypeError(f"a backward op cannot take a list, as {_format_names(lists)} is")
     known = {slot.name: slot for slot in forward.declaration.arguments}
-    grad_inputs, grad_outputs, saved = {}, {}, []
+    grad_inputs: dict[str, Slot] = {}
+    grad_outputs: dict[str, Slot] = {}
+    saved = []
     for slot in roles.inputs:
         stems = (slot.name.removeprefix(prefix) for prefix in ("grad_", "d"))
         primal = next((known[s] for s in stems if s in known and known[s].is_array), None)
@@ -216,7 +219,8 @@ def match_backward(forward: ArgumentRoles, op: object) -> Backward:
             saved.append(known[slot.name])
         elif primal and primal in forward.inputs and slot.is_written:
             grad_inputs[primal.name] = slot
-        elif primal and primal in forward.outputs and slot.is_array and not slot.is_written:
+            grad_outputs |= {primal.name: slot} if primal.is_written else {}
+        elif primal and primal.is_written and slot.is_array and not slot.is_written:
             grad_outputs[primal.name] = slot
         elif not slot.can_be_omitted:
             raise TypeError(
@@ -248,7 +252,7 @@ def pick(indices: Sequence[int]) -> Selector:
     return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
-def _parameter_names(rule: Rule, slots: Sequence[Slot]) -> list[str]:
+def parameter_names(rule: Rule, slots: Sequence[Slot]) -> list[str]:
     """List a rule's parameters. A built-in, such as `torch.empty_like`, takes one value."""
     if not callable(rule):
         raise TypeError(f"a rule is a function of the op's inputs, and not {rule!r}")

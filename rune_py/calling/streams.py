@@ -6,6 +6,8 @@ from typing import Any
 # support.mojo reads 0 as MAX's own stream, so the default stream is passed as CU_STREAM_LEGACY.
 OWN_STREAM = 0
 DEFAULT_STREAM = 1
+# RUNE_DRY_RUN of convention.h.
+DRY_RUN = -2
 
 
 def stream_handle(stream: Any) -> int:

@@ -1,27 +1,41 @@
-"""Recording an operator's calls for PyTorch's autograd, and running its backward op."""
+"""Recording an operator's calls for PyTorch's autograd."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
 
-from .operators import ArgumentRoles, Backward, no_gradient, pick
-from .signature import omitted_values
-from .torch_registry import Operator
+from .operators import ArgumentRoles, no_gradient, pick
+from .torch_gradients import Gradient
+from .torch_schema import any_requires_grad
+
+Run = Callable[[list[Any]], Any]
 
 
 class AutogradKernel:
-    """An operator's `torch.autograd.Function`. `run` is the forward pass, below autograd.
+    """An operator's `torch.autograd.Function`, which also returns the arrays that it updates.
 
     Names are resolved once, to indices into a call's inputs followed by its results.
     """
 
-    def __init__(
-        self, name: str, roles: ArgumentRoles, run: Callable[[Any, Sequence[Any]], Any]
-    ) -> None:
-        self._name, self._roles, self._run = name, roles, run
-        self._backward: Backward | None = None
-        self._lists = [i for i, slot in enumerate(roles.inputs) if slot.is_list]
+    def __init__(self, name: str, roles: ArgumentRoles, gradient: Gradient | None) -> None:
+        self._name, self._roles, self._gradient = name, roles, gradient
+        index = {slot.name: i for i, slot in enumerate((*roles.inputs, *roles.outputs))}
+        reads, saved = (gradient.reads, gradient.saved) if gradient else ((), ())
+        updated = [slot.name for slot in roles.mutated if slot.name in reads]
+        returned = [*(slot.name for slot in roles.outputs), *updated]
+        self._updated = [index[each] for each in updated]
+        self._given = pick([returned.index(each) for each in reads])
+        self._arrays = pick([index[slot.name] for slot in saved if slot.is_array])
+        self._numbers = pick([index[slot.name] for slot in saved if not slot.is_array])
+        self._non_differentiable = [index[n] for n in returned if gradient and n not in reads]
+        self._untracked = [
+            i
+            for i, slot in enumerate(roles.inputs)
+            if slot.is_list or (slot in roles.mutated and slot.name not in reads)
+        ]
         # The class gives its name to each result's `grad_fn`.
         methods = {"forward": self._forward, "backward": self._differentiate}
         members = {key: staticmethod(method) for key, method in methods.items()}
@@ -29,69 +43,63 @@ class AutogradKernel:
         # `Function.apply` adds only the handling of torch.func, which takes microseconds.
         self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def set_backward(self, backward: Backward, operator: Operator) -> None:
-        roles, self._backward, self._operator = self._roles, backward, operator
-        index = {slot.name: i for i, slot in enumerate((*roles.inputs, *roles.outputs))}
-        arrays = [slot.name for slot in backward.saved if slot.is_array]
-        numbers = [slot.name for slot in backward.saved if not slot.is_array]
-        self._arrays, self._numbers = (pick([index[n] for n in some]) for some in (arrays, numbers))
-        self._non_differentiable = [
-            index[s.name] for s in roles.outputs if s.name not in backward.grad_outputs
-        ]
-        self._computed = [(index[name], slot) for name, slot in backward.grad_inputs.items()]
-        self._without_gradient = [
-            index[s.name] for s in roles.inputs if s.name not in backward.grad_inputs
-        ]
+    def call(self, run: Run, inputs: Sequence[Any]) -> Any:
+        """`run` is the forward pass, below autograd."""
+        if self._untracked:
+            self._require_tracked(inputs)
+        if torch._C._are_functorch_transforms_active():
+            # torch.func has dispatched to this kernel, and does so again for each of its levels.
+            with enable_single_level_autograd_function():
+                returned = self._apply(partial(_with_grad, run), *inputs)
+        else:
+            returned = self._apply(run, *inputs)
+        if not self._updated:
+            return returned
+        results = returned[: len(self._roles.outputs)]
+        return results[0] if len(results) == 1 else results or None
 
-        # `_differentiate` lists its values in this order. For a repeated name, the first counts.
-        defaults = omitted_values(backward.roles.inputs)
-        given = (backward.grad_outputs.get(slot.name) for slot in roles.outputs)
-        listed = [slot.name for _, slot in self._computed]
-        listed += [*(slot.name if slot else "" for slot in given), *arrays, *numbers, *defaults]
-        self._defaults = tuple(defaults.values())
-        self._in_op_order = pick([listed.index(slot.name) for slot in backward.roles.inputs])
-
-    def call(self, keys: Any, inputs: Sequence[Any]) -> Any:
-        if self._roles.mutated:
+    def _require_tracked(self, inputs: Sequence[Any]) -> None:
+        mutated = self._roles.mutated
+        if mutated and not self._gradient:
             raise RuntimeError(
-                f"{self._name} writes in place, so it has no gradient; "
+                f"{self._name} writes in place, so it has no gradient without a `backward`; "
                 "call it under torch.no_grad()"
             )
-        for i in self._lists:
-            if any(tensor.requires_grad for tensor in inputs[i] or ()):
-                raise no_gradient(self._roles, self._backward, self._roles.inputs[i])
-        if torch._C._are_functorch_transforms_active():
-            raise RuntimeError(f"torch.func cannot differentiate {self._name}; use torch.autograd")
-        return self._apply(keys, *inputs)
+        for i in self._untracked:
+            if any_requires_grad(inputs[i]):
+                name = self._roles.inputs[i].name
+                reason = (
+                    "it is a list"
+                    if self._roles.inputs[i].is_list
+                    else f"`backward` has no 'grad_{name}'"
+                )
+                raise RuntimeError(f"{self._name} has no gradient for {name!r}: {reason}")
 
-    def _forward(self, ctx: Any, keys: Any, *inputs: Any) -> Any:
-        results = self._run(keys, inputs)
-        if self._backward:
-            values = inputs + (results if type(results) is tuple else (results,))
+    def _forward(self, ctx: Any, run: Run, *inputs: Any) -> Any:
+        results = run([*inputs])
+        if self._gradient:
+            listed = results if type(results) is tuple else () if results is None else (results,)
+            values = inputs + listed
             ctx.save_for_backward(*self._arrays(values))
-            ctx.numbers = self._numbers(values)
-            ctx.like = [
-                None if (x := inputs[i]) is None else (x.shape, x.dtype, x.device)
-                for i, _ in self._computed
-            ]
+            ctx.known = self._gradient.remember(inputs), self._numbers(values)
             if self._non_differentiable:
                 ctx.mark_non_differentiable(*(values[i] for i in self._non_differentiable))
+            if self._updated:
+                updated = tuple(inputs[i] for i in self._updated)
+                ctx.mark_dirty(*(array for array in updated if array is not None))
+                return listed + updated
         return results
 
     def _differentiate(self, ctx: Any, *given: Any) -> tuple[Any, ...]:
-        roles, is_needed = self._roles, ctx.needs_input_grad[1:]
-        for i in self._without_gradient if self._backward else range(len(is_needed)):
-            if is_needed[i]:
-                raise no_gradient(roles, self._backward, roles.inputs[i])
-        if torch.is_grad_enabled():
-            raise RuntimeError(f"{self._name} has no second derivative")
-        computed, gradients = [], [None] * len(is_needed)
-        for (i, slot), like in zip(self._computed, ctx.like, strict=True):
-            if like and (is_needed[i] or not slot.is_optional):
-                computed.append(torch.empty(like[0], dtype=like[1], device=like[2]))
-                gradients[i] = computed[-1] if is_needed[i] else None
-            else:
-                computed.append(None)
-        values = (*computed, *given, *ctx.saved_tensors, *ctx.numbers, *self._defaults)
-        self._operator.overload(*self._in_op_order(values))
-        return None, *gradients
+        is_needed = ctx.needs_input_grad[1:]
+        if not self._gradient:
+            raise no_gradient(self._roles, None, self._roles.inputs[is_needed.index(True)])
+        known, numbers = ctx.known
+        saved = (*ctx.saved_tensors, *numbers)
+        return None, *self._gradient.compute(known, is_needed, self._given(given), saved)
+
+
+def _with_grad(run: Run, inputs: list[Any]) -> Any:
+    """A Function's forward pass turns recording off, which the levels below may need."""
+    with torch.enable_grad():
+        return run(inputs)

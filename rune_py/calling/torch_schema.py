@@ -29,11 +29,11 @@ class Schema:
 
     def __init__(self, roles: ArgumentRoles) -> None:
         self._roles, inputs = roles, roles.inputs
-        self._names = _argument_names(roles)
+        self.names = _argument_names(roles)
         # Only the last arguments of a schema may have defaults.
         self.required = max((i + 1 for i, s in enumerate(inputs) if not _has_literal(s)), default=0)
         declared = [
-            f"{_type(slot, i)} {self._names[i]}"
+            f"{_type(slot, i)} {self.names[i]}"
             + (f"={slot.default_value()[0]}" if i >= self.required else "")
             for i, slot in enumerate(inputs)
         ]
@@ -51,22 +51,22 @@ class Schema:
         """Add what the schema cannot express. For most operators this returns `call` itself."""
         inputs = self._roles.inputs
         if wide := {
-            i: self._names[i]
+            i: self.names[i]
             for i, slot in enumerate(inputs)
             if _is_packed(slot) or re.fullmatch(_UNSIGNED, slot.value_type)
         }:
             call = _taking_wide_integers(call, wide)
         if any(slot.can_be_omitted for slot in inputs[: self.required]):
             call = self._filling_in_defaults(call)
-        if keys := {i: self._names[i] for i, slot in enumerate(inputs) if slot.is_key}:
+        if keys := {i: self.names[i] for i, slot in enumerate(inputs) if slot.is_key}:
             call = _drawing_keys(call, keys)
-        pairs = zip(inputs, self._names, strict=True)
+        pairs = zip(inputs, self.names, strict=True)
         renamed = {slot.name: name for slot, name in pairs if slot.name != name}
         return _renaming(call, renamed) if renamed else call
 
     def _filling_in_defaults(self, call: Caller) -> Caller:
         roles = self._roles
-        own_names = {name: slot.name for name, slot in zip(self._names, roles.inputs, strict=True)}
+        own_names = {name: slot.name for name, slot in zip(self.names, roles.inputs, strict=True)}
 
         arrays = [i for i, slot in enumerate(roles.inputs) if slot.is_array]
         # The omitted arguments' values, by the number of arguments and the types of the arrays.
@@ -103,16 +103,15 @@ def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _type(slot: Slot, index: int) -> str:
+def schema_type(slot: Slot) -> str:
     """A struct is a list of its numbers."""
-    if slot.is_array:
-        kind = f"Tensor(a{index}!)" if slot.is_written else "Tensor"
-        kind += "[]" if slot.is_list else ""
-    else:
-        kinds = (
-            k for pattern, k in _SCALAR_TYPES.items() if re.fullmatch(pattern, slot.value_type)
-        )
-        kind = next(kinds, "Scalar[]")
+    kinds = (k for pattern, k in _SCALAR_TYPES.items() if re.fullmatch(pattern, slot.value_type))
+    return "Tensor" if slot.is_array else next(kinds, "Scalar[]")
+
+
+def _type(slot: Slot, index: int) -> str:
+    kind = f"Tensor(a{index}!)" if slot.is_written else schema_type(slot)
+    kind += "[]" if slot.is_list else ""
     return f"{kind}?" if slot.is_optional else kind
 
 
@@ -179,6 +178,27 @@ def tensors_in(values: Iterable[object]) -> Iterator[Any]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, torch.Tensor):
                 yield item
+
+
+def map_tensors(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    """Replace each tensor among the values, and in their lists."""
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(mapped, value))
+        return function(value) if isinstance(value, torch.Tensor) else value
+
+    return list(map(mapped, values))
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else () if results is None else (results,)
+
+
+# PyTorch 2.7 lacks the native function, which is faster.
+any_requires_grad = getattr(torch._C, "_any_requires_grad", None) or (
+    lambda *args: any(tensor.requires_grad for tensor in tensors_in(args))
+)
 
 
 def device_of(values: Iterable[object]) -> Any:

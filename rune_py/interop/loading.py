@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from textwrap import dedent
 
 from rune_py._archives import is_archive
-from rune_py._codegen import bound_kernels, is_package, take_snapshot
+from rune_py._codegen import STRING, bound_kernels, is_package, snapshot_of_text, take_snapshot
 from rune_py._util.values import Paths, as_paths, as_strings
 from rune_py.build import BuildOptions
 from rune_py.bundle import bundle_catalog
@@ -18,6 +19,7 @@ from rune_py.target import Architecture, first_arch_to_load
 def load(
     path: Paths = (),
     *,
+    source: str | None = None,
     arch: str | Sequence[str] | None = None,
     include: Paths = (),
     defines: Mapping[str, object] | None = None,
@@ -31,8 +33,13 @@ def load(
     and -D. `debug` gives the kernels line tables. Each function is built when first named, from the
     files as they were at this call. Those in `bindings`, such as "scale[float32, 4]", are built at
     once, in one run of the compiler. It needs no GPU.
+
+    `source` is Mojo code, in place of a `path`. It is treated as a file in the current folder, and
+    errors call it "<string>".
     """
     paths = as_paths(path)
+    if source is not None and (paths or not isinstance(source, str)):
+        raise TypeError("`source` is a string of Mojo code, and takes the place of a path")
     if len(paths) == 1 and (
         is_archive(paths[0]) or (paths[0].is_dir() and not is_package(paths[0]))
     ):
@@ -50,9 +57,8 @@ def load(
             debug=bool(debug),
             project=project,
         )
-        catalog = source_catalog(
-            paths or project.python_modules, options, archs, as_strings(bindings)
-        )
+        code = (paths or project.python_modules) if source is None else dedent(source)
+        catalog = source_catalog(code, options, archs, as_strings(bindings))
     for expression, declaration in bound_kernels(
         catalog.declarations, as_strings(bindings)
     ).items():
@@ -67,12 +73,16 @@ def load_alone(path: Path) -> KernelModule:
 
 
 def source_catalog(
-    paths: Sequence[Path], options: BuildOptions, archs: Sequence[str], bindings: Sequence[str]
+    code: Sequence[Path] | str, options: BuildOptions, archs: Sequence[str], bindings: Sequence[str]
 ) -> Catalog:
     """With no `archs`, each function is built for each GPU that it is called on."""
     is_local, archs = not archs, archs or [first_arch_to_load()]
-    snapshot = take_snapshot(paths, replace(options, arch=archs[0]))
+    options = replace(options, arch=archs[0])
+    if isinstance(code, str):
+        name, snapshot = str(STRING), snapshot_of_text(code, options)
+    else:
+        name = ", ".join(str(path.absolute()) for path in code)
+        snapshot = take_snapshot(code, options)
     source = KernelSource(snapshot, archs, for_every_card=is_local)
     source.build_all(bound_kernels(source.exports.declarations, bindings))
-    name = ", ".join(str(path.absolute()) for path in paths)
     return Catalog(name, source.exports.declarations, source.runtime, {}, source, archs)

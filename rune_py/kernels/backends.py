@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any
 
 Shape = tuple[int, ...]
+# An array's shape, its strides in elements, and its dtype.
+Layout = tuple[Shape, Shape, object]
 
 
 class NumPyBackend:
@@ -27,6 +29,13 @@ class NumPyBackend:
     def strides(self, array: Any) -> Shape:
         """The strides in elements."""
         return tuple(stride // array.itemsize for stride in array.strides)
+
+    def layout(self, array: Any) -> Layout:
+        return array.shape, self.strides(array), array.dtype
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether an op can take it as it is."""
+        return self.strided(array) is array
 
     def broadcast(self, array: Any, shape: Shape) -> Any:
         return self._module.broadcast_to(array, shape)
@@ -67,6 +76,12 @@ class _TorchBackend(NumPyBackend):
     def strides(self, array: Any) -> Shape:
         strides: Shape = array.stride()
         return strides
+
+    def layout(self, array: Any) -> Layout:
+        return array.shape, array.stride(), array.dtype
+
+    def is_plain(self, array: Any) -> bool:
+        return not (array.is_neg() or (array.requires_grad and self._module.is_grad_enabled()))
 
     def needs_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and self._module.is_grad_enabled())

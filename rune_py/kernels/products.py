@@ -1,13 +1,13 @@
 """`matmul`, which takes strided views without copying them."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise, zip_longest
 from typing import Any
 
 from rune_py._errors import GpuError
 from rune_py.calling import require_gpu
-from rune_py.kernels.backends import Shape, dtype_name
+from rune_py.kernels.backends import Layout, Shape, dtype_name, find_backend
 from rune_py.kernels.running import backend_of, common_dtype, ops_in, require_result
 
 _MATMUL_DTYPES = ("float32", "bfloat16", "float16")
@@ -19,6 +19,12 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
     It accumulates in float32. The result has the operands' dtype, but `out` may be float32. `out`
     may not overlap an operand. Transposed, sliced and broadcast views on the GPU are not copied.
     """
+    if out is None and type(a) is type(b) and (backend := find_backend(a)):
+        is_plain = backend.is_plain(a) and backend.is_plain(b)
+        if is_plain and (direct := _direct_call(backend.layout(a), backend.layout(b))):
+            op, shape, dtype = direct
+            op(result := backend.empty(a, shape, dtype), a, b)
+            return result
     dtype = common_dtype("matmul", _MATMUL_DTYPES, a=a, b=b)
     shape = _result_shape(tuple(a.shape), tuple(b.shape))
     if out is None:
@@ -34,6 +40,18 @@ def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
             out[...] = result
     backend_of(out).increment_version(out)
     return out
+
+
+@lru_cache(maxsize=4096)
+def _direct_call(a: Layout, b: Layout) -> tuple[Any, Shape, str] | None:
+    """The op, and its result's shape and dtype, if it takes such operands as they are."""
+    (a_shape, a_strides, dtype), (b_shape, b_strides, other) = a, b
+    is_direct = len(a_shape) == len(b_shape) in (2, 3) and a_shape[:-2] == b_shape[:-2]
+    if not is_direct or dtype != other or dtype_name(dtype) not in _MATMUL_DTYPES:
+        return None
+    shape = _result_shape(tuple(a_shape), tuple(b_shape))
+    transposed = _is_column_major(a_shape, a_strides), _is_column_major(b_shape, b_strides)
+    return _matmul_op(len(shape), dtype, dtype, *transposed), shape, dtype_name(dtype)
 
 
 def _batch_shape(a: Shape, b: Shape) -> Shape | None:
@@ -99,9 +117,13 @@ def _as_one_batch(array: Any, batch: Shape) -> Any:
 
 
 def _is_transposed(array: Any) -> bool:
-    """Whether it is column-major. A matrix with an axis of length 1 counts as row-major."""
-    *_, rows, columns = array.shape
-    *_, row_stride, column_stride = backend_of(array).strides(array)
+    return _is_column_major(array.shape, backend_of(array).strides(array))
+
+
+def _is_column_major(shape: Shape, strides: Shape) -> bool:
+    """A matrix with an axis of length 1 counts as row-major."""
+    *_, rows, columns = shape
+    *_, row_stride, column_stride = strides
     return bool(row_stride == 1 and column_stride != 1 and rows > 1 and columns > 1)
 
 

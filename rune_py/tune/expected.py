@@ -4,21 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rune_py.calling import DTYPES
+from rune_py.calling import DTYPES, TOLERANCES
 from rune_py.tune.elements import Values, to_host
 
 # In what a reference returns, this names the number that the op returns.
 RETURNED = "return"
 
-# A few ulps for the narrow dtypes. The wide ones allow for another order of summation.
-_TOLERANCES = {
-    "float64": 1e-10,
-    "float32": 1e-4,
-    "float16": 2e-3,
-    "bfloat16": 1.6e-2,
-    "float8_e4m3fn": 0.125,
-    "float8_e5m2": 0.25,
-}
 # Comparing in float64 takes several temporary arrays, so it is done in chunks of this size.
 _CHUNK = 1 << 18
 
@@ -43,7 +34,7 @@ class Expected:
             raise ValueError(f"has NaN in {name!r}, which cannot be told from an unwritten element")
         self._tolerance = self._scale = 0.0
         if not DTYPES[dtype].is_integer:
-            self._tolerance = _TOLERANCES[dtype] if tolerance is None else tolerance
+            self._tolerance = TOLERANCES[dtype] if tolerance is None else tolerance
             finite = np.isfinite(self._values)
             total = np.abs(self._values).sum(dtype=np.float64, where=finite)
             self._scale = float(total) / max(1, int(finite.sum()))

@@ -65,7 +65,7 @@ def python_files(
         "__init__.pyi": package_stub("._errors" if is_vendored else "rune_py"),
         "ops.py": "from . import _lazy_hooks\n\n__getattr__, __dir__ = _lazy_hooks(globals())\n",
         "ops.pyi": ops_stub(declarations, ".calling" if is_vendored else "rune_py.interop"),
-        "torch.py": f"from {import_prefix}torch import operator as operator\n",
+        "torch.py": f"from {import_prefix}torch import check as check, operator as operator\n",
         "jax.py": f"from {import_prefix}jax import operator as operator\n",
     }
     init = Template("".join(parts)).substitute(literals)

@@ -11,7 +11,14 @@ from rune.gpu.queue import _ALWAYS_LENT
 from rune_interop import launching, tvm
 from rune_interop.convention import *
 from rune_interop.devices import Device, device
-from rune_interop.foreign import Handle, StackPointer, Text, as_function, at, stack_alloc
+from rune_interop.foreign import (
+    Handle,
+    StackPointer,
+    Text,
+    as_function,
+    at,
+    stack_alloc,
+)
 from rune_interop.op import Binding, Call
 from rune_interop.reader import Reader
 
@@ -39,12 +46,19 @@ struct Server:
         var is_ours = handle and at[RuneCaller](handle)[].mark == RUNE_CALLER
         self._caller = handle if is_ours else 0
         self._gpu, self._ordinal, self._stream, self._fork = 0, 0, 0, 0
-        self._target, self._has_allocator, self._ended_dry_run = None, False, False
+        self._target, self._has_allocator, self._ended_dry_run = (
+            None,
+            False,
+            False,
+        )
         self._allocations = tvm.Allocations()
         self._pooled = []
 
     def _is_dry(self) -> Bool:
-        return self._caller != 0 and at[RuneCaller](self._caller)[].stream == RUNE_DRY_RUN
+        return (
+            self._caller != 0
+            and at[RuneCaller](self._caller)[].stream == RUNE_DRY_RUN
+        )
 
     def _require_gpu(mut self) raises:
         if self._is_dry():
@@ -74,10 +88,16 @@ struct Server:
         self._fork = stream_handle(stream)
         return self._queue_on(queue.context, stream)
 
-    def _queue_on(mut self, context: DeviceContext, stream: DeviceStream) -> Queue:
+    def _queue_on(
+        mut self, context: DeviceContext, stream: DeviceStream
+    ) -> Queue:
         self._target = stream
         var address = Int(Pointer(to=self))
-        return Queue(context, stream, _caller={address, _allocate, _enqueue, _require_gpu})
+        return Queue(
+            context,
+            stream,
+            _caller={address, _allocate, _enqueue, _require_gpu},
+        )
 
     def _context(self) -> DeviceContext:
         return at[Device](self._gpu)[].context
@@ -105,65 +125,80 @@ struct Server:
             with self._context().push_context():
                 call_driver["cuMemFreeAsync"](self._pooled.pop(), self._stream)
 
-    @no_inline
-    def dispatch(mut self, mut call: Call, name: Handle[UInt8], bindings: Span[Binding, _]) -> Int32:
-        var buffer = stack_alloc[UInt8, RUNE_MESSAGE_BYTES]()
-        var message = Text(
-            at[RuneCaller](self._caller)[].message if self._caller else Int(
-                buffer
-            ),
-            RUNE_MESSAGE_BYTES,
-        )
-        var failure = 0
-        try:
-            if not self._run(call, bindings):
-                failure = RUNE_REFUSED
-                message.add(String(unsafe_from_utf8_ptr=name))
-                message.add(": ")
-                call.reader.explain(message)
-        except error:
-            failure = RUNE_RAISED
+
+@no_inline
+def _dispatch(
+    server: Handle[Server],
+    mut call: Call,
+    name: Handle[UInt8],
+    bindings: Span[Binding, _],
+) -> Int32:
+    """The op changes the server through `call`, so no `mut` reference to it may span the op.
+    """
+    var buffer = stack_alloc[UInt8, RUNE_MESSAGE_BYTES]()
+    var message = Text(
+        at[RuneCaller](server[]._caller)[]
+        .message if server[]
+        ._caller else Int(buffer),
+        RUNE_MESSAGE_BYTES,
+    )
+    var failure = 0
+    try:
+        if not _run(server, call, bindings):
+            failure = RUNE_REFUSED
             message.add(String(unsafe_from_utf8_ptr=name))
             message.add(": ")
-            message.add(String(error))
-        self._allocations.release()
-        if not failure or self._ended_dry_run:
-            return 0
-        if self._caller:
-            at[RuneCaller](self._caller)[].failure = Int32(failure)
-        elif failure == RUNE_REFUSED:
-            tvm.set_error("TypeError", buffer)
-        else:
-            tvm.set_error("RuntimeError", buffer)
-        return -1
-
-    def _run(mut self, mut call: Call, bindings: Span[Binding, _]) raises -> Bool:
-        """If every binding refuses, the reader keeps the refusal that got furthest.
-        """
-        var furthest, reason = -1, StaticString("")
-        for i in range(len(bindings)):
-            var binding: Binding = bindings[i]
-            call.reader = Reader(call.reader.values, call.reader.count)
-            try:
-                binding(call)
-            finally:
-                # An op that raises may have launched something first.
-                self._finish()
-            if call.reader.refused_at < 0:
-                return True
-            if call.reader.refused_at > furthest:
-                furthest, reason = call.reader.refused_at, call.reader.reason
-        call.reader.refused_at, call.reader.reason = furthest, reason
-        return False
+            call.reader.explain(message)
+    except error:
+        failure = RUNE_RAISED
+        message.add(String(unsafe_from_utf8_ptr=name))
+        message.add(": ")
+        message.add(String(error))
+    server[]._allocations.release()
+    if not failure or server[]._ended_dry_run:
+        return 0
+    if server[]._caller:
+        at[RuneCaller](server[]._caller)[].failure = Int32(failure)
+    elif failure == RUNE_REFUSED:
+        tvm.set_error("TypeError", buffer)
+    else:
+        tvm.set_error("RuntimeError", buffer)
+    return -1
 
 
-def _queue(owner: Int, ordinal: Int, forks: Bool, can_run_dry: Bool) raises -> Queue:
+def _run(
+    server: Handle[Server], mut call: Call, bindings: Span[Binding, _]
+) raises -> Bool:
+    """If every binding refuses, the reader keeps the refusal that got furthest.
+    """
+    var furthest, reason = -1, StaticString("")
+    for i in range(len(bindings)):
+        var binding: Binding = bindings[i]
+        call.reader = Reader(call.reader.values, call.reader.count)
+        try:
+            binding(call)
+        finally:
+            # An op that raises may have launched something first.
+            server[]._finish()
+        if call.reader.refused_at < 0:
+            return True
+        if call.reader.refused_at > furthest:
+            furthest, reason = call.reader.refused_at, call.reader.reason
+    call.reader.refused_at, call.reader.reason = furthest, reason
+    return False
+
+
+def _queue(
+    owner: Int, ordinal: Int, forks: Bool, can_run_dry: Bool
+) raises -> Queue:
     ref server = at[Server](owner)[]
     if server._is_dry():
         if not can_run_dry:
             server._require_gpu()
         var host = DeviceContext(api="cpu")
-        return server._queue_on(host, host.create_external_stream(at[NoneType](1)))
+        return server._queue_on(
+            host, host.create_external_stream(at[NoneType](1))
+        )
     var queue = server._open(ordinal)
     comptime if not _ALWAYS_LENT:
         if forks:
@@ -175,11 +210,19 @@ def _require_gpu(owner: Int) raises:
     at[Server](owner)[]._require_gpu()
 
 
-def _enqueue(owner: Int, kernel: Kernel, mut launch: Launch, arguments: StackPointer[Int]) raises:
+def _enqueue(
+    owner: Int, kernel: Kernel, mut launch: Launch, arguments: StackPointer[Int]
+) raises:
     ref server = at[Server](owner)[]
     server._require_gpu()
     var function = at[Device](server._gpu)[].find(kernel, launch.func_attribute)
-    launching.enqueue(server._target.value(), function[], launch, Int(arguments), kernel.argument_count)
+    launching.enqueue(
+        server._target.value(),
+        function[],
+        launch,
+        Int(arguments),
+        kernel.argument_count,
+    )
 
 
 def _allocate(owner: Int, bytes: Int) raises -> Int:
@@ -200,8 +243,23 @@ def runs_dry() abi("C"):
 
 @export("rune_serve_op")
 def serve(
-    handle: Int, values: Int, count: Int32, result: Int, name: Handle[UInt8], bindings: Handle[Binding], binding_count: Int
+    handle: Int,
+    values: Int,
+    count: Int32,
+    result: Int,
+    name: Handle[UInt8],
+    bindings: Handle[Binding],
+    binding_count: Int,
 ) abi("C") -> Int32:
     var server = Server(handle)
-    var call = Call(Reader(values, Int(count)), Int(Pointer(to=server)), _queue, at[RuneAny](result), server._caller != 0)
-    return server.dispatch(call, name, Span(unsafe_ptr=bindings, length=binding_count))
+    var call = Call(
+        Reader(values, Int(count)),
+        Int(Pointer(to=server)),
+        _queue,
+        at[RuneAny](result),
+        server._caller != 0,
+    )
+    var listed = Span(unsafe_ptr=bindings, length=binding_count)
+    var status = _dispatch(at[Server](call._server), call, name, listed)
+    _ = server^
+    return status

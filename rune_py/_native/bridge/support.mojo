@@ -101,8 +101,12 @@ def enqueue(
             [],
             None,
         )
-        var stream = loaded.gpu[].wrap(loaded.gpu[].handle(launch[].caller.stream))
-        launching.enqueue(stream, loaded.function, configuration, parameters, Int(count))
+        var stream = loaded.gpu[].wrap(
+            loaded.gpu[].handle(launch[].caller.stream)
+        )
+        launching.enqueue(
+            stream, loaded.function, configuration, parameters, Int(count)
+        )
 
     if guarded(at[UInt8](launch[].caller.message), work) == 0:
         return 0

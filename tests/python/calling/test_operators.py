@@ -83,7 +83,7 @@ def test_one_whole_graph_holds_forward_and_backward_for_every_shape(torch, leaf,
     for rows, columns in [(5, 300), (77, 41)]:
         x, weight = leaf(columns, rows), leaf(columns)
         (y := norm(x, weight)).sum().backward()
-        assert y.shape == (rows, columns) and y.is_contiguous()
+        assert y.shape == (rows, columns) and y.T.is_contiguous()
         assert (x.grad.shape, weight.grad.shape) == (x.shape, weight.shape)
     forward, backward = graphs
     assert "traced.rms_norm.default" in forward and "traced.rms_norm_backward.default" in backward
@@ -105,14 +105,12 @@ def test_a_gradient_that_cannot_be_had_is_an_error(ops, torch, leaf, rms_norm):
     with pytest.raises(RuntimeError, match=r"no gradient for 'x': .* no `backward`"):
         plain(x, weight).sum().backward()
     with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad(rms_norm(x, weight).sum(), x, create_graph=True)
+        torch.autograd.grad(rms_norm(x, weight).sum(), x, create_graph=True)[0].sum().backward()
     with pytest.raises(RuntimeError, match="writes in place"):
         accumulate(x, x, SETTINGS)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
         dual = torch.autograd.forward_ad.make_dual(x.detach(), x.detach())
         rms_norm(dual, weight.detach())
-    with pytest.raises(RuntimeError, match=r"torch\.func cannot differentiate"):
-        torch.func.grad(lambda x: rms_norm(x, weight).sum())(x)
     with pytest.raises(ValueError, match="is not on an NVIDIA GPU"):
         rms_norm(torch.ones(2, 3), torch.ones(3))
 
@@ -127,7 +125,7 @@ def test_a_wrong_registration_says_what_is_wrong(ops, torch, jax, framework):
         (ops.affine, {"outputs": lambda y: y}, "no output left"),
         (ops.affine, {"outputs": lambda a, q: a}, "a rule takes (a, q)"),
         (ops.affine, {"outputs": (1, 2)}, "a rule is a function"),
-        (ops.affine, {"backward": ops.affine_backward}, "updates (y) in place"),
+        *[(ops.affine, {"backward": ops.affine_backward}, "updates (y)")] * (framework == "jax"),
         (ops.affine, {"outputs": lambda x: x, "backward": ops.rms_norm_backward}, "'grad_weight'"),
     ]:
         with pytest.raises(TypeError, match=re.escape(message)):

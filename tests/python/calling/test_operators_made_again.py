@@ -242,7 +242,8 @@ def test_copies_of_the_call_side_share_names_and_the_key(torch, ops, make, space
     monkeypatch.syspath_prepend(Path.cwd())
     copy = importlib.import_module(f"{space}._rune.calling")
     op = object.__new__(copy.OpTemplate)
-    vars(op).update(vars(ops.times))
+    vars(op).update(vars(ops.times), _run_dry=ops.times._run_dry)
+    monkeypatch.setattr(copy.arrays, "Array", rune_py.calling.arrays.Array)
 
     first, tags = make(), [torch.compiler.config.cache_key_tag]
     assert make(op, outputs=lambda x: ((7,), x.dtype)) is first and first(x, x).shape == (7,)

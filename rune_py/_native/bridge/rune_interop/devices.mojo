@@ -8,7 +8,14 @@ from std.collections import OptionalReg
 from std.ffi import _Global
 from std.os import getenv, setenv, unsetenv
 
-from rune.gpu import Atomic, Attribute, DeviceContext, DeviceStream, FuncAttribute, open_gpu
+from rune.gpu import (
+    Atomic,
+    Attribute,
+    DeviceContext,
+    DeviceStream,
+    FuncAttribute,
+    open_gpu,
+)
 from rune.gpu._caller import Kernel
 from rune.gpu._driver import address_of, call, out_param, status
 from rune.gpu._streams import exchange_capture_mode, relax_capture
@@ -60,10 +67,15 @@ struct _Loaded(Movable):
         """A higher limit on shared memory serves a lower one."""
         if key != self.key or not wanted:
             return key == self.key
-        if not self.attribute or self.attribute.value().attribute != wanted.value().attribute:
+        if (
+            not self.attribute
+            or self.attribute.value().attribute != wanted.value().attribute
+        ):
             return False
         var spare = self.attribute.value().value - wanted.value().value
-        var is_limit = wanted.value().attribute == Attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        var is_limit = (
+            wanted.value().attribute == Attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+        )
         return spare >= 0 if is_limit else spare == 0
 
 
@@ -97,17 +109,23 @@ struct Device(Movable):
         )
         self._kernels = {fill = 0}
 
-    def find(mut self, kernel: Kernel, attribute: OptionalReg[FuncAttribute]) raises -> Handle[Function]:
+    def find(
+        mut self, kernel: Kernel, attribute: OptionalReg[FuncAttribute]
+    ) raises -> Handle[Function]:
         """Loads a kernel on this GPU once, and keeps it. Racing threads may each load it.
         """
         var key = Int(kernel.ptx.unsafe_ptr())
-        var bucket = self._kernels.unsafe_ptr().unsafe_offset(key // 16 % _BUCKETS)
+        var bucket = self._kernels.unsafe_ptr().unsafe_offset(
+            key // 16 % _BUCKETS
+        )
         var first = Atomic.load(bucket)
         var known = Int(first)
         while known and not at[_Loaded](known)[].serves(key, attribute):
             known = at[_Loaded](known)[].next
         if not known:
-            var function = to_heap(load(self.context, kernel.name, kernel.ptx, attribute))
+            var function = to_heap(
+                load(self.context, kernel.name, kernel.ptx, attribute)
+            )
             known = to_heap(_Loaded(key, function, Int(first), attribute))
             _ = Atomic.compare_exchange(bucket, first, Int64(known))
         return at[Function](at[_Loaded](known)[].function)

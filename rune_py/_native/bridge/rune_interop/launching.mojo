@@ -31,11 +31,17 @@ def load(
 
 @always_inline
 def enqueue(
-    stream: DeviceStream, function: Function, mut launch: Launch, arguments: Int, count: Int
+    stream: DeviceStream,
+    function: Function,
+    mut launch: Launch,
+    arguments: Int,
+    count: Int,
 ) raises:
     """`arguments` is the address of `count` addresses."""
     if launch.cluster:
-        launch.attributes.append(LaunchAttribute.from_cluster_dim(launch.cluster.value()))
+        launch.attributes.append(
+            LaunchAttribute.from_cluster_dim(launch.cluster.value())
+        )
     _checked(
         stream.enqueue(
             function._handle,

@@ -37,7 +37,9 @@ struct Call:
             self._result[] = RuneAny(RUNE_FLOAT, 0, Int(bits))
         else:
             var bits = value.cast[.int]()
-            var wrapped = self._is_from_rune and bits < 0 and dtype.is_unsigned()
+            var wrapped = (
+                self._is_from_rune and bits < 0 and dtype.is_unsigned()
+            )
             var type = RUNE_UNSIGNED if wrapped else RUNE_INT
             self._result[] = RuneAny(Int32(type), 0, bits)
 
@@ -45,8 +47,11 @@ struct Call:
 @always_inline
 def dispatch[
     *bindings: Binding
-](name: StaticString, handle: Int, values: Int, count: Int32, result: Int) -> Int32:
-    """Runs the first binding that takes the arguments. `name` starts its errors."""
+](
+    name: StaticString, handle: Int, values: Int, count: Int32, result: Int
+) -> Int32:
+    """Runs the first binding that takes the arguments. `name` starts its errors.
+    """
     var table = stack_alloc[Binding, len(bindings)]()
     comptime for i in range(len(bindings)):
         table[unsafe_offset=i] = bindings[i]

@@ -1,0 +1,264 @@
+"""An operator's kernels: what runs for each kind of tensor."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+from . import torch_cache, torch_pdl, torch_pickling
+from .arrays import Array
+from .function import OpCalls
+from .operators import Rule, arguments_for, find_roles, match_backward, pick
+from .signature import default_values
+from .torch_autograd import AutogradKernel
+from .torch_dtypes import DtypeRules
+from .torch_eager import eager_first
+from .torch_gradients import Gradient, OpGradient, PythonGradient
+from .torch_registry import Operator, registry
+from .torch_schema import Schema, any_requires_grad, device_of, dtype_name, map_tensors, tensors_in
+from .torch_sharding import Sharding, ShardingRule
+from .torch_vmap import vmap_rule
+
+_contiguous = torch.Tensor.contiguous
+_AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
+# A dry run's arrays are this far apart, so that none overlaps another.
+_DRY_RUN_SPACING = 2**50
+
+
+class Options(NamedTuple):
+    """The keywords of `operator`."""
+
+    outputs: Rule | None = None
+    backward: object = None
+    reference: Rule | None = None
+    autocast: str = "first"
+    sharding: Sharding = ()
+
+
+class Kernels:
+    """torch_registry.py sets its `overload`, and `check` replaces `empty` and `empty_like`."""
+
+    overload: Any
+
+    def __init__(
+        self, name: str, op: object, options: Options, module: str | None, is_backward: bool = False
+    ) -> None:
+        self.name, self.options, self.module, self.is_backward = name, options, module, is_backward
+        self.roles = roles = find_roles(op, options.outputs)
+        inputs, all_slots = roles.inputs, (*roles.inputs, *roles.outputs)
+        self.signature = Schema(roles)
+        self.schema = self.signature.text
+        self.dtypes = DtypeRules(roles, options.autocast)
+        self.sharding = ShardingRule(roles, options.sharding)
+        self.empty: Callable[..., Any] = torch.empty
+        self.empty_like: Callable[..., Any] = torch.empty_like
+        self._op = roles.op
+        self._in_op_order = pick([all_slots.index(slot) for slot in roles.declaration.arguments])
+        self._reference_inputs = options.reference and arguments_for(options.reference, inputs)
+        defaults = list(map(default_values(inputs).get, (slot.name for slot in inputs)))
+        # The dispatcher leaves out the last arguments if they have their defaults.
+        self._trailing_defaults = [defaults[args:] for args in range(len(inputs) + 1)]
+        # A list is never copied, and the op itself increments its tensors' versions.
+        self._mutated = [inputs.index(slot) for slot in roles.mutated if not slot.is_list]
+        self._conversions: list[tuple[int, Callable[[Any], Any]]] = [
+            (i, convert)
+            for i, slot in enumerate(inputs)
+            if not slot.takes_any_strides
+            and (convert := _contiguous if slot.is_array else self.signature.conversion(slot))
+        ]
+        self.backward: Operator | None = None
+        self.gradient = self._gradient(options.backward)
+        self.autograd = AutogradKernel(name, roles, self.gradient)
+
+        matched = self.gradient.matched if isinstance(self.gradient, OpGradient) else None
+        slots = (roles.declaration.arguments, matched.roles.inputs if matched else ())
+        functions = (roles.rule, None if matched else options.backward, *options[2:])
+        self._matched = matched
+        self.digest = torch_cache.digest_of(self.schema, slots, roles.outputs, rule=functions)
+        self._digest_is_complete = is_backward or (
+            torch_cache.is_self_contained(roles.rule)
+            and not any(slot.has_computed_default for some in slots for slot in some)
+        )
+
+    def _gradient(self, backward: object) -> Gradient | None:
+        if backward is None:
+            return None
+        # An op of another copy of this package has this attribute too, and is refused.
+        if callable(backward) and not hasattr(backward, "_declaration"):
+            return PythonGradient(self.roles, backward)
+        matched = match_backward(self.roles, backward, allows_mutation=True)
+        self.backward = kernels = Kernels(f"{self.name}_backward", backward, Options(), None, True)
+        return OpGradient(self.roles, matched, kernels)
+
+    def implement(self, library: Any) -> None:
+        overload = self.overload
+        library.impl(overload, self._compute, "CompositeExplicitAutograd")
+        library.impl(overload, self._autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(overload, lambda *args: self._fake(args), lib=library)
+        if not self.is_backward:
+            for device, key in _AUTOCAST_KEYS.items():
+                library.impl(overload, partial(self._autocast, device), key)
+            torch.library.register_vmap(overload, partial(vmap_rule, self), lib=library)
+        overload._rune_kernels = self
+        for handle in (overload, overload.overloadpacket):
+            handle.__reduce_ex__ = partial(
+                torch_pickling.reduced_operator, self, handle is overload
+            )
+
+    def wrap_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        return self.signature.wrap_call(eager_first(self, call))
+
+    def with_defaults(self, args: Sequence[Any]) -> list[Any]:
+        return [*args, *self._trailing_defaults[len(args)]]
+
+    def run(self, values: list[Any]) -> Any:
+        """Run the op on every input's value. It takes the list over."""
+        given, first_output = values.copy() if self._mutated else values, len(values)
+        self._add_results(values)
+        self._op(*self._in_op_order(values))
+        if registry.needs_pdl_fence:
+            torch_pdl.fence()
+        for i in self._mutated:
+            if values[i] is not given[i]:
+                given[i].copy_(values[i])
+        if len(values) == first_output + 1:
+            return values[-1]
+        return tuple(values[first_output:]) or None
+
+    def _add_results(self, values: list[Any]) -> None:
+        """Convert the inputs for the op, and append the results, which are always new."""
+        for i, convert in self._conversions:
+            if values[i] is not None:
+                values[i] = convert(values[i])
+        for slot, described in zip(
+            self.roles.outputs, self.roles.describe_outputs(values), strict=True
+        ):
+            if type(described) is torch.Tensor and described.is_cuda and described.is_contiguous():
+                values.append(self.empty_like(described))
+            elif isinstance(described, torch.Tensor) and slot.is_tensor:
+                values.append(self.empty_like(described, device=device_of(values)))
+            else:
+                shape, dtype = self.roles.shape_and_dtype(slot, described)
+                dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+                values.append(self.empty(shape, dtype=dtype, device=device_of(values)))
+
+    def allocate(self, args: Sequence[Any]) -> list[Any]:
+        """Return the converted inputs, and then the uninitialized results."""
+        self._add_results(values := self.with_defaults(args))
+        return values
+
+    def results_in(self, values: Sequence[Any]) -> Any:
+        results = tuple(values[len(self.roles.inputs) :])
+        return results[0] if len(results) == 1 else results or None
+
+    def expected(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Call the reference, and map the name of each written array to its value, or to None."""
+        assert self.options.reference and self._reference_inputs
+        written = [slot for slot in self.roles.declaration.arguments if slot.is_written]
+        names = [slot.name for slot in written]
+        returned = self.options.reference(*self._reference_inputs(values))
+        if isinstance(returned, dict) and set(returned) == set(names):
+            return returned
+        if len(names) == 1 and not (isinstance(returned, tuple) and not written[0].is_list):
+            returned = (returned,)
+        if not isinstance(returned, tuple | list) or len(returned) != len(names):
+            raise TypeError(f"{self.name}: `reference` must return ({', '.join(names)})")
+        return dict(zip(names, returned, strict=True))
+
+    def _uses_reference(self, args: Sequence[Any]) -> bool:
+        return bool(self.options.reference) and all(x.is_cpu for x in tensors_in(args))
+
+    def _compute(self, *args: Any) -> Any:
+        if not self._uses_reference(args):
+            return self.run(self.with_defaults(args))
+        values = self.allocate(args)
+        self.dtypes.require_valid(values)
+        targets = (*self.with_defaults(args), *values[len(self.roles.inputs) :])
+        names = (slot.name for slot in (*self.roles.inputs, *self.roles.outputs))
+        by_name = dict(zip(names, targets, strict=True))
+        # The values may be views of the arrays that they replace.
+        expected = self.expected(map_tensors(torch.clone, values) if self.roles.mutated else values)
+        for name, value in expected.items():
+            if value is not None and by_name[name] is not None:
+                for dst, src in zip(tensors_in([by_name[name]]), tensors_in([value]), strict=True):
+                    if dst.shape != src.shape:
+                        raise ValueError(
+                            f"{self.name}: `reference` gives {name!r} the shape "
+                            f"{tuple(src.shape)}, and it has {tuple(dst.shape)}"
+                        )
+                    dst.copy_(src)
+        return self.results_in(values)
+
+    def _fake(self, args: Sequence[Any]) -> Any:
+        torch_pdl.note_traced()
+        values = self.allocate(args)
+        self.dtypes.require_valid(values)
+        if not all(x.is_cpu for x in tensors_in(values)):
+            _run_dry(self._op, self._in_op_order(values))
+        describe = partial(self._describe_call, values)
+        torch_cache.note_traced(None if self._digest_is_complete else describe)
+        return self.results_in(values)
+
+    def _describe_call(self, values: Sequence[Any]) -> object:
+        """What a compiled graph bakes in of a call, including its backward call's defaults."""
+        all_slots = (*self.roles.inputs, *self.roles.outputs)
+        arrays = {
+            slot.name: (dtype_name(value.dtype), value.ndim)
+            for slot, value in zip(all_slots, values, strict=True)
+            if isinstance(value, torch.Tensor)
+        }
+        facts = map_tensors(lambda x: (x.shape, x.stride(), x.dtype), values)
+        return self.name, facts, self._matched and self._matched.computed_defaults(arrays)
+
+    def _autocast(self, device: str, *args: Any) -> Any:
+        values = self.dtypes.autocast(self.with_defaults(args), device)
+        with torch.autocast(device, enabled=False):
+            return self.overload(*values)
+
+    def _autograd(self, keys: Any, *args: Any) -> Any:
+        if (any_requires_grad(*args) and torch.is_grad_enabled()) or (
+            forward_ad._current_level >= 0 and any(map(_has_tangent, tensors_in(args)))
+        ):
+            if self.backward and self._uses_reference(args):
+                # The backward op cannot run here, so autograd records the reference's steps.
+                return self._compute(*args)
+            return self.autograd.call(partial(self._redispatch, keys), self.with_defaults(args))
+        return self._redispatch(keys, args)
+
+    def _redispatch(self, keys: Any, args: Sequence[Any]) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
+
+
+def _run_dry(op: OpCalls, values: Sequence[Any]) -> None:
+    """Have the op check the arguments of the example that is being traced, if there is one."""
+    addresses = iter(range(_DRY_RUN_SPACING, 2**63, _DRY_RUN_SPACING))
+
+    def example(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(example, value))
+        if isinstance(value, torch.Tensor):
+            axes = example(value.shape), example(value.stride())
+            return Array(next(addresses), dtype_name(value.dtype), *axes, False, device=0)
+        if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return value
+        if value.node.hint is None:
+            raise _DependsOnDataError
+        return value.node.hint
+
+    try:
+        examples = example(values)
+    except _DependsOnDataError:
+        return
+    op._run_dry(examples)
+
+
+class _DependsOnDataError(Exception):
+    pass
+
+
+def _has_tangent(tensor: Any) -> bool:
+    """A dual tensor of forward-mode AD needs autograd even without `requires_grad`."""
+    return forward_ad.unpack_dual(tensor).tangent is not None
