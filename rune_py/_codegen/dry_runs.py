@@ -15,11 +15,15 @@ _BYPASSES_THE_QUEUE = re.compile(
 
 def stays_on_its_queue(sources: Sequence[MojoSource], ops: Iterable[str]) -> bool:
     """It reads only the declarations that the ops could name, and so skips a `main`."""
-    renamed = [each for source in sources for each in source.imports if each.alias != each.name]
-    blocks = [block for source in sources for block in source.blocks]
-    names, reached = {*(op.strip("`") for op in ops), *(each.name for each in renamed)}, ""
-    while found := [block for block in blocks if block.name.strip("`") in names]:
-        blocks = [block for block in blocks if block not in found]
-        reached += "\n".join(block.text for block in found)
-        names.update(re.findall(r"\w+", reached), re.findall(r"`([^`]*)`", reached))
-    return not _BYPASSES_THE_QUEUE.search(reached)
+    if any("`" in source.code for source in sources):
+        # A declaration whose name is in backticks is no block.
+        return not any(_BYPASSES_THE_QUEUE.search(source.code) for source in sources)
+    imports = [each for source in sources for each in source.imports]
+    names = {*ops, *(each.name for each in imports if each.alias != each.name)}
+    blocks = {block for source in sources for block in source.blocks}
+    while reached := {block for block in blocks if block.name in names}:
+        if any(_BYPASSES_THE_QUEUE.search(block.code) for block in reached):
+            return False
+        blocks -= reached
+        names.update(*(block.identifiers for block in reached))
+    return True
