@@ -18,6 +18,7 @@ CARRIED = (
     "blocks",
     "case",
     "cases",
+    "first_call",
     "layers",
     "native",
     "operators",

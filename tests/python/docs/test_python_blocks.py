@@ -22,8 +22,13 @@ GPU_PAGES = {
     "docs/python.md": [],
     "docs/tiles.md": ["torch"],
     "docs/operators.md": ["torch", "jax", "tvm_ffi"],
+    "docs/training.md": ["torch"],
 }
-EXAMPLES = {"docs/operators.md": ["rms_norm"], "docs/tiles.md": ["attention", "flash_attention"]}
+EXAMPLES = {
+    "docs/operators.md": ["rms_norm"],
+    "docs/tiles.md": ["attention", "flash_attention"],
+    "docs/training.md": ["rms_norm"],
+}
 # test_tutorial.py follows this page step by step.
 TUTORIAL = "docs/tutorial.md"
 
@@ -138,3 +143,10 @@ def test_the_operators_page_traces(torch, jax):
     assert names["x"].grad.eq(1).all()
     exec(without_last_statement(for_jax), names)
     assert jax.eval_shape(names["gradient"], names["weight"]).shape == (512,)
+
+
+@pytest.mark.frameworks
+def test_the_training_page_runs_on_the_cpu(torch):
+    save_files("docs/training.md")
+    [block] = blocks(TOP / "docs/training.md", "python")
+    call(sys.executable, write("script.py", without_last_statement(block)))

@@ -37,7 +37,7 @@ def test_the_starters_tests_pass(torch, env, outcome):
     rune("new", "my-lib", "--python")
     env["RUNE_REQUIRE_GPU"] = int(outcome == "right")
     printed = call(sys.executable, "-m", "pytest", "-p", "no:rune", cwd="my-lib", env=env).stdout
-    assert (" 10 passed" if outcome == "right" else " 2 passed, 8 skipped") in printed
+    assert (" 9 passed" if outcome == "right" else " 3 passed, 6 skipped") in printed
 
 
 @pytest.mark.parametrize("outcome", WITH_AND_WITHOUT_A_GPU)
