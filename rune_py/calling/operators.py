@@ -185,9 +185,9 @@ def find_roles(op: object, rule: Rule | None) -> ArgumentRoles:
     )
 
 
-def arguments_for(rule: Rule, inputs: Sequence[Slot]) -> Selector:
+def arguments_for(rule: Rule, inputs: Sequence[Slot], is_strict: bool = False) -> Selector:
     """Match a rule's parameters to the inputs by name, or failing that by position."""
-    named, known = parameter_names(rule, inputs), [slot.name for slot in inputs]
+    named, known = parameter_names(rule, inputs, is_strict), [slot.name for slot in inputs]
     if set(named) <= set(known):
         return pick([known.index(name) for name in named])
     if len(named) > len(known) or any(n in known and known[i] != n for i, n in enumerate(named)):
@@ -252,8 +252,11 @@ def pick(indices: Sequence[int]) -> Selector:
     return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
-def parameter_names(rule: Rule, slots: Sequence[Slot]) -> list[str]:
-    """List a rule's parameters. A built-in, such as `torch.empty_like`, takes one value."""
+def parameter_names(rule: Rule, slots: Sequence[Slot], is_strict: bool = False) -> list[str]:
+    """List a rule's parameters. A built-in, such as `torch.empty_like`, takes one value.
+
+    If it `is_strict`, a parameter that has a slot's name may not keep its own default.
+    """
     if not callable(rule):
         raise TypeError(f"a rule is a function of the op's inputs, and not {rule!r}")
     try:
@@ -262,7 +265,11 @@ def parameter_names(rule: Rule, slots: Sequence[Slot]) -> list[str]:
         return [""]
     positional = (p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
     known = {slot.python_name: slot.name for slot in slots} | {s.name: s.name for s in slots}
-    needed = takewhile(lambda p: p.default is p.empty or p.name in known, positional)
+    needed = list(takewhile(lambda p: p.default is p.empty or p.name in known, positional))
+    if is_strict and (skipped := [p.name for p in found if p.name in known and p not in needed]):
+        raise TypeError(
+            f"{skipped[0]!r} must be a positional parameter, before any of the function's own"
+        )
     return [known.get(p.name, p.name) for p in needed]
 
 

@@ -9,9 +9,10 @@ from torch._functorch.utils import enable_single_level_autograd_function
 
 from .operators import ArgumentRoles, no_gradient, pick
 from .torch_gradients import Gradient
-from .torch_schema import any_requires_grad
+from .torch_schema import any_requires_grad, tensors_in
 
-Run = Callable[[list[Any]], Any]
+Run = Callable[..., Any]
+_has_transform = torch._C._are_functorch_transforms_active
 
 
 class AutogradKernel:
@@ -26,11 +27,18 @@ class AutogradKernel:
         reads, saved = (gradient.reads, gradient.saved) if gradient else ((), ())
         updated = [slot.name for slot in roles.mutated if slot.name in reads]
         returned = [*(slot.name for slot in roles.outputs), *updated]
+        self._remember = gradient and gradient.remember
         self._updated = [index[each] for each in updated]
         self._given = pick([returned.index(each) for each in reads])
         self._arrays = pick([index[slot.name] for slot in saved if slot.is_array])
         self._numbers = pick([index[slot.name] for slot in saved if not slot.is_array])
         self._non_differentiable = [index[n] for n in returned if gradient and n not in reads]
+        # Saved results that depend on the inputs, though autograd does not know how.
+        self._constants = [
+            (i, slot.name)
+            for i, slot in enumerate(saved)
+            if slot in roles.outputs and slot.name not in reads
+        ]
         self._untracked = [
             i
             for i, slot in enumerate(roles.inputs)
@@ -47,7 +55,7 @@ class AutogradKernel:
         """`run` is the forward pass, below autograd."""
         if self._untracked:
             self._require_tracked(inputs)
-        if torch._C._are_functorch_transforms_active():
+        if _has_transform():
             # torch.func has dispatched to this kernel, and does so again for each of its levels.
             with enable_single_level_autograd_function():
                 returned = self._apply(partial(_with_grad, run), *inputs)
@@ -76,12 +84,12 @@ class AutogradKernel:
                 raise RuntimeError(f"{self._name} has no gradient for {name!r}: {reason}")
 
     def _forward(self, ctx: Any, run: Run, *inputs: Any) -> Any:
-        results = run([*inputs])
+        results = run(*inputs)
         if self._gradient:
             listed = results if type(results) is tuple else () if results is None else (results,)
             values = inputs + listed
             ctx.save_for_backward(*self._arrays(values))
-            ctx.known = self._gradient.remember(inputs), self._numbers(values)
+            ctx.known = self._remember and self._remember(inputs), self._numbers(values)
             if self._non_differentiable:
                 ctx.mark_non_differentiable(*(values[i] for i in self._non_differentiable))
             if self._updated:
@@ -95,11 +103,35 @@ class AutogradKernel:
         if not self._gradient:
             raise no_gradient(self._roles, None, self._roles.inputs[is_needed.index(True)])
         known, numbers = ctx.known
-        saved = (*ctx.saved_tensors, *numbers)
+        saved = [*ctx.saved_tensors, *numbers]
+        for i, name in self._constants if torch.is_grad_enabled() else ():
+            saved[i] = _Constant.apply(self._name, name, saved[i], *tensors_in([*saved, *given]))
         return None, *self._gradient.compute(known, is_needed, self._given(given), saved)
 
 
-def _with_grad(run: Run, inputs: list[Any]) -> Any:
+class _Constant(torch.autograd.Function):  # type: ignore[misc]
+    """Makes a second derivative fail that would pass through a result with no gradient."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(operator: str, name: str, result: Any, *causes: Any) -> Any:
+        return result.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.names = inputs[:2]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        operator, name = ctx.names
+        raise RuntimeError(
+            f"{operator} has no second derivative, since its `backward` reads {name!r} and takes "
+            f"no 'grad_{name}'. Take that too, or compute {name!r} again"
+        )
+
+
+def _with_grad(run: Run, *inputs: Any) -> Any:
     """A Function's forward pass turns recording off, which the levels below may need."""
     with torch.enable_grad():
-        return run(inputs)
+        return run(*inputs)

@@ -75,6 +75,8 @@ class _Checker:
         self.size_names = [p.name for p in parameters if p.default is p.empty]
         self.for_opcheck: list[Any] | None = None
         self._is_context_lost = False
+        # The inputs that the current sample gave `requires_grad`.
+        self._marked: list[str] = []
 
     def report(self, case: _Case, fault: str) -> str:
         sizes = [f"{name}={n}" for name, n in zip(self.size_names, case.sizes, strict=True)]
@@ -119,14 +121,21 @@ class _Checker:
         if (given := self._sample(*case.sizes)) is None:
             return None
         args, named = ((), given) if isinstance(given, dict) else (as_tuple(given), {})
+        keys = (slot.name for slot in self._slots[len(args) :] if slot.is_key)
+        named = {name: torch.tensor([1, 2], dtype=torch.int32) for name in keys} | named
         values = order_arguments(self._kernels.name, self._slots, args, named)
+        self._marked = [
+            s.name
+            for s, x in zip(self._slots, values, strict=True)
+            if getattr(x, "requires_grad", False)
+        ]
         values = self._kernels.dtypes.as_dtype(
             map_tensors(lambda x: x.detach().cpu(), values), case.dtype
         )
         return list(self._kernels.roles.with_computed_defaults(values, dtype_name))
 
     def _differentiable(self, values: Sequence[Any]) -> dict[str, Any]:
-        names = self._kernels.gradient.writes if self._kernels.gradient else ()
+        names = (self._marked or self._kernels.gradient.writes) if self._kernels.gradient else ()
         pairs = ((slot.name, value) for slot, value in zip(self._slots, values, strict=True))
         return {n: x for n, x in pairs if n in names and x is not None and x.is_floating_point()}
 
@@ -134,7 +143,7 @@ class _Checker:
         """Return the results and gradients in float64, and the gradients that were passed back."""
         wide = map_tensors(lambda x: x.double() if x.is_floating_point() else x.clone(), inputs)
         leaves = {name: x.requires_grad_() for name, x in self._differentiable(wide).items()}
-        results = self._kernels.expected(wide)
+        results = self._kernels.expected(map_tensors(torch.clone, wide))
         reads = self._kernels.gradient.reads if leaves else ()
         ends = {name: results[name] for name in reads if results[name] is not None}
         # Eighths are exact in every dtype.

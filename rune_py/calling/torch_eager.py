@@ -19,6 +19,9 @@ from .torch_schema import Caller, any_requires_grad, schema_type, tensors_in
 if TYPE_CHECKING:
     from .torch_kernels import Kernels
 
+# For some types and keywords: what puts the arguments in order, if they need it and are complete,
+# and the index of the first tensor, if all are plain.
+_Plan = tuple[Selector | None, int | None]
 _PLAIN_TYPES: dict[str, tuple[type, ...]] = {
     "Tensor": (torch.Tensor, torch.nn.Parameter),
     "bool": (bool,),
@@ -42,8 +45,7 @@ def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
     slots, names = kernels.roles.inputs, kernels.signature.names
     defaults = tuple(map(default_values(slots).get, (slot.name for slot in slots)))
     run, record = kernels.run, kernels.autograd.call
-    # By the arguments' types and keywords: how to order them, and which is the first tensor.
-    plans: dict[tuple[object, ...], tuple[Selector, int] | None] = {}
+    plans: dict[tuple[object, ...], _Plan] = {}
 
     def places(count: int, keywords: Sequence[str]) -> list[int] | None:
         """Where each input is among the positional values, the keywords' and the defaults."""
@@ -53,22 +55,28 @@ def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
             return None
         return [given.index(n) if n in given else len(given) + i for i, n in enumerate(names)]
 
-    def plan_for(values: Sequence[Any], count: int, keywords: Sequence[str]) -> Any:
+    def plan_for(values: Sequence[Any], count: int, keywords: Sequence[str]) -> _Plan:
         if (order := places(count, keywords)) is None:
-            return None
+            return None, None
         tensors = [i for i in order if isinstance(values[i], torch.Tensor)]
-        is_plain = all(_is_plain(slot, values[i]) for slot, i in zip(slots, order, strict=True))
-        return (pick(order), tensors[0]) if tensors and is_plain else None
+        if tensors and all(map(_is_plain, slots, pick(order)(values))):
+            return None if count == len(slots) else pick(order), tensors[0]
+        return pick(order), None
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = (*args, *kwargs.values()) if kwargs else args
-        key = (*map(type, given), *kwargs)
-        if key not in plans:
-            plans[key] = plan_for(given + defaults, len(args), list(kwargs))
-        if not (plan := plans[key]):
-            if _has_dtensor(given) and (order := places(len(args), list(kwargs))):
-                return kernels.sharding.call(kernels, pick(order)(given + defaults))
-        elif given[plan[1]].is_cuda and not (
+        if kwargs:
+            given = (*args, *kwargs.values())
+            key = (*map(type, given), *kwargs)
+        else:
+            given, key = args, (*map(type, args),)
+        try:
+            order, first = plans[key]
+        except KeyError:
+            order, first = plans[key] = plan_for(given + defaults, len(args), list(kwargs))
+        if first is None:
+            if order and _has_dtensor(given):
+                return kernels.sharding.call(kernels, order(given + defaults))
+        elif given[first].is_cuda and not (
             _has_dispatch_mode()
             or _has_function_mode()
             or _has_transform()
@@ -76,13 +84,13 @@ def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
             or _is_profiling()
             or forward_ad._current_level >= 0
         ):
-            values = [*plan[0](given + defaults)]
+            values = order(given + defaults) if order else given
             if _has_autocast() and not kernels.is_backward and torch.is_autocast_enabled("cuda"):
-                values = kernels.dtypes.autocast(values, "cuda")
+                values = kernels.dtypes.autocast(list(values), "cuda")
             try:
-                if any_requires_grad(*values) and _is_grad_enabled():
+                if _is_grad_enabled() and any_requires_grad(*values):
                     return record(run, values)
-                return run(values)
+                return run(*values)
             except _REFUSALS:
                 pass
         return dispatch(*args, **kwargs)

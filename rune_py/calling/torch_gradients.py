@@ -16,15 +16,14 @@ _NEEDS_GRAD = "needs_grad"
 class Gradient(Protocol):
     """It reads the gradients of the results `reads`, and the forward arguments `saved`.
 
-    It may give the gradients of the inputs `writes`.
+    It may give the gradients of the inputs `writes`. `remember` takes the inputs, and returns what
+    `compute` must know of those that are not saved.
     """
 
     reads: list[str]
     writes: list[str]
     saved: list[Slot]
-
-    def remember(self, inputs: Sequence[Any]) -> Any:
-        """Return what `compute` needs to know about the inputs, beside those that are saved."""
+    remember: Callable[[Sequence[Any]], Any] | None
 
     def compute(
         self, known: Any, is_needed: Sequence[bool], given: Sequence[Any], saved: Sequence[Any]
@@ -52,6 +51,9 @@ class OpGradient:
         self._unsaved = [
             i for (i, _), like in zip(self._computed, self._likes, strict=True) if like is None
         ]
+        self.remember: Callable[[Sequence[Any]], Any] | None = (
+            self._layouts if self._unsaved else None
+        )
         # `_run` lists its values in this order. For a repeated name, the first counts.
         defaults = omitted_values(matched.roles.inputs)
         listed = [
@@ -61,8 +63,8 @@ class OpGradient:
         self._defaults = tuple(defaults.values())
         self._in_op_order = pick([listed.index(slot.name) for slot in matched.roles.inputs])
 
-    def remember(self, inputs: Sequence[Any]) -> Any:
-        return self._unsaved and {
+    def _layouts(self, inputs: Sequence[Any]) -> Any:
+        return {
             i: (x.shape, x.stride(), x.dtype, x.device)
             for i in self._unsaved
             if (x := inputs[i]) is not None
@@ -137,6 +139,8 @@ class _Once(torch.autograd.Function):  # type: ignore[misc]
 class PythonGradient:
     """Its function returns a dict by name, or the gradients of the first array inputs in order."""
 
+    remember: Callable[[Sequence[Any]], Any] | None = None
+
     def __init__(self, forward: ArgumentRoles, function: Callable[..., Any]) -> None:
         self._forward, self._function = forward, function
         slots, name = forward.declaration.arguments, forward.declaration.name
@@ -148,7 +152,7 @@ class PythonGradient:
             for prefix in ("grad_", "d")
         }
         extra = [Slot(text, "") for text in (*written, _NEEDS_GRAD)]
-        wanted = parameter_names(function, (*slots, *extra))
+        wanted = parameter_names(function, (*slots, *extra), is_strict=True)
         if unknown := [n for n in wanted if n not in (*known, *written, _NEEDS_GRAD)]:
             raise TypeError(
                 f"`backward` takes {unknown[0]!r}, which matches nothing in {name}. It may take "
@@ -164,9 +168,6 @@ class PythonGradient:
         listed = [*gradients, *(slot.name for slot in self.saved), _NEEDS_GRAD]
         self._in_order = pick([listed.index(n) for n in wanted])
         self.writes = [s.name for s in forward.inputs if s.is_array and not (s.is_key or s.is_list)]
-
-    def remember(self, inputs: Sequence[Any]) -> None:
-        return None
 
     def compute(
         self, known: Any, is_needed: Sequence[bool], given: Sequence[Any], saved: Sequence[Any]

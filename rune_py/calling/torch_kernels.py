@@ -21,7 +21,7 @@ from .torch_schema import Schema, any_requires_grad, device_of, dtype_name, map_
 from .torch_sharding import Sharding, ShardingRule
 from .torch_vmap import vmap_rule
 
-_contiguous = torch.Tensor.contiguous
+_Tensor, _contiguous = torch.Tensor, torch.Tensor.contiguous
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
 # A dry run's arrays are this far apart, so that none overlaps another.
 _DRY_RUN_SPACING = 2**50
@@ -54,9 +54,13 @@ class Kernels:
         self.sharding = ShardingRule(roles, options.sharding)
         self.empty: Callable[..., Any] = torch.empty
         self.empty_like: Callable[..., Any] = torch.empty_like
-        self._op = roles.op
+        self._call, self._rule, self._rule_inputs = roles.op._call, roles.rule, roles.rule_inputs
+        self._has_one_result = len(roles.outputs) == 1
+        self._keeps_layout = [slot.is_tensor for slot in roles.outputs]
         self._in_op_order = pick([all_slots.index(slot) for slot in roles.declaration.arguments])
-        self._reference_inputs = options.reference and arguments_for(options.reference, inputs)
+        self._reference_inputs = options.reference and arguments_for(
+            options.reference, inputs, is_strict=True
+        )
         defaults = list(map(default_values(inputs).get, (slot.name for slot in inputs)))
         # The dispatcher leaves out the last arguments if they have their defaults.
         self._trailing_defaults = [defaults[args:] for args in range(len(inputs) + 1)]
@@ -113,41 +117,49 @@ class Kernels:
     def with_defaults(self, args: Sequence[Any]) -> list[Any]:
         return [*args, *self._trailing_defaults[len(args)]]
 
-    def run(self, values: list[Any]) -> Any:
-        """Run the op on every input's value. It takes the list over."""
-        given, first_output = values.copy() if self._mutated else values, len(values)
-        self._add_results(values)
-        self._op(*self._in_op_order(values))
+    def run(self, *given: Any) -> Any:
+        """Run the op on every input's value. An eager call's time is mostly spent here."""
+        values = self._converted(given) if self._conversions else given
+        if self._has_one_result:
+            returned = self._new_result(0, self._rule(*self._rule_inputs(values)), values)
+            self._call(*self._in_op_order((*values, returned)))
+        else:
+            results = self._new_results(values)
+            self._call(*self._in_op_order((*values, *results)))
+            returned = results or None
         if registry.needs_pdl_fence:
             torch_pdl.fence()
         for i in self._mutated:
             if values[i] is not given[i]:
                 given[i].copy_(values[i])
-        if len(values) == first_output + 1:
-            return values[-1]
-        return tuple(values[first_output:]) or None
+        return returned
 
-    def _add_results(self, values: list[Any]) -> None:
-        """Convert the inputs for the op, and append the results, which are always new."""
+    def _converted(self, given: Sequence[Any]) -> Sequence[Any]:
+        values = list(given)
         for i, convert in self._conversions:
             if values[i] is not None:
                 values[i] = convert(values[i])
-        for slot, described in zip(
-            self.roles.outputs, self.roles.describe_outputs(values), strict=True
-        ):
-            if type(described) is torch.Tensor and described.is_cuda and described.is_contiguous():
-                values.append(self.empty_like(described))
-            elif isinstance(described, torch.Tensor) and slot.is_tensor:
-                values.append(self.empty_like(described, device=device_of(values)))
-            else:
-                shape, dtype = self.roles.shape_and_dtype(slot, described)
-                dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
-                values.append(self.empty(shape, dtype=dtype, device=device_of(values)))
+        return values
+
+    def _new_results(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        described = self.roles.describe_outputs(values)
+        return tuple([self._new_result(i, each, values) for i, each in enumerate(described)])
+
+    def _new_result(self, index: int, described: Any, values: Sequence[Any]) -> Any:
+        keeps_layout = self._keeps_layout[index]
+        if type(described) is _Tensor and described.is_cuda:
+            if keeps_layout or described.is_contiguous():
+                return self.empty_like(described)
+        elif keeps_layout and isinstance(described, _Tensor):
+            return self.empty_like(described, device=device_of(values))
+        shape, dtype = self.roles.shape_and_dtype(self.roles.outputs[index], described)
+        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        return self.empty(shape, dtype=dtype, device=device_of(values))
 
     def allocate(self, args: Sequence[Any]) -> list[Any]:
         """Return the converted inputs, and then the uninitialized results."""
-        self._add_results(values := self.with_defaults(args))
-        return values
+        values = self._converted(self.with_defaults(args))
+        return [*values, *self._new_results(values)]
 
     def results_in(self, values: Sequence[Any]) -> Any:
         results = tuple(values[len(self.roles.inputs) :])
@@ -160,11 +172,19 @@ class Kernels:
         names = [slot.name for slot in written]
         returned = self.options.reference(*self._reference_inputs(values))
         if isinstance(returned, dict) and set(returned) == set(names):
-            return returned
-        if len(names) == 1 and not (isinstance(returned, tuple) and not written[0].is_list):
+            returned = tuple(returned[name] for name in names)
+        elif len(names) == 1 and not (isinstance(returned, tuple) and not written[0].is_list):
             returned = (returned,)
-        if not isinstance(returned, tuple | list) or len(returned) != len(names):
-            raise TypeError(f"{self.name}: `reference` must return ({', '.join(names)})")
+        is_complete = isinstance(returned, tuple | list) and len(returned) == len(names)
+        kinds = (
+            {isinstance(x, _Tensor | list | tuple) for x in returned if x is not None}
+            if is_complete
+            else ()
+        )
+        if kinds != {True}:
+            raise TypeError(
+                f"{self.name}: `reference` must return ({', '.join(names)}), as tensors"
+            )
         return dict(zip(names, returned, strict=True))
 
     def _uses_reference(self, args: Sequence[Any]) -> bool:
@@ -172,23 +192,28 @@ class Kernels:
 
     def _compute(self, *args: Any) -> Any:
         if not self._uses_reference(args):
-            return self.run(self.with_defaults(args))
+            return self.run(*self.with_defaults(args))
         values = self.allocate(args)
         self.dtypes.require_valid(values)
-        targets = (*self.with_defaults(args), *values[len(self.roles.inputs) :])
-        names = (slot.name for slot in (*self.roles.inputs, *self.roles.outputs))
-        by_name = dict(zip(names, targets, strict=True))
+        slots, given = (*self.roles.inputs, *self.roles.outputs), self.with_defaults(args)
         # The values may be views of the arrays that they replace.
         expected = self.expected(map_tensors(torch.clone, values) if self.roles.mutated else values)
-        for name, value in expected.items():
-            if value is not None and by_name[name] is not None:
-                for dst, src in zip(tensors_in([by_name[name]]), tensors_in([value]), strict=True):
-                    if dst.shape != src.shape:
-                        raise ValueError(
-                            f"{self.name}: `reference` gives {name!r} the shape "
-                            f"{tuple(src.shape)}, and it has {tuple(dst.shape)}"
-                        )
-                    dst.copy_(src)
+        for i, slot in enumerate(slots):
+            if (value := expected.get(slot.name)) is None or values[i] is None:
+                continue
+            targets = given[i] if i < len(given) else values[i]
+            for dst, src in zip(tensors_in([targets]), tensors_in([value]), strict=True):
+                if dst.shape != src.shape:
+                    raise ValueError(
+                        f"{self.name}: `reference` gives {slot.name!r} the shape "
+                        f"{tuple(src.shape)}, and it has {tuple(dst.shape)}"
+                    )
+                if i >= len(given):
+                    # Under `vmap`, only a tensor that is made from `src` is batched as it is.
+                    values[i] = dst = src.new_empty_strided(
+                        dst.shape, dst.stride(), dtype=dst.dtype
+                    )
+                dst.copy_(src)
         return self.results_in(values)
 
     def _fake(self, args: Sequence[Any]) -> Any:
@@ -196,7 +221,7 @@ class Kernels:
         values = self.allocate(args)
         self.dtypes.require_valid(values)
         if not all(x.is_cpu for x in tensors_in(values)):
-            _run_dry(self._op, self._in_op_order(values))
+            _run_dry(self.roles.op, self._in_op_order(values))
         describe = partial(self._describe_call, values)
         torch_cache.note_traced(None if self._digest_is_complete else describe)
         return self.results_in(values)
@@ -225,9 +250,9 @@ class Kernels:
                 # The backward op cannot run here, so autograd records the reference's steps.
                 return self._compute(*args)
             return self.autograd.call(partial(self._redispatch, keys), self.with_defaults(args))
-        return self._redispatch(keys, args)
+        return self._redispatch(keys, *args)
 
-    def _redispatch(self, keys: Any, args: Sequence[Any]) -> Any:
+    def _redispatch(self, keys: Any, *args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
 

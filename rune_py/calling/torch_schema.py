@@ -162,12 +162,13 @@ def _drawing_keys(call: Caller, keys: dict[int, str]) -> Caller:
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         for index, name in keys.items():
-            if index >= len(args) and name not in kwargs:
+            if (args[index] if index < len(args) else kwargs.get(name)) is None:
                 device = device_of((*args, *kwargs.values()))
                 key = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=device)
-                args, kwargs = (
-                    ((*args, key), kwargs) if index == len(args) else (args, kwargs | {name: key})
-                )
+                if index <= len(args) and name not in kwargs:
+                    args = (*args[:index], key, *args[index + 1 :])
+                else:
+                    kwargs = kwargs | {name: key}
         return call(*args, **kwargs)
 
     return wrapper

@@ -24,13 +24,32 @@ class ShardingRule:
     def __init__(self, roles: ArgumentRoles, sharding: Sharding) -> None:
         self._roles, self._sharding = roles, sharding
         if callable(sharding):
-            self._inputs = arguments_for(sharding, roles.inputs)
+            self._inputs = arguments_for(sharding, roles.inputs, is_strict=True)
         else:
-            self.ways(())
+            self._checked(sharding or ())
 
-    def ways(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+    def ways(self, values: Sequence[Any]) -> list[dict[str, Any]]:
+        """The ways whose axes exist, for these inputs and then results.
+
+        In a list, `{"x": 0, "y": 0}` means rows, and must not split a lone row. So a way that would
+        split only last axes must name them as -1.
+        """
         rule, roles = self._sharding, self._roles
-        ways = rule(*self._inputs(inputs)) if callable(rule) else rule
+        slots = (*roles.inputs, *roles.outputs)
+        ranks = [
+            (s.name, x.ndim) for s, v in zip(slots, values, strict=True) for x in tensors_in([v])
+        ]
+        ways = self._checked(rule(*self._inputs(values)) if callable(rule) else rule or ())
+
+        def fits(way: Way) -> bool:
+            split = [(axis, rank) for name, rank in ranks if isinstance(axis := way.get(name), int)]
+            is_on_rows = not callable(rule) and all(axis == rank - 1 for axis, rank in split)
+            return not is_on_rows and all(-rank <= axis < rank for axis, rank in split)
+
+        return list(filter(fits, ways))
+
+    def _checked(self, ways: Sequence[Way]) -> list[dict[str, Any]]:
+        roles = self._roles
         arrays = [slot.name for slot in roles.declaration.arguments if slot.is_array]
         outputs = [slot.name for slot in roles.outputs]
         written = {slot.name for slot in (*roles.outputs, *roles.mutated)}
@@ -56,7 +75,8 @@ class ShardingRule:
         for name, value in arrays.items():
             if any(getattr(x, "device_mesh", None) != mesh for x in tensors_in([value])):
                 raise TypeError(f"{kernels.name}: {name!r} must be a DTensor on the others' mesh")
-        ways = self.ways(inputs)
+        wholes = kernels.allocate(map_tensors(on_meta, inputs))
+        ways = self.ways(wholes)
         chosen = [_cheapest(ways, arrays, axis) for axis in range(mesh.ndim)]
 
         def to_local(name: str, tensor: Any) -> Any:
@@ -91,9 +111,8 @@ class ShardingRule:
         for i in updated:
             for whole, part in zip(tensors_in([inputs[i]]), tensors_in([local[i]]), strict=True):
                 whole.copy_(from_local(slots[i].name, part, whole))
-        wholes = kernels.allocate(map_tensors(_on_meta, inputs))[len(slots) :]
         names = (slot.name for slot in self._roles.outputs)
-        return kernels.results_in([*inputs, *map(from_local, names, results, wholes)])
+        return kernels.results_in([*inputs, *map(from_local, names, results, wholes[len(slots) :])])
 
 
 def _cheapest(ways: Sequence[Way], arrays: Mapping[str, Any], mesh_axis: int) -> Way:
@@ -122,14 +141,15 @@ def _placements(chosen: Sequence[Way], name: str, rank: int) -> list[Any]:
 
 def _local_key(key: Any, mesh: Any, chosen: Sequence[Way]) -> Any:
     """Ranks that compute the same values share a key, and those that do not have their own."""
+    from torch.distributed._functional_collectives import all_gather_tensor
     from torch.distributed.tensor import DTensor
 
-    shared = key if isinstance(key, DTensor) else DTensor.from_local(key, mesh, run_check=True)
-    shard = 0
+    key, shard = key.full_tensor() if isinstance(key, DTensor) else key, 0
     for axis, way in enumerate(chosen):
+        key = all_gather_tensor(key, 0, (mesh, axis))[: len(key)]
         shard = shard * mesh.size(axis) + (mesh.get_local_rank(axis) if way else 0)
-    return shared.full_tensor() ^ shard
+    return key ^ shard
 
 
-def _on_meta(tensor: Any) -> Any:
+def on_meta(tensor: Any) -> Any:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

@@ -1,11 +1,13 @@
 """`torch.func.vmap` of an operator: one call if its sharding rule allows, and else one per item."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .torch_schema import as_tuple
+from .torch_schema import any_requires_grad, as_tuple, map_tensors, tensors_in
+from .torch_sharding import on_meta
 
 if TYPE_CHECKING:
     from .torch_kernels import Kernels
@@ -22,7 +24,7 @@ def vmap_rule(kernels: "Kernels", info: Any, in_dims: Sequence[Any], *args: Any)
         items = [_item(value, dim, 0) for value, dim in zip(values, dims, strict=True)]
         batched = {slot.name for slot, dim in zip(slots, dims, strict=True) if dim is not None}
         outputs = {slot.name for slot in kernels.roles.outputs}
-        for way in kernels.sharding.ways(items):
+        for way in kernels.sharding.ways(kernels.allocate(map_tensors(on_meta, items))):
             split = {
                 s.name
                 for s, x in zip(slots, values, strict=True)
@@ -30,7 +32,30 @@ def vmap_rule(kernels: "Kernels", info: Any, in_dims: Sequence[Any], *args: Any)
             }
             if split == batched and all(isinstance(way.get(name), int) for name in outputs):
                 return _folded(kernels, size, dims, values, way)
-    return looped(kernels.overload, size, dims, values)
+    updated = [i for i, slot in enumerate(slots) if slot.is_written]
+    if not torch.is_grad_enabled() or not any_requires_grad(*values):
+        return looped(kernels.overload, size, dims, values)
+    return _looped_on_copies(kernels, size, dims, values, updated)
+
+
+def _looped_on_copies(
+    kernels: "Kernels", size: int, dims: Sequence[Any], values: list[Any], updated: list[int]
+) -> Any:
+    """A batch's items share a version counter, so updating one would spoil the others' graphs."""
+    copies: list[list[Any]] = []
+
+    def call(*item: Any) -> Any:
+        copies.append(
+            [map_tensors(torch.clone, [x])[0] if i in updated else x for i, x in enumerate(item)]
+        )
+        return kernels.overload(*copies[-1])
+
+    results = looped(call, size, dims, values)
+    for index, i in itertools.product(range(size), updated):
+        targets = tensors_in([_item(values[i], dims[i], index)])
+        for target, copy in zip(targets, tensors_in([copies[index][i]]), strict=True):
+            target.copy_(copy)
+    return results
 
 
 def _folded(

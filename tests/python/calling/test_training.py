@@ -76,7 +76,7 @@ def test_autocast_takes_a_float32_weight(torch, device, random, make_norm, polic
         norm(x.bfloat16(), weight)
 
 
-@pytest.mark.parametrize("sharding", [(), [{"x": 0, "y": 0}]])
+@pytest.mark.parametrize("sharding", [(), [{"x": 0, "y": 0}], [{"x": 3, "y": 3}]])
 def test_torch_func_gives_each_samples_gradients(torch, random, make_norm, sharding):
     def transformed(norm):
         grad = torch.func.grad(lambda x, weight: norm(x, weight).sin().sum(), (0, 1))
@@ -85,6 +85,7 @@ def test_torch_func_gives_each_samples_gradients(torch, random, make_norm, shard
             torch.vmap(grad, (0, None))(x, weights[0]),
             torch.vmap(norm, (1, None))(x, weights[0]),
             torch.vmap(norm)(x, weights),
+            torch.vmap(norm, (0, None))(x[0], weights[0]),
             torch.func.jacrev(norm)(x[0], weights[0]),
         )
 
@@ -107,6 +108,37 @@ def test_a_python_backward_has_second_derivatives(torch, random, make_norm):
     torch.testing.assert_close(*(gradients(torch, f, *inputs) for f in (compiled, reference)))
 
 
+@pytest.mark.frameworks
+def test_no_second_derivative_ignores_saved_statistics(torch):
+    def reference(x):
+        means, scales = x.mean(-1), x.var(-1, unbiased=False).rsqrt()
+        return (x - means[..., None]) * scales[..., None], means, scales
+
+    def make(backward):
+        statistics = lambda x: (x.shape[:-1], x.dtype)  # noqa: E731
+        return rune_py.torch.operator(
+            "trained::layer_norm",
+            ops.layer_norm,
+            outputs=lambda x: (x, statistics(x), statistics(x)),
+            backward=backward,
+            reference=reference,
+        )
+
+    ops = rune_py.load(TOP / "examples/layer_norm.mojo")
+    x, weight = torch.randn(3, 5, requires_grad=True), torch.ones(5)
+    y = make(lambda grad_y, x, scales: grad_y * scales[..., None])(x, weight, weight)[0]
+    [first] = torch.autograd.grad(y.sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="reads 'scales' and takes no 'grad_scales'"):
+        torch.autograd.grad(first.sum(), x)
+
+    norm = make(ops.layer_norm_backward)
+    got, wanted = (
+        torch.vmap(torch.func.grad(lambda x, f=f: f(x)[0].sin().sum()))(x)
+        for f in (lambda x: norm(x, weight, weight), reference)
+    )
+    torch.testing.assert_close(got, wanted)
+
+
 def test_an_update_in_place_has_a_gradient(ops, torch, random):
     def with_update(exp_, x):
         y = x * 2
@@ -119,6 +151,9 @@ def test_an_update_in_place_has_a_gradient(ops, torch, random):
             "trained::exp_", ops.exp_in_place, backward=backward, reference=torch.exp
         )
         got, wanted = (gradients(torch, partial(with_update, f), x) for f in (exp_, torch.exp_))
+        torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-4)
+        batched = torch.vmap(partial(with_update, exp_))
+        got = gradients(torch, lambda x, batched=batched: batched(x[:, None])[:, 0], x)
         torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-4)
 
 
@@ -201,6 +236,8 @@ def test_wrong_options_say_what_is_wrong(torch, make_norm):
         ({"backward": lambda grad_y: {"weight": None}}, "no gradient for 'x'"),
         ({"reference": lambda x: x[0]}, r"gives 'y' the shape \(3,\)"),
         ({"reference": lambda x: (x, x)}, r"must return \(y\)"),
+        ({"reference": lambda x: None}, r"must return \(y\), as tensors"),
+        ({"reference": lambda x, *, eps=0: x}, "'eps' must be a positional parameter"),
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
             make_norm(**options)(x, torch.ones(3)).sum().backward()
