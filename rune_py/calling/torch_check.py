@@ -4,6 +4,8 @@ import inspect
 import itertools
 import math
 import random
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -47,7 +49,9 @@ def check(
     require_gpu(kernels.name)
     checker = _Checker(kernels, sample, tolerance)
     kinds = [getattr(torch, dtype) if isinstance(dtype, str) else dtype for dtype in dtypes]
-    for chosen in _combinations(sizes, len(checker.size_names)):
+    combinations = _combinations(sizes, len(checker.size_names))
+    checker.find_typical_sizes([_Case(chosen, kinds[0], LAYOUTS[0]) for chosen in combinations])
+    for chosen in combinations:
         for dtype, layout in itertools.product(kinds, LAYOUTS):
             if fault := checker.fault(case := _Case(chosen, dtype, layout)):
                 raise AssertionError(checker.report(*checker.shrink(case, fault)))
@@ -75,6 +79,7 @@ class _Checker:
         self.size_names = [p.name for p in parameters if p.default is p.empty]
         self.for_opcheck: list[Any] | None = None
         self._is_context_lost = False
+        self._typical: dict[str, float] = {}
         # The inputs that the current sample gave `requires_grad`.
         self._marked: list[str] = []
 
@@ -95,20 +100,32 @@ class _Checker:
                     break
         return case, fault
 
-    def fault(self, case: _Case) -> str | None:
+    def find_typical_sizes(self, cases: Sequence[_Case]) -> None:
+        """In a tiny case all of a result may cancel, and then its own size is no measure."""
+        sizes = defaultdict(list)
+        for _, wanted, _ in filter(None, map(self._prepared, cases)):
+            for name, value in wanted.items():
+                sizes[name] += filter(None, map(_mean_size, tensors_in([value])))
+        self._typical = {name: statistics.median(found) for name, found in sizes.items() if found}
+
+    def _prepared(self, case: _Case) -> tuple[list[Any], dict[str, Any], dict[str, Any]] | None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             if (inputs := self._inputs(case)) is None:
                 return None
             try:
-                wanted = self._expected(inputs)
+                return inputs, *self._expected(inputs)
             except (RuntimeError, IndexError):
                 # As for a maximum, there may be no answer for empty inputs.
                 if 0 in case.sizes:
                     return None
                 raise
+
+    def fault(self, case: _Case) -> str | None:
+        if not (prepared := self._prepared(case)):
+            return None
         try:
-            self._compare(case, inputs, *wanted)
+            self._compare(case, *prepared)
         except _MismatchError as error:
             return str(error)
         except Exception as error:
@@ -184,9 +201,7 @@ class _Checker:
                 )
         for slot, before in zip(self._slots, inputs, strict=True):
             pairs = zip(tensors_in([before]), tensors_in([got[slot.name]]), strict=True)
-            if not slot.is_written and any(
-                _first_wrong(y.cpu(), x, 0) is not None for x, y in pairs
-            ):
+            if not slot.is_written and any(_first_wrong(y.cpu(), x) is not None for x, y in pairs):
                 raise _MismatchError(f"it changes its input {slot.name!r}")
         for name, value in wanted.items():
             for want, actual in zip(tensors_in([value]), tensors_in([got[name]]), strict=False):
@@ -210,7 +225,7 @@ class _Checker:
         if got.is_floating_point():
             default = max(TOLERANCES.get(dtype_name(kind), 0) for kind in (got.dtype, dtype))
             tolerance = default if self._tolerance is None else self._tolerance
-        if (index := _first_wrong(got, want, tolerance)) is not None:
+        if (index := _first_wrong(got, want, tolerance, self._typical.get(name, 0))) is not None:
             place = f"{name}[{', '.join(map(str, index))}]" if index else name
             raise _MismatchError(
                 f"{place} is {got[index].item()}, and should be {want[index].item()}"
@@ -255,12 +270,17 @@ def _gradients(
     }
 
 
-def _first_wrong(got: Any, want: Any, tolerance: float) -> tuple[int, ...] | None:
+def _mean_size(tensor: Any) -> float:
+    finite = tensor.detach().double()[tensor.isfinite()].abs()
+    return float(finite.mean()) if finite.numel() else 0
+
+
+def _first_wrong(
+    got: Any, want: Any, tolerance: float = 0, typical: float = 0
+) -> tuple[int, ...] | None:
     """An element may be off by `tolerance` times its own size plus the mean size, as in `tune`."""
     if got.is_floating_point():
-        want, got = want.double(), got.double()
-        finite = want[want.isfinite()].abs()
-        scale = float(finite.mean()) if finite.numel() else 0
+        want, got, scale = want.double(), got.double(), max(typical, _mean_size(want))
         agrees = torch.isclose(got, want, tolerance, tolerance * scale, equal_nan=True)
     else:
         agrees = got == want
