@@ -50,8 +50,10 @@ class AutogradKernel:
         function: Any = type(f"{name}_", (torch.autograd.Function,), members)
         # `Function.apply` adds only the handling of torch.func, which takes microseconds.
         self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        # What `call` does outside torch.func.
+        self.record = self.call if self._untracked or self._updated else self._apply
 
-    def call(self, run: Run, inputs: Sequence[Any]) -> Any:
+    def call(self, run: Run, *inputs: Any) -> Any:
         """`run` is the forward pass, below autograd."""
         if self._untracked:
             self._require_tracked(inputs)

@@ -102,7 +102,7 @@ class _Checker:
 
     def find_typical_sizes(self, cases: Sequence[_Case]) -> None:
         """In a tiny case all of a result may cancel, and then its own size is no measure."""
-        sizes = defaultdict(list)
+        sizes: dict[str, list[float]] = defaultdict(list)
         for _, wanted, _ in filter(None, map(self._prepared, cases)):
             for name, value in wanted.items():
                 sizes[name] += filter(None, map(_mean_size, tensors_in([value])))

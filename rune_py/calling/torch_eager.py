@@ -1,19 +1,22 @@
-"""Running an eager call on plain CUDA tensors without the dispatcher.
+"""The two functions that run an operator's op: `run`, and `call`, which may skip the dispatcher.
 
-Each step between the dispatcher and Python costs microseconds, and for such a call the dispatcher
-would only lead to autocast, autograd and the op. Packing the arguments would cost as much, so the
-function is generated for its operator's signature, as a dataclass's `__init__` is.
+For an eager call on plain CUDA tensors, the dispatcher would only lead to autocast, autograd and
+the op. Beside a launch, each Python frame or packing of arguments costs a microsecond. So both are
+generated for the operator's signature, as a dataclass's `__init__` is.
 """
 
 import sys
 from collections.abc import Sequence
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.autograd import forward_ad
 
+from . import torch_pdl
 from .declarations import Slot
 from .signature import default_values
+from .torch_registry import registry
 from .torch_schema import Caller, schema_type, tensors_in
 
 if TYPE_CHECKING:
@@ -37,8 +40,8 @@ def call({values}):
             {values} = autocast({values})
         try:
             if ({requires_grad}) and is_grad_enabled():
-                return record(run, ({values}))
-            return run({values})
+                return record(run, {values})
+{body}
         except (TypeError, ValueError, OverflowError, BufferError):
             pass
     return otherwise({values})
@@ -52,7 +55,16 @@ _TORCH = {
     "is_profiling": torch._C._autograd._profiler_enabled,
     "is_grad_enabled": torch.is_grad_enabled,
     "forward_ad": forward_ad,
+    "Tensor": torch.Tensor,
+    "registry": registry,
+    "fence": torch_pdl.fence,
 }
+
+
+def make_run(kernels: "Kernels") -> Caller:
+    """Return a function that takes every input's value, and returns the op's new results."""
+    source = f"def run({_listed(_names(kernels))}):\n{indent(_body(kernels), '    ')}"
+    return _defined(kernels, source)["run"]  # type: ignore[no-any-return]
 
 
 def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
@@ -65,31 +77,68 @@ def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
         return kernels.sharding.call(kernels, values) if _has_dtensor(values) else dispatch(*values)
 
     slots, signature = kernels.roles.inputs, kernels.signature
-    if not slots:
+    arrays = {x: slot for x, slot in zip(_names(kernels), slots, strict=True) if slot.is_array}
+    first = next((x for x, slot in arrays.items() if not slot.is_optional), None)
+    if not first:
         return dispatch
-    scope: dict[str, Any] = {"run": kernels.run, "record": kernels.autograd.call}
-    scope |= {"autocast": autocast, "otherwise": otherwise, **_TORCH}
-    scope |= {f"types{i}": _plain_types(slot) for i, slot in enumerate(slots)}
-    exec(_source(slots), scope)
-    call: Any = scope["call"]
+    source = _CALL.format(
+        values=_listed(_names(kernels)),
+        are_plain=" and ".join(f"type({x}) in types_of_{x}" for x in _names(kernels)),
+        first=first,
+        requires_grad=" or ".join(f"{x} is not None and {x}.requires_grad" for x in arrays),
+        body=indent(_body(kernels), " " * 12),
+    )
+    scope = _defined(kernels, source)
+    scope |= {f"types_of_x{i}": _plain_types(slot) for i, slot in enumerate(slots)}
+    scope |= {"run": kernels.run, "record": kernels.autograd.record}
+    scope |= {"autocast": autocast, "otherwise": otherwise}
+    call = scope["call"]
     # The user's names never enter the source.
-    call.__code__ = call.__code__.replace(co_varnames=tuple(signature.names))
+    own = (f".{name}" for name in call.__code__.co_varnames[len(slots) :])
+    call.__code__ = call.__code__.replace(co_varnames=(*signature.names, *own))
     call.__qualname__, defaults = kernels.name, default_values(slots)
     call.__defaults__ = tuple(defaults[slot.name] for slot in slots[signature.required :])
     return call  # type: ignore[no-any-return]
 
 
-def _source(slots: Sequence[Slot]) -> str:
-    named = {f"x{i}": slot for i, slot in enumerate(slots)}
-    arrays = {name: slot for name, slot in named.items() if slot.is_array}
-    first = next((name for name, slot in arrays.items() if not slot.is_optional), None)
-    checks = [f"type({name}) in types{i}" for i, name in enumerate(named)]
-    return _CALL.format(
-        values="".join(f"{name}, " for name in named),
-        are_plain=" and ".join(checks) if first else "False",
-        first=first,
-        requires_grad=" or ".join(f"{x} is not None and {x}.requires_grad" for x in arrays),
-    )
+def _body(kernels: "Kernels") -> str:
+    """Convert the inputs, allocate the results, call the op, and copy any update back."""
+    roles, values, lines = kernels.roles, _names(kernels), []
+    for i in kernels.conversions:
+        lines.append(f"y{i} = None if x{i} is None else convert{i}(x{i})")
+        values[i] = f"y{i}"
+    results, given = [f"r{i}" for i in range(len(roles.outputs))], f"({_listed(values)})"
+    if len(results) == 1:
+        is_dense = "" if roles.outputs[0].is_tensor else " and like.is_contiguous()"
+        lines.append(f"like = rule({_listed(roles.rule_inputs(values))})")
+        lines.append(f"if type(like) is Tensor and like.is_cuda{is_dense}:")
+        lines.append("    r0 = kernels.empty_like(like)")
+        lines.append(f"else: r0 = kernels.new_result(roles.outputs[0], like, {given})")
+    elif results:
+        lines.append(f"{_listed(results)} = kernels.new_results({given})")
+    lines.append(f"op({_listed(kernels.in_op_order([*values, *results]))})")
+    lines.append("if registry.needs_pdl_fence: fence()")
+    for i in kernels.conversions:
+        if roles.inputs[i].is_written:
+            lines.append(f"if y{i} is not x{i}: x{i}.copy_(y{i})")
+    return "\n".join([*lines, f"return {', '.join(results)}"])
+
+
+def _defined(kernels: "Kernels", source: str) -> dict[str, Any]:
+    roles = kernels.roles
+    scope: dict[str, Any] = {"kernels": kernels, "roles": roles, **_TORCH}
+    scope |= {"op": roles.op._call, "rule": roles.rule}
+    scope |= {f"convert{i}": convert for i, convert in kernels.conversions.items()}
+    exec(compile(source, f"<{kernels.name}>", "exec"), scope)
+    return scope
+
+
+def _names(kernels: "Kernels") -> list[str]:
+    return [f"x{i}" for i in range(len(kernels.roles.inputs))]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "".join(f"{name}, " for name in names)
 
 
 def _plain_types(slot: Slot) -> set[type]:

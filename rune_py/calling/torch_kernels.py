@@ -9,19 +9,20 @@ from torch.autograd import forward_ad
 
 from . import torch_cache, torch_pdl, torch_pickling
 from .arrays import Array
+from .declarations import Slot
 from .function import OpCalls
 from .operators import Rule, arguments_for, find_roles, match_backward, pick
 from .signature import default_values
 from .torch_autograd import AutogradKernel
 from .torch_dtypes import DtypeRules
-from .torch_eager import eager_first
+from .torch_eager import eager_first, make_run
 from .torch_gradients import Gradient, OpGradient, PythonGradient
-from .torch_registry import Operator, registry
+from .torch_registry import Operator
 from .torch_schema import Schema, any_requires_grad, device_of, dtype_name, map_tensors, tensors_in
 from .torch_sharding import Sharding, ShardingRule
 from .torch_vmap import vmap_rule
 
-_Tensor, _contiguous = torch.Tensor, torch.Tensor.contiguous
+_contiguous = torch.Tensor.contiguous
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
 # A dry run's arrays are this far apart, so that none overlaps another.
 _DRY_RUN_SPACING = 2**50
@@ -54,24 +55,20 @@ class Kernels:
         self.sharding = ShardingRule(roles, options.sharding)
         self.empty: Callable[..., Any] = torch.empty
         self.empty_like: Callable[..., Any] = torch.empty_like
-        self._call, self._rule, self._rule_inputs = roles.op._call, roles.rule, roles.rule_inputs
-        self._has_one_result = len(roles.outputs) == 1
-        self._keeps_layout = [slot.is_tensor for slot in roles.outputs]
-        self._in_op_order = pick([all_slots.index(slot) for slot in roles.declaration.arguments])
+        self.in_op_order = pick([all_slots.index(slot) for slot in roles.declaration.arguments])
         self._reference_inputs = options.reference and arguments_for(
             options.reference, inputs, is_strict=True
         )
         defaults = list(map(default_values(inputs).get, (slot.name for slot in inputs)))
         # The dispatcher leaves out the last arguments if they have their defaults.
         self._trailing_defaults = [defaults[args:] for args in range(len(inputs) + 1)]
-        # A list is never copied, and the op itself increments its tensors' versions.
-        self._mutated = [inputs.index(slot) for slot in roles.mutated if not slot.is_list]
-        self._conversions: list[tuple[int, Callable[[Any], Any]]] = [
-            (i, convert)
+        self.conversions: dict[int, Callable[[Any], Any]] = {
+            i: convert
             for i, slot in enumerate(inputs)
             if not slot.takes_any_strides
             and (convert := _contiguous if slot.is_array else self.signature.conversion(slot))
-        ]
+        }
+        self.run = make_run(self)
         self.backward: Operator | None = None
         self.gradient = self._gradient(options.backward)
         self.autograd = AutogradKernel(name, roles, self.gradient)
@@ -117,49 +114,23 @@ class Kernels:
     def with_defaults(self, args: Sequence[Any]) -> list[Any]:
         return [*args, *self._trailing_defaults[len(args)]]
 
-    def run(self, *given: Any) -> Any:
-        """Run the op on every input's value. An eager call's time is mostly spent here."""
-        values = self._converted(given) if self._conversions else given
-        if self._has_one_result:
-            returned = self._new_result(0, self._rule(*self._rule_inputs(values)), values)
-            self._call(*self._in_op_order((*values, returned)))
-        else:
-            results = self._new_results(values)
-            self._call(*self._in_op_order((*values, *results)))
-            returned = results or None
-        if registry.needs_pdl_fence:
-            torch_pdl.fence()
-        for i in self._mutated:
-            if values[i] is not given[i]:
-                given[i].copy_(values[i])
-        return returned
+    def new_results(self, values: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.roles.outputs, self.roles.describe_outputs(values), strict=True)
+        return [self.new_result(slot, described, values) for slot, described in pairs]
 
-    def _converted(self, given: Sequence[Any]) -> Sequence[Any]:
-        values = list(given)
-        for i, convert in self._conversions:
-            if values[i] is not None:
-                values[i] = convert(values[i])
-        return values
-
-    def _new_results(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        described = self.roles.describe_outputs(values)
-        return tuple([self._new_result(i, each, values) for i, each in enumerate(described)])
-
-    def _new_result(self, index: int, described: Any, values: Sequence[Any]) -> Any:
-        keeps_layout = self._keeps_layout[index]
-        if type(described) is _Tensor and described.is_cuda:
-            if keeps_layout or described.is_contiguous():
-                return self.empty_like(described)
-        elif keeps_layout and isinstance(described, _Tensor):
+    def new_result(self, slot: Slot, described: Any, values: Sequence[Any]) -> Any:
+        if isinstance(described, torch.Tensor) and slot.is_tensor:
             return self.empty_like(described, device=device_of(values))
-        shape, dtype = self.roles.shape_and_dtype(self.roles.outputs[index], described)
+        shape, dtype = self.roles.shape_and_dtype(slot, described)
         dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
         return self.empty(shape, dtype=dtype, device=device_of(values))
 
     def allocate(self, args: Sequence[Any]) -> list[Any]:
         """Return the converted inputs, and then the uninitialized results."""
-        values = self._converted(self.with_defaults(args))
-        return [*values, *self._new_results(values)]
+        values = self.with_defaults(args)
+        for i, convert in self.conversions.items():
+            values[i] = None if values[i] is None else convert(values[i])
+        return [*values, *self.new_results(values)]
 
     def results_in(self, values: Sequence[Any]) -> Any:
         results = tuple(values[len(self.roles.inputs) :])
@@ -177,7 +148,7 @@ class Kernels:
             returned = (returned,)
         is_complete = isinstance(returned, tuple | list) and len(returned) == len(names)
         kinds = (
-            {isinstance(x, _Tensor | list | tuple) for x in returned if x is not None}
+            {isinstance(x, torch.Tensor | list | tuple) for x in returned if x is not None}
             if is_complete
             else ()
         )
@@ -221,7 +192,7 @@ class Kernels:
         values = self.allocate(args)
         self.dtypes.require_valid(values)
         if not all(x.is_cpu for x in tensors_in(values)):
-            _run_dry(self.roles.op, self._in_op_order(values))
+            _run_dry(self.roles.op, self.in_op_order(values))
         describe = partial(self._describe_call, values)
         torch_cache.note_traced(None if self._digest_is_complete else describe)
         return self.results_in(values)
@@ -249,7 +220,7 @@ class Kernels:
             if self.backward and self._uses_reference(args):
                 # The backward op cannot run here, so autograd records the reference's steps.
                 return self._compute(*args)
-            return self.autograd.call(partial(self._redispatch, keys), self.with_defaults(args))
+            return self.autograd.call(partial(self._redispatch, keys), *self.with_defaults(args))
         return self._redispatch(keys, *args)
 
     def _redispatch(self, keys: Any, *args: Any) -> Any:
