@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -57,6 +58,13 @@ def test_the_badly_set_example_gets_faster(folder):
 def test_pytorch_is_the_reference_in_bfloat16(folder, torch):
     (op,) = rune_json("tune", "--from", "candidates", cwd=folder)["ops"]
     assert (op["dropped"], op["samples"][0]["winner"]["parameters"]) == ([], {"threads": 256})
+
+    reference = runpy.run_path(folder / "tuning.py")["reference"]
+    norm = rune_py.load(folder / "norm.mojo").rms_norm
+    operator = rune_py.torch.operator("tuned::same", norm, outputs=lambda x: x, reference=reference)
+    rune_py.torch.check(
+        operator, lambda n: (torch.randn(3, n), torch.randn(n)), dtypes=["bfloat16"], sizes=[8, 33]
+    )
 
 
 @pytest.mark.parametrize("folder", ["faults"], indirect=True)
