@@ -44,7 +44,7 @@ def check(
     sizes: Sequence[int],
     tolerance: float | None,
 ) -> None:
-    if not kernels.options.reference:
+    if not kernels.reference:
         raise TypeError(f"{kernels.name} has no `reference` to be checked against")
     require_gpu(kernels.name)
     checker = _Checker(kernels, sample, tolerance)
@@ -160,7 +160,7 @@ class _Checker:
         """Return the results and gradients in float64, and the gradients that were passed back."""
         wide = map_tensors(lambda x: x.double() if x.is_floating_point() else x.clone(), inputs)
         leaves = {name: x.requires_grad_() for name, x in self._differentiable(wide).items()}
-        results = self._kernels.expected(map_tensors(torch.clone, wide))
+        results = self._kernels.reference.expected(map_tensors(torch.clone, wide))
         reads = self._kernels.gradient.reads if leaves else ()
         ends = {name: results[name] for name in reads if results[name] is not None}
         # Eighths are exact in every dtype.

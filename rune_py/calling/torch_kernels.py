@@ -8,15 +8,15 @@ import torch
 from torch.autograd import forward_ad
 
 from . import torch_cache, torch_pdl, torch_pickling
-from .arrays import Array
 from .declarations import Slot
-from .function import OpCalls
-from .operators import Rule, arguments_for, find_roles, match_backward, pick
+from .operators import Rule, find_roles, match_backward, pick
 from .signature import default_values
 from .torch_autograd import AutogradKernel
+from .torch_dry_run import run_dry
 from .torch_dtypes import DtypeRules
 from .torch_eager import eager_first, make_run
 from .torch_gradients import Gradient, OpGradient, PythonGradient
+from .torch_reference import Reference
 from .torch_registry import Operator
 from .torch_schema import Schema, any_requires_grad, device_of, dtype_name, map_tensors, tensors_in
 from .torch_sharding import Sharding, ShardingRule
@@ -24,8 +24,6 @@ from .torch_vmap import vmap_rule
 
 _contiguous = torch.Tensor.contiguous
 _AUTOCAST_KEYS = {"cuda": "AutocastCUDA", "cpu": "AutocastCPU"}
-# A dry run's arrays are this far apart, so that none overlaps another.
-_DRY_RUN_SPACING = 2**50
 
 
 class Options(NamedTuple):
@@ -56,9 +54,7 @@ class Kernels:
         self.empty: Callable[..., Any] = torch.empty
         self.empty_like: Callable[..., Any] = torch.empty_like
         self.in_op_order = pick([all_slots.index(slot) for slot in roles.declaration.arguments])
-        self._reference_inputs = options.reference and arguments_for(
-            options.reference, inputs, is_strict=True
-        )
+        self.reference = options.reference and Reference(name, roles, options.reference)
         defaults = list(map(default_values(inputs).get, (slot.name for slot in inputs)))
         # The dispatcher leaves out the last arguments if they have their defaults.
         self._trailing_defaults = [defaults[args:] for args in range(len(inputs) + 1)]
@@ -136,63 +132,22 @@ class Kernels:
         results = tuple(values[len(self.roles.inputs) :])
         return results[0] if len(results) == 1 else results or None
 
-    def expected(self, values: Sequence[Any]) -> dict[str, Any]:
-        """Call the reference, and map the name of each written array to its value, or to None."""
-        assert self.options.reference and self._reference_inputs
-        written = [slot for slot in self.roles.declaration.arguments if slot.is_written]
-        names = [slot.name for slot in written]
-        returned = self.options.reference(*self._reference_inputs(values))
-        if isinstance(returned, dict) and set(returned) == set(names):
-            returned = tuple(returned[name] for name in names)
-        elif len(names) == 1 and not (isinstance(returned, tuple) and not written[0].is_list):
-            returned = (returned,)
-        is_complete = isinstance(returned, tuple | list) and len(returned) == len(names)
-        kinds = (
-            {isinstance(x, torch.Tensor | list | tuple) for x in returned if x is not None}
-            if is_complete
-            else ()
-        )
-        if kinds != {True}:
-            raise TypeError(
-                f"{self.name}: `reference` must return ({', '.join(names)}), as tensors"
-            )
-        return dict(zip(names, returned, strict=True))
-
     def _uses_reference(self, args: Sequence[Any]) -> bool:
-        return bool(self.options.reference) and all(x.is_cpu for x in tensors_in(args))
+        return bool(self.reference) and all(x.is_cpu for x in tensors_in(args))
 
     def _compute(self, *args: Any) -> Any:
-        if not self._uses_reference(args):
-            return self.run(*self.with_defaults(args))
-        values = self.allocate(args)
-        self.dtypes.require_valid(values)
-        slots, given = (*self.roles.inputs, *self.roles.outputs), self.with_defaults(args)
-        # The values may be views of the arrays that they replace.
-        expected = self.expected(map_tensors(torch.clone, values) if self.roles.mutated else values)
-        for i, slot in enumerate(slots):
-            if (value := expected.get(slot.name)) is None or values[i] is None:
-                continue
-            targets = given[i] if i < len(given) else values[i]
-            for dst, src in zip(tensors_in([targets]), tensors_in([value]), strict=True):
-                if dst.shape != src.shape:
-                    raise ValueError(
-                        f"{self.name}: `reference` gives {slot.name!r} the shape "
-                        f"{tuple(src.shape)}, and it has {tuple(dst.shape)}"
-                    )
-                if i >= len(given):
-                    # Under `vmap`, only a tensor that is made from `src` is batched as it is.
-                    values[i] = dst = src.new_empty_strided(
-                        dst.shape, dst.stride(), dtype=dst.dtype
-                    )
-                dst.copy_(src)
-        return self.results_in(values)
+        given = self.with_defaults(args)
+        if not (self.reference and self._uses_reference(args)):
+            return self.run(*given)
+        self.dtypes.require_valid(values := self.allocate(args))
+        return self.results_in(self.reference.run(given, values))
 
     def _fake(self, args: Sequence[Any]) -> Any:
         torch_pdl.note_traced()
         values = self.allocate(args)
         self.dtypes.require_valid(values)
         if not all(x.is_cpu for x in tensors_in(values)):
-            _run_dry(self.roles.op, self.in_op_order(values))
+            run_dry(self.roles.op, self.in_op_order(values))
         describe = partial(self._describe_call, values)
         torch_cache.note_traced(None if self._digest_is_complete else describe)
         return self.results_in(values)
@@ -226,33 +181,6 @@ class Kernels:
     def _redispatch(self, keys: Any, *args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args)
-
-
-def _run_dry(op: OpCalls, values: Sequence[Any]) -> None:
-    """Have the op check the arguments of the example that is being traced, if there is one."""
-    addresses = iter(range(_DRY_RUN_SPACING, 2**63, _DRY_RUN_SPACING))
-
-    def example(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return tuple(map(example, value))
-        if isinstance(value, torch.Tensor):
-            axes = example(value.shape), example(value.stride())
-            return Array(next(addresses), dtype_name(value.dtype), *axes, False, device=0)
-        if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return value
-        if value.node.hint is None:
-            raise _DependsOnDataError
-        return value.node.hint
-
-    try:
-        examples = example(values)
-    except _DependsOnDataError:
-        return
-    op._run_dry(examples)
-
-
-class _DependsOnDataError(Exception):
-    pass
 
 
 def _has_tangent(tensor: Any) -> bool:
