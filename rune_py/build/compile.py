@@ -121,7 +121,8 @@ def _compile(
             linker += [f"--dependency-file={depfile}"]
             for number, content in enumerate(plan.objects):
                 (path := scratch / f"{number}.o").write_bytes(content)
-                linker.append(str(path))
+                # The compiler links MAX's runtime only if the source itself calls it.
+                linker += [str(path), str(plan.toolchain.gpu_runtime)]
             arguments += [word for flag in linker for word in ("-Xlinker", flag)]
         if plan.strip and command[0] == "build":
             arguments.append(f"-strip-file-prefix={plan.anchor}")

@@ -12,6 +12,7 @@ from operator import attrgetter
 from types import MethodType
 from typing import Any, SupportsIndex
 
+from .._errors import RuneError
 from . import native, shared_state, streams
 from .array_libraries import FAST_PATH_TYPES, increment_versions
 from .arrays import Array
@@ -166,7 +167,11 @@ class Function:
     def _run_dry(self, args: _Args) -> None:
         """Make the full checks, and then the op's own, up to its first use of the GPU."""
         values = order_arguments(self.__name__, self._declaration.arguments, args, {})
-        entry = self._entry_for(values)
+        try:
+            entry = self._entry_for(values)
+        except RuneError:
+            # A model is often made on the meta device, in a dtype that the library does not ship.
+            return
         entry.run_dry(Call(self.__name__, entry.arguments, values, entry.support, None).values)
 
     def _measure(

@@ -12,15 +12,14 @@ from rune_py._util.paths import cache_dir
 from rune_py.target import HOST, Host
 from rune_py.toolchain.host import require_c_compiler
 from rune_py.toolchain.install import install_lock, install_toolchain
-from rune_py.toolchain.layout import Toolchain
+from rune_py.toolchain.layout import GPU_RUNTIME, Toolchain
 from rune_py.toolchain.pins import Pins, current_pins
 
 _COMPILER_RUNTIME = "libKGENCompilerRTShared.so"
-_GPU_RUNTIME = "libAsyncRTMojoBindings.so"
 # The libraries that a built program loads, under the wheel that holds them.
 _RUNTIME_LIBRARIES = {
     "mojo-compiler": (_COMPILER_RUNTIME, "libAsyncRTRuntimeGlobals.so", "libMSupportGlobals.so"),
-    "max-core": (_GPU_RUNTIME,),
+    "max-core": (GPU_RUNTIME,),
 }
 
 
@@ -40,7 +39,7 @@ class CrossToolchain(Toolchain):
         return super().environment() | {
             "MODULAR_MOJO_MAX_LINKER_DRIVER": str(self.linker),
             "MODULAR_MOJO_MAX_COMPILERRT_PATH": str(self.runtime / _COMPILER_RUNTIME),
-            "MODULAR_MOJO_MAX_SHARED_LIBS_ARTMB": str(self.runtime / _GPU_RUNTIME),
+            "MODULAR_MOJO_MAX_SHARED_LIBS_ARTMB": str(self.gpu_runtime),
             # This replaces the -rpath and the libraries of this host. An empty value would not.
             "MODULAR_MOJO_MAX_SHARED_LIBS": "-lm",
         }

@@ -15,7 +15,8 @@ from rune_py._util.paths import cache_dir, make_writable
 Origin = Literal["named", "environment", "cache"]
 
 # The compiler refuses GPU builds without libmax.so, although no program links it.
-_MAX_FILES = ("lib/libmax.so", "lib/libAsyncRTMojoBindings.so", "lib/mojo/max.mojoc")
+GPU_RUNTIME = "libAsyncRTMojoBindings.so"
+_MAX_FILES = ("lib/libmax.so", f"lib/{GPU_RUNTIME}", "lib/mojo/max.mojoc")
 _COMPILER_FILES = ("bin/mojo", "lib/libKGENCompilerRTShared.so", "lib/mojo/std.mojoc")
 _OWN_CONFIGURATION = "share/max/modular.cfg"
 
@@ -68,6 +69,10 @@ class Toolchain:
     def runtime_folder(self) -> Path:
         """The folder of the libraries that built programs load."""
         return self.root / "lib"
+
+    @property
+    def gpu_runtime(self) -> Path:
+        return self.runtime_folder / GPU_RUNTIME
 
     def package_names(self) -> frozenset[str]:
         """The toolchain's packages, which shadow any of the same name on the import path."""

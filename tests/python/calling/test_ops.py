@@ -104,8 +104,8 @@ def test_the_tuned_kernels_check_their_arrays_first():
 
 def test_the_call_side_imports_only_the_standard_library():
     optional = {"torch.py": {"torch"}, "jax.py": {"jax", "numpy", "jax_tvm_ffi", "tvm_ffi"}}
-    optional |= {"compiled.py": {"tvm_ffi"}, "torch_autograd.py": {"torch"}}
-    optional |= {f"torch_{part}.py": {"torch"} for part in ("cache", "pdl", "registry", "schema")}
+    optional |= {path.name: {"torch"} for path in TOP.glob("rune_py/calling/torch_*.py")}
+    optional |= {"compiled.py": {"tvm_ffi"}, "torch_pickling.py": {"cloudpickle"}}
     for path in [*TOP.glob("rune_py/calling/*.py"), *TOP.glob("rune_py/_cuda/*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text())))
         named = [a.name for node in nodes if isinstance(node, ast.Import) for a in node.names]

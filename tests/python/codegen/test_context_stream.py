@@ -15,9 +15,9 @@ def forked(monkeypatch):
     """The ops that each run of the compiler is told to put on the context's stream."""
     runs, wrapper_modules = [], shared_libraries.wrapper_modules
 
-    def recording(bindings, choices, forked):
+    def recording(bindings, choices, forked, **options):
         runs.append([binding.expression for binding in forked])
-        return wrapper_modules(bindings, choices, forked)
+        return wrapper_modules(bindings, choices, forked, **options)
 
     monkeypatch.setattr(shared_libraries, "wrapper_modules", recording)
     return runs

@@ -100,7 +100,7 @@ def committed(tmp_path_factory):
     mojo_program(
         top / "tests/program.mojo",
         'print(getenv("VERDICT", "PASS"))',
-        imports="from std.os import getenv\nfrom rune.gpu.kernels import add",
+        imports="from std.os import getenv\nfrom rune.gpu.kernels import add\nimport rune.gpu.tile",
     )
     mojo_program(top / "examples/timing.mojo", 'print("PASS")')
     git(top, "init")
@@ -252,8 +252,8 @@ def test_a_failing_program_and_a_sanitizers_finding_fail_their_suites(checkout):
 def test_the_status_is_0_only_once_every_suite_has_passed(checkout):
     checkout.verify("mojo", "mojo-sm80", "python", "memcheck", "racecheck", status=1)
     assert checkout.result("synccheck") == "not run"
-    checkout.verify("synccheck", status=0)
-    assert checkout.page().count("| passed: all ") == 6
+    checkout.verify(status=0)
+    assert checkout.page().count("| passed: all ") == 9
 
 
 def test_a_program_that_is_stopped_has_timed_out(checkout):
