@@ -164,7 +164,8 @@ def filled(page: Path, **sections: str) -> str:
 
 def generate() -> dict[Path, str]:
     results, matmul, spread = map(read, ["results.json", "matmul.json", "spread.json"])
-    tiles = read("tiles.json")
+    # A folder of results from Rune 0.1.0 has none for tiles.
+    tiles = [read(path.name) for path in RESULTS.glob("tiles.json")]
     kernels = results, summarize(kernel_cases(results))
     fixed_shapes = matmul, summarize(fixed_matmul_cases(matmul))
     random_shapes = spread, summarize(random_matmul_cases(spread))
@@ -174,7 +175,7 @@ def generate() -> dict[Path, str]:
             PAGE,
             kernels=with_machines([kernels]),
             matmul=with_machines([fixed_shapes, random_shapes]),
-            tiles=with_machines([(tiles, summarize(tile_cases(tiles)))]),
+            tiles=with_machines((each, summarize(tile_cases(each))) for each in tiles),
             overhead=with_machines((each, overheads(each)) for each in (results, matmul)),
         ),
         CHART: matmul_chart.chart(matmul),
