@@ -80,7 +80,8 @@ class Suite:
         return sorted((str(path.relative_to(ROOT)) for path in paths), key=start_order)
 
     def _includes(self, program: Path) -> bool:
-        if program.stem in self.omitted:
+        # A program under tests/python is the data of a Python test.
+        if program.stem in self.omitted or program.is_relative_to(ROOT / "tests/python"):
             return False
         if self.sanitizer is None:
             return True

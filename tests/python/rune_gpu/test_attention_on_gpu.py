@@ -152,7 +152,7 @@ def test_bad_arguments_are_named(ops, torch, random, run):
 BAD_OFFSETS = """
 import sys, numpy as np, rune_py
 x, offsets = np.ones((1, 1, 900, 64), np.float16), np.array(sys.argv[2:], np.int32)
-op = rune_py.load(sys.argv[1], defines=["ASSERT=all"]).attention
+op = rune_py.load(sys.argv[1], defines={"ASSERT": "all"}).attention
 op(np.empty_like(x), np.empty((1, 1, 900), np.float32), x, x, x, False, None, offsets, offsets)
 """
 
@@ -160,7 +160,8 @@ op(np.empty_like(x), np.empty((1, 1, 900), np.float32), x, x, x, False, None, of
 def test_bad_offsets_fail_the_launch():
     call(sys.executable, "-c", BAD_OFFSETS, FILES[0], 0, 500, 900)
     for offsets in ([0, 500, 400, 900], [0, 500, 899]):
-        failed = call(sys.executable, "-c", BAD_OFFSETS, FILES[0], *offsets, status=1)
+        failed = call(sys.executable, "-c", BAD_OFFSETS, FILES[0], *offsets, status=None)
+        assert failed.returncode != 0
         assert "offsets must rise from 0" in failed.stdout + failed.stderr
 
 

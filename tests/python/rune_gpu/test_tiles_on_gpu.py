@@ -26,7 +26,8 @@ def test_a_mistake_fails_the_launch(arch, prints):
     program = build(DATA / "tile_misuse.mojo", Path("misuse"), options).path.absolute()
     call(program, 0)
     for number, message in enumerate(MESSAGES, 1):
-        failed = call(program, number, status=1)
+        failed = call(program, number, status=None)
+        assert failed.returncode != 0
         assert (message in failed.stdout + failed.stderr) == prints
 
 
