@@ -6,6 +6,7 @@ innermost dimension outwards. `policy` comes from `createpolicy_fractional`.
 
 from std.sys import inlined_assembly
 
+from .global_memory import createpolicy_fractional
 from .ptx import asm
 
 
@@ -67,32 +68,32 @@ def cp_async_bulk_tensor_3d_store(
 
 
 @always_inline
-def cp_async_bulk_tensor_4d_load(
-    dst: UInt32, tensor_map: Int64, at: SIMD[.int32, 4], mbarrier: UInt32
-):
+def cp_async_bulk_tensor_4d_load[
+    *, evict_first: Bool
+](dst: UInt32, tensor_map: Int64, at: SIMD[.int32, 4], mbarrier: UInt32):
     """Starts loading the box at `at`, whose last coordinate is the innermost.
     """
-    asm[
-        (
-            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [$0], [$1, {$2, $3, $4, $5}], [$6];"
-        ),
-        "r,l,r,r,r,r,r",
-    ](dst, tensor_map, at[3], at[2], at[1], at[0], mbarrier)
+    comptime opcode = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    comptime operands = " [$0], [$1, {$2, $3, $4, $5}], [$6]"
+    comptime plain: StaticString = opcode + operands + ";"
+    comptime hinted: StaticString = opcode + ".L2::cache_hint" + operands + ", $7;"
+    var policy = createpolicy_fractional["evict_first"]() if evict_first else 0
+    asm[hinted if evict_first else plain, "r,l,r,r,r,r,r,l"](
+        dst, tensor_map, at[3], at[2], at[1], at[0], mbarrier, policy
+    )
 
 
 @always_inline
-def cp_async_bulk_tensor_4d_store(
-    tensor_map: Int64, at: SIMD[.int32, 4], src: UInt32
-):
-    """Starts storing such a box, as part of the current bulk group."""
-    asm[
-        (
-            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
-            " [$0, {$1, $2, $3, $4}], [$5];"
-        ),
-        "l,r,r,r,r,r",
-    ](tensor_map, at[3], at[2], at[1], at[0], src)
+def cp_async_bulk_tensor_4d_store[
+    *, adds: Bool
+](tensor_map: Int64, at: SIMD[.int32, 4], src: UInt32):
+    """Starts storing such a box, or adding it atomically, as part of the current bulk group.
+    """
+    comptime store = "cp.async.bulk.tensor.4d.global.shared::cta"
+    comptime add = "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add"
+    comptime operands = ".bulk_group [$0, {$1, $2, $3, $4}], [$5];"
+    comptime text: StaticString = add + operands if adds else store + operands
+    asm[text, "l,r,r,r,r,r"](tensor_map, at[3], at[2], at[1], at[0], src)
 
 
 @always_inline

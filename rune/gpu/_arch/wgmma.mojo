@@ -70,7 +70,10 @@ def _product(
     var opcode = String(
         t"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{kind}.{kind} "
     ) + _operands(0, n // 2)
-    var text = String("{.reg .b64 a,b;.reg .b32 low;wgmma.fence.sync.aligned;")
+    var text = String("{.reg .b64 a,b;.reg .b32 low;")
+    if not a.row_bytes:
+        text += _unreachable_read(n + 1, k // WGMMA_K)
+    text += "wgmma.fence.sync.aligned;"
     for done in range(0, k, WGMMA_K):
         var scales = ",1,1,1," if accumulates or done else ",0,1,1,"
         text += b._descriptor("b", n, done)
@@ -82,6 +85,21 @@ def _product(
             text.write(opcode, ",", _operands(first, A_REGISTERS), ",b", scales)
         text.write(Int(not b.is_k_major), ";")
     return text + "}"
+
+
+def _unreachable_read(first: Int, fragments: Int) -> String:
+    """Gives A's registers a second reader, behind a test that a grid's z extent is 0.
+
+    If only `wgmma` reads them, ptxas 13.0 may overwrite them while a loop still needs them.
+    """
+    var text = String(
+        ".reg .pred runs;mov.u32 low,%nctaid.z;setp.ne.u32 runs,low,0;@runs"
+        " bra.uni START;"
+    )
+    for i in range(fragments):
+        var fragment = _operands(first + i * A_REGISTERS, A_REGISTERS)
+        text.write("st.volatile.shared.v4.b32 [low],", fragment, ";")
+    return text + "trap;START:"
 
 
 def _operands(first: Int, count: Int) -> String:

@@ -6,7 +6,7 @@ from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._arch.tma import fence_proxy_async
 
 from ._any_tile import AnyTile
-from ._dot import PendingDot, Product
+from ._dot import Dots, PendingDot, Product
 from ._global import ADD, LOAD, STORE, access_block, access_elements
 from ._layout import Thread
 from ._register import Tile
@@ -25,13 +25,13 @@ struct Block[warps: Int](Movable):
     """
 
     var _thread: Thread
-    var _dots: UInt32
+    var _dots: Dots
     var _has_waited: Bool
 
     @doc_hidden
     @always_inline
     def __init__(out self, thread: Thread):
-        self._thread, self._dots, self._has_waited = thread, 0, False
+        self._thread, self._dots, self._has_waited = thread, {0, 0}, False
 
     @always_inline
     def zeros[
@@ -257,6 +257,6 @@ struct Block[warps: Int](Movable):
     ](mut self, a: A, b: B, total: Product[A, B, Self.warps]) -> PendingDot[
         A, B, Self.warps, accumulates
     ]:
-        self._dots += 1
+        self._dots.start()
         self._has_waited = False
-        return {self._thread, a, b, total, self._dots}
+        return {self._thread, a, b, total, self._dots.started}

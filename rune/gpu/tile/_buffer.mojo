@@ -13,7 +13,7 @@ from ._swizzle import Panels
 from ._target import IS_HOPPER
 
 
-struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
+struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
     ImplicitlyCopyable, SharedField
 ):
     """A field of a `TileKernel` that turns a `Tile` into a `SharedTile`.
@@ -24,6 +24,7 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
         dtype: The element type.
         rows: The tile's rows, up to 256.
         columns: The tile's columns, which must take a multiple of 32 bytes.
+        stages: 1, or 2 for twice the memory and one barrier in place of two.
     """
 
     comptime _STAGES = 0
@@ -31,17 +32,22 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
 
     var _place: Place
     var _leases: Leases
+    var _stage: UInt32
 
     def __init__(out self):
         """Makes the field. `launch_tiles` gives it its memory."""
         comptime assert not Self._panels.error(), Self._panels.error()
-        self._place, self._leases = {}, {}
+        comptime assert Self.rows > 1 and Self.stages in (
+            1,
+            2,
+        ), "a SharedBuffer holds a matrix, in 1 or 2 stages"
+        self._place, self._leases, self._stage = {}, {}, 0
 
     @always_inline
     def share(
         mut self, tile: Tile
     ) -> SharedTile[Self.dtype, Self.rows, Self.columns]:
-        """Converts a tile to `dtype`, and writes it between two barriers of the whole block.
+        """Converts a tile to `dtype`, and writes it, and waits for the whole block.
 
         The launch fails if the buffer's previous tile is still in use.
         """
@@ -55,22 +61,27 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int](
         if self._leases.span():
             fail["a SharedBuffer was written while its tile was in use"]()
         var thread, values = self._place.thread, tile.cast[Self.dtype]()
-        # Other warps may still be reading the previous tile.
-        Block[tile.warps](thread).sync()
+        # Other warps may still be reading the previous tile. They had finished with the one before
+        # it when they reached its barrier.
+        comptime if Self.stages == 1:
+            Block[tile.warps](thread).sync()
+        else:
+            self._stage ^= comptime (UInt32(Self._panels.aligned_bytes()))
+        var address = self._place.memory + self._stage
         comptime for strip in range(tile._layout.strips()):
             comptime row = UInt32(tile._layout.row(2 * strip))
             write_strip[Self._panels, strip](
-                self._place.memory, thread.strip() + row, thread, values
+                address, thread.strip() + row, thread, values
             )
         comptime if IS_HOPPER:
             fence_proxy_async()
         Block[tile.warps](thread).sync()
-        return {self._place.memory, self._leases.issue(0, signals=False), 0}
+        return {address, self._leases.issue(0, signals=False), 0}
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:
-        return Self._panels.aligned_bytes()
+        return Self.stages * Self._panels.aligned_bytes()
 
     @always_inline
     def _bind(mut self, place: Place):
-        self._place, self._leases = place, {}
+        self._place, self._leases, self._stage = place, {}, 0

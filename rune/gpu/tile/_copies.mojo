@@ -1,12 +1,13 @@
 """Starting the copy of one tile into shared memory: by TMA on Hopper, and `cp.async` elsewhere."""
 
+from rune.gpu import ceildiv
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.global_memory import cp_async
-from rune.gpu._arch.mbarrier import mbarrier_arrive_expect_tx
 from rune.gpu._arch.shared_memory import shared
 from rune.gpu._arch.tma import cp_async_bulk_tensor_4d_load, fence_proxy_async
 
 from ._field import Place
+from ._pages import PageTable
 from ._swizzle import Panels, offset_of
 from ._target import VECTOR_BYTES, WARPGROUP_WARPS
 from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
@@ -14,14 +15,43 @@ from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
 
 @always_inline
 def copy_by_tma[
-    panels: Panels
+    panels: Panels, *, evict_first: Bool = False
 ](dst: UInt32, tensor_map: Int64, var box: Coordinates, landed: UInt32):
-    """One thread calls it."""
-    mbarrier_arrive_expect_tx(landed, comptime (UInt32(panels.bytes())))
+    """One thread calls it, and copies a box of each panel."""
     comptime for panel in range(panels.count()):
         comptime offset = UInt32(panel * panels.panel_bytes())
-        cp_async_bulk_tensor_4d_load(dst + offset, tensor_map, box, landed)
+        cp_async_bulk_tensor_4d_load[evict_first=evict_first](
+            dst + offset, tensor_map, box, landed
+        )
         box[COLUMN] += comptime (Int32(panels.panel_columns()))
+
+
+@always_inline
+def copy_pages_by_tma[
+    panels: Panels
+](
+    dst: UInt32,
+    source: Matrices,
+    table: PageTable,
+    at: Coordinates,
+    end: Int32,
+    place: Place,
+    landed: UInt32,
+):
+    """One warp calls it, and its lanes look their pages up together.
+
+    The swizzle follows the address, so a box may start at any row of its pattern. Pages are
+    seldom read twice, so they leave the L2 cache first.
+    """
+    comptime row_bytes = UInt32(panels.row_bytes())
+    var first = Int32(place.thread.lane) * table.box_rows
+    for row in range(first, Int32(panels.rows), 32 * table.box_rows):
+        no_unroll()
+        var found = table.locate(at + Coordinates(0, 0, row, 0), end)
+        var box = source.box(found, source.extents[ROW])
+        copy_by_tma[panels, evict_first=True](
+            dst + UInt32(row) * row_bytes, place.tensor_map, box, landed
+        )
 
 
 @always_inline
@@ -49,13 +79,7 @@ def copy_by_threads[
 ](dst: UInt32, source: Matrices, at: Coordinates, end: Int32, place: Place,):
     """Every thread calls it, and copies one vector of each of several rows of each panel.
     """
-    comptime across = UInt32(panels.row_bytes() // VECTOR_BYTES)
-    comptime width = UInt32(VECTOR_BYTES // panels.element_bytes)
-    var thread = 32 * place.thread.warp + place.thread.lane
-    var down = 32 * place.warps // Int(across)
-    var own = Coordinates(
-        0, 0, Int32(thread // across), Int32(thread % across * width)
-    )
+    var own, down = _own_vector[panels](place)
     var first = dst + offset_of[panels](UInt32(own[ROW]), UInt32(own[COLUMN]))
     var rows, columns = source.rows_in(at, end), source.extents[COLUMN]
     var row_stride = Int(source.strides[ROW])
@@ -70,10 +94,9 @@ def copy_by_threads[
         and at[COLUMN] <= columns - Int32(panels.columns)
     )
     if is_inside:
-        comptime min_down = 32 * WARPGROUP_WARPS // Int(across)
         # Otherwise each row's offset would keep two registers for the whole kernel.
         var jump = Int(opaque(Int64(down * row_stride)))
-        comptime for i in range(-(-panels.rows // min_down)):
+        comptime for i in range(_max_rows_each(panels)):
             var row = i * down
             if row + down <= panels.rows or row + Int(own[ROW]) < panels.rows:
                 comptime for panel in range(panels.count()):
@@ -89,16 +112,72 @@ def copy_by_threads[
         comptime row_bytes = panels.row_bytes()
         for row in range(own[ROW], Int32(panels.rows), Int32(down)):
             no_unroll()
-            comptime for panel in range(panels.count()):
-                comptime skipped = Int32(panel * panels.panel_columns())
-                var column = at[COLUMN] + own[COLUMN] + skipped
-                var exists = UInt32(at[ROW] + row) < UInt32(rows) and UInt32(
-                    column
-                ) < UInt32(columns)
-                cp_async[VECTOR_BYTES](
-                    first + comptime (UInt32(panel * panels.panel_bytes())),
-                    address + panel * row_bytes if exists else source.address,
-                    Int32(VECTOR_BYTES if exists else 0),
-                )
+            var exists = UInt32(at[ROW] + row) < UInt32(rows)
+            _copy_edge[panels](
+                first, source, address, at[COLUMN] + own[COLUMN], exists
+            )
             first += UInt32(down * row_bytes)
             address += down * row_stride
+
+
+@always_inline
+def copy_pages_by_threads[
+    panels: Panels
+](
+    dst: UInt32,
+    source: Matrices,
+    table: PageTable,
+    at: Coordinates,
+    end: Int32,
+    place: Place,
+):
+    """Is `copy_by_threads`, with each row looked up."""
+    var own, down = _own_vector[panels](place)
+    comptime for i in range(_max_rows_each(panels)):
+        if i * down + down <= panels.rows or own[ROW] < Int32(panels.rows):
+            var found = table.locate(at + own, end)
+            _copy_edge[panels](
+                dst + offset_of[panels](UInt32(own[ROW]), UInt32(own[COLUMN])),
+                source,
+                source.address_of(found),
+                found[COLUMN],
+                found[ROW] < source.rows_in(found, source.extents[ROW]),
+            )
+        own[ROW] += Int32(down)
+
+
+@always_inline
+def _own_vector[panels: Panels](place: Place) -> Tuple[Coordinates, Int]:
+    """Returns where a thread's first vector is in a tile, and how many rows lie between its others.
+    """
+    comptime across = UInt32(panels.row_bytes() // VECTOR_BYTES)
+    comptime width = UInt32(VECTOR_BYTES // panels.element_bytes)
+    var thread = 32 * place.thread.warp + place.thread.lane
+    var row, column = thread // across, thread % across * width
+    return Coordinates(
+        0, 0, Int32(row), Int32(column)
+    ), 32 * place.warps // Int(across)
+
+
+def _max_rows_each(panels: Panels) -> Int:
+    var vectors = panels.rows * panels.row_bytes() // VECTOR_BYTES
+    return ceildiv(vectors, 32 * WARPGROUP_WARPS)
+
+
+@always_inline
+def _copy_edge[
+    panels: Panels
+](dst: UInt32, source: Matrices, address: Int, column: Int32, has_row: Bool):
+    """Copies a row's vector in each panel, or zeros for one outside the tensor.
+    """
+    comptime for panel in range(panels.count()):
+        comptime skipped = Int32(panel * panels.panel_columns())
+        comptime offset = panel * panels.row_bytes()
+        var exists = has_row and UInt32(column + skipped) < UInt32(
+            source.extents[COLUMN]
+        )
+        cp_async[VECTOR_BYTES](
+            dst + comptime (UInt32(panel * panels.panel_bytes())),
+            address + offset if exists else source.address,
+            Int32(VECTOR_BYTES if exists else 0),
+        )

@@ -57,6 +57,29 @@ def _error[A: AnyTile, B: AnyTile]() -> String:
     return ""
 
 
+@fieldwise_init
+struct Dots(TrivialRegisterPassable):
+    """Counts a block's products. The compiler knows the differences, so it costs nothing.
+    """
+
+    var started: UInt32
+    var _running: UInt32
+
+    @always_inline
+    def start(mut self):
+        self.started += 1
+        self._running += 1
+
+    @always_inline
+    def wait_for(mut self, ticket: UInt32):
+        """Skips a product that an earlier wait has covered, or ptxas would serialize the kernel.
+        """
+        var later = self.started - ticket
+        if later < self._running:
+            _wait_for_all_but[_MAX_LATER](later)
+            self._running = later
+
+
 @explicit_destroy("pass the result of dot_async to block.wait")
 struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     Deinitable where False, Movable
@@ -101,10 +124,9 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
             _run_mma(self._total, thread, a, b)
 
     @always_inline
-    def _finish(deinit self, thread: Thread, latest: UInt32) -> Self._Result:
-        """`latest` is the ticket of the last product to start."""
+    def _finish(deinit self, thread: Thread, mut dots: Dots) -> Self._Result:
         comptime if IS_HOPPER:
-            _wait_for_all_but[_MAX_LATER](latest - self._ticket)
+            dots.wait_for(self._ticket)
             comptime for strip in range(Self._Result._layout.strips()):
                 var registers = _accumulators[strip](self._total)
                 pin(registers)

@@ -18,21 +18,30 @@ comptime Global[dtype: DType] = Pointer[
 
 
 @always_inline
+def write[operation: Int](address: Int, values: SIMD):
+    """Stores or adds an aligned vector."""
+    var place = Global[values.dtype](unsafe_from_address=address)
+    comptime if operation == STORE:
+        place.unsafe_store[alignment=size_of[type_of(values)]()](values)
+    else:
+        comptime for i in range(values.length):
+            _ = Atomic[Scalar[values.dtype], scope="device"].fetch_add[
+                ordering=Ordering.RELAXED
+            ](place.unsafe_offset(i), values[i])
+
+
+@always_inline
 def _transfer[
     operation: Int, row_slot: Int, column_slot: Int, width: Int = 1
 ](mut tile: Tile, address: Int):
-    comptime alignment = width * size_of[tile.dtype]()
-    var place = Global[tile.dtype](unsafe_from_address=address)
-    var values = tile._slice[row_slot, column_slot, width]()
     comptime if operation == LOAD:
-        values = place.unsafe_load[width=width, alignment=alignment]()
-        tile._insert[row_slot, column_slot](values)
-    elif operation == STORE:
-        place.unsafe_store[alignment=alignment](values)
+        comptime alignment = width * size_of[tile.dtype]()
+        var place = Global[tile.dtype](unsafe_from_address=address)
+        tile._insert[row_slot, column_slot](
+            place.unsafe_load[width=width, alignment=alignment]()
+        )
     else:
-        _ = Atomic[Scalar[tile.dtype], scope="device"].fetch_add[
-            ordering=Ordering.RELAXED
-        ](place, values[0])
+        write[operation](address, tile._slice[row_slot, column_slot, width]())
 
 
 def _varies_across[T: AnyType]() -> Bool:
@@ -171,7 +180,7 @@ def access_block[
             Ts[rank - 1] == Int
         ), "only gather and scatter take a tile of columns"
         var column = rebind[Int](index[rank - 1])
-        comptime if operation != ADD and not is_masked:
+        comptime if not is_masked:
             comptime width = _vector_width(
                 operation, size_of[tensor.dtype](), layout.columns
             )

@@ -99,7 +99,7 @@ def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
 
 @always_inline
 def run_block[
-    K: TileKernel, //, warps: Int
+    K: TileKernel, //, warps: Int, blocks: Int
 ](mut kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
     comptime all = fields_of[K](warps)
     forbid_calls()
@@ -132,33 +132,34 @@ def run_block[
     comptime if all.pipelines:
         # No thread may use an mbarrier before it is set up.
         barrier()
-    wait_for_prior_grid()
     comptime if all.is_specialized():
         if thread.warp >= UInt32(warps):
-            comptime if warps > WARPGROUP_WARPS:
+            comptime if warps * blocks > WARPGROUP_WARPS:
                 warpgroup_reg_dealloc[_producer_registers(warps)]()
             comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
                 if thread.warp == UInt32(warps + producer):
                     return _produce[producer](kernel, scheduler, thread)
             return
-        comptime if warps > WARPGROUP_WARPS:
-            warpgroup_reg_alloc[_consumer_registers(warps)]()
+        comptime if warps * blocks > WARPGROUP_WARPS:
+            warpgroup_reg_alloc[_consumer_registers(warps, blocks)]()
     _consume[warps, all.is_specialized()](kernel, scheduler, thread)
 
 
 def _producer_registers(warps: Int) -> Int:
-    return 40 if warps == 2 * WARPGROUP_WARPS else 32
+    return 40 if warps <= 2 * WARPGROUP_WARPS else 32
 
 
-def _consumer_registers(warps: Int) -> Int:
+def _consumer_registers(warps: Int, blocks: Int) -> Int:
     var consumers = warps // WARPGROUP_WARPS
-    var at_launch = align_down(_LANE_REGISTERS // (consumers + 1), 8)
+    var at_launch = align_down(_LANE_REGISTERS // blocks // (consumers + 1), 8)
     var spare = at_launch * (consumers + 1) - _producer_registers(warps)
     return align_down(spare // consumers, 8)
 
 
 @always_inline
 def _load[K: TileKernel](mut kernel: K, number: UInt32) -> K.Task:
+    # This is as late as it can be, so that all the setting up overlaps the previous kernel.
+    wait_for_prior_grid()
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
             reflect[K].field_ref[i](kernel)._begin_task()

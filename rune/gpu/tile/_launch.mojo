@@ -26,10 +26,12 @@ from ._target import IS_HOPPER, MAX_SHARED_BYTES
 from ._tensor_map import TensorMap
 
 comptime MAX_TASKS = 2**31 - 1
+# The shared memory that CUDA keeps for each block.
+comptime _RESERVED_BYTES = 1024
 
 
 def launch_tiles[
-    K: TileKernel, //, warps: Int = 4
+    K: TileKernel, //, warps: Int = 4, blocks: Int = 1
 ](queue: Queue, ref[ImmutAnyOrigin] kernel: K, *, tasks: Int) raises:
     """Enqueues a tile kernel, for each task from 0 up to `tasks`.
 
@@ -38,6 +40,7 @@ def launch_tiles[
     Parameters:
         K: The kernel's type.
         warps: The warps that share each tile: 4, 8, 12 or 16.
+        blocks: 1, or 2 to let two blocks of 4 warps share an SM, with half of its memory each.
 
     Args:
         queue: The queue or context to enqueue on.
@@ -49,7 +52,7 @@ def launch_tiles[
         the launch fails.
     """
     require_nvidia["launch_tiles"]()
-    comptime error = _error[K](warps)
+    comptime error = _error[K](warps, blocks)
     comptime assert not error, "launch_tiles: " + error
     if not 0 <= tasks <= MAX_TASKS:
         raise Error(t"launch_tiles: cannot run {tasks} tasks")
@@ -66,22 +69,22 @@ def launch_tiles[
             ).count if IS_HOPPER else 0
             reflect[K].field_ref[i](prepared)._prepare(host, maps.words[slot])
     host.require_no_overlap()
-    var blocks, counter = tasks, 0
+    var grid, counter = tasks, 0
     comptime if all.is_specialized():
-        blocks = min(tasks, multiprocessors(queue))
-        if tasks > STATIC_WAVES * blocks:
+        grid = min(tasks, blocks * multiprocessors(queue))
+        if tasks > STATIC_WAVES * grid:
             var zeroed = new_signals(queue, 1)
             counter = Int(zeroed.unsafe_ptr())
             host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
     var bits = _Bits[K]()
     _copy_bytes(bits, prepared)
     comptime if not error:
-        queue.enqueue_function[_entry[K, warps, type_of(maps)]](
+        queue.enqueue_function[_entry[K, warps, blocks, type_of(maps)]](
             maps,
             bits,
             UInt32(tasks),
             Int64(counter),
-            grid_dim=blocks,
+            grid_dim=grid,
             block_dim=all.threads(warps),
             shared_mem_bytes=all.shared_bytes(),
             attributes=pdl_attributes(),
@@ -89,11 +92,13 @@ def launch_tiles[
     _ = host^
 
 
-def _error[K: TileKernel](warps: Int) -> String:
+def _error[K: TileKernel](warps: Int, blocks: Int) -> String:
     if COMPUTE_CAPABILITY < 8:
         return "tiles need sm_80 or later"
     if warps not in (4, 8, 12, 16):
         return String(t"warps must be 4, 8, 12 or 16, not {warps}")
+    if blocks != 1 and (blocks != 2 or warps != 4):
+        return "blocks must be 1, or 2 with 4 warps"
     var sizes = String()
     comptime for i in range(reflect[K].field_count()):
         comptime T = reflect[K].field_types()[i]
@@ -106,11 +111,12 @@ def _error[K: TileKernel](warps: Int) -> String:
         elif conforms_to(T, SharedField):
             sizes.write(" '", name, "' takes ", T._shared_bytes(warps), ".")
     var needed = fields_of[K](warps).shared_bytes()
-    if needed > MAX_SHARED_BYTES:
+    var limit = (MAX_SHARED_BYTES + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+    if needed > limit:
         return String(
             t"{reflect[K].base_name()} needs {needed} bytes of shared memory,"
-            t" and the smallest GPU that runs this build has"
-            t" {MAX_SHARED_BYTES}. Use smaller tiles or fewer stages.{sizes}"
+            t" and the smallest GPU that runs this build has {limit} for each"
+            t" block. Use smaller tiles or fewer stages.{sizes}"
         )
     return ""
 
@@ -153,18 +159,18 @@ def _name[K: AnyType]() -> String:
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
         Int32(fields_of[K](warps).threads(warps))
     ),
-    `nvvm.minctasm`=SIMDLength(1),
+    `nvvm.minctasm`=SIMDLength(blocks),
     `llvm.flatten`="".value,
 )
 @__llvm_arg_metadata(maps, `nvvm.grid_constant`)
 @__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _entry[
-    K: TileKernel, warps: Int, Maps: AnyType
+    K: TileKernel, warps: Int, blocks: Int, Maps: AnyType
 ](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
     var storage = Array[K, 1](uninitialized=True)
     ref kernel = storage[0]
     _copy_fields(kernel, Pointer(to=bits).unsafe_bitcast[K]()[])
-    run_block[warps](kernel, Int(Pointer(to=maps)), tasks, Int(counter))
+    run_block[warps, blocks](kernel, Int(Pointer(to=maps)), tasks, Int(counter))
 
 
 @always_inline

@@ -6,22 +6,41 @@ a tile.
 """
 
 from std.collections import OptionalReg
+from std.math import align_up
 
-from rune.gpu import Tensor, async_copy_wait_all, elect_one_sync, size_of
+from rune.gpu import (
+    In,
+    Tensor,
+    async_copy_wait_all,
+    elect_one_sync,
+    size_of,
+    syncwarp,
+)
 from rune.gpu._arch.control import no_unroll
-from rune.gpu._arch.mbarrier import cp_async_mbarrier_arrive, mbarrier_arrive
+from rune.gpu._arch.mbarrier import (
+    cp_async_mbarrier_arrive,
+    mbarrier_arrive,
+    mbarrier_arrive_expect_tx,
+)
 from rune.gpu._arch.tma import prefetch_tensormap
 from rune.gpu._failure import fail
 
 from ._aligned_copy import align_rows
-from ._copies import clear_rows, copy_by_threads, copy_by_tma
+from ._copies import (
+    clear_rows,
+    copy_by_threads,
+    copy_by_tma,
+    copy_pages_by_threads,
+    copy_pages_by_tma,
+)
 from ._field import Place, Preparation, SharedField
 from ._lease import MAX_STAGES, Leases
+from ._pages import PageTable
 from ._ring import STAGE_HEADER_BYTES, Message, Ring
 from ._shared import SharedTile
 from ._steps import Outer, Range, Steps, StridedRange, Walk
-from ._swizzle import Panels
-from ._target import IS_HOPPER, VECTOR_BYTES
+from ._swizzle import MAX_ROW_BYTES, Panels
+from ._target import IS_HOPPER, TILE_ALIGNMENT, VECTOR_BYTES
 from ._tensor_map import (
     COLUMN,
     RANK,
@@ -54,7 +73,13 @@ trait AnyPipeline(SharedField):
 
 
 struct Pipeline[
-    dtype: DType, rows: Int, columns: Int, stages: Int = 2, S: Steps = Range
+    dtype: DType,
+    rows: Int,
+    columns: Int,
+    stages: Int = 2,
+    S: Steps = Range,
+    *,
+    is_paged: Bool = False,
 ](AnyPipeline, Boolable, ImplicitlyCopyable):
     """A field of a `TileKernel` that copies a tensor's tiles into shared memory, ahead of their use.
 
@@ -62,16 +87,18 @@ struct Pipeline[
 
     Parameters:
         dtype: The element type, of 1, 2 or 4 bytes.
-        rows: A tile's extent along the tensor's second-last axis: a multiple of 8, up to 256.
+        rows: A tile's extent along the tensor's second-last axis: 1, or a multiple of 8 up to 256.
         columns: Its extent along the last axis, which must take a multiple of 32 bytes.
         stages: How many tiles it holds at once, from 1 to 8.
         S: The type of the steps in `load`, if not a `range`.
+        is_paged: Whether it finds its rows through a table of pages.
     """
 
     comptime _STAGES = Self.stages + Int(IS_HOPPER)
     comptime _panels = Panels(Self.rows, Self.columns, size_of[Self.dtype]())
 
     var _source: Matrices
+    var _table: OptionalReg[PageTable]
     var _place: Place
     var _end: Int32
     var _walk: Walk[Self.S]
@@ -96,13 +123,47 @@ struct Pipeline[
             If it has another rank, or an extent of 2^30 or more.
         """
         comptime assert (
+            not Self.is_paged
+        ), "a paged Pipeline is made from pages and their table"
+        self = {_source = Matrices(tensor._rune_view(), "Pipeline")}
+
+    def __init__(
+        out self, pages: Tensor[Self.dtype, _], table: In[.int32]
+    ) raises:
+        """Makes a paged pipeline, whose indices are a sequence, a head, a position and a channel.
+
+        A tile must start at a multiple of `rows`. The launch fails if a position before `load`'s
+        `end` has no page that exists.
+
+        Args:
+            pages: The axes are page, head, row and channel. A page may have any number of rows.
+            table: Each sequence's pages, in order.
+
+        Raises:
+            If either has another rank, or a sequence could have 2^30 positions.
+        """
+        comptime assert (
+            Self.is_paged
+        ), "a Pipeline that takes a table needs is_paged=True"
+        comptime assert (
+            Self.rows > 1 and Self._panels.row_bytes() == MAX_ROW_BYTES
+        ), (
+            "a paged Pipeline's tile has several rows, of a multiple of 128"
+            " bytes"
+        )
+        self = {_source = Matrices(pages._rune_view(), "Pipeline")}
+        self._table = PageTable(table, self._source, Self.rows)
+
+    @doc_hidden
+    def __init__(out self, *, _source: Matrices):
+        comptime assert (
             size_of[Self.dtype]() <= 4
         ), "a Pipeline's elements take at most 4 bytes"
         comptime assert not Self._panels.error(), Self._panels.error()
         comptime assert (
             1 <= Self.stages <= MAX_STAGES
         ), "a Pipeline has 1 to 8 stages"
-        self._source = Matrices(tensor._rune_view(), "Pipeline")
+        self._source, self._table = _source, None
         self._place, self._end = {}, 0
         self._walk, self._producer, self._consumer = {}, {0}, {0}
         self._landing, self._has_next = {0}, False
@@ -137,7 +198,10 @@ struct Pipeline[
                 "only a TileKernel's load can load a Pipeline, and only once"
             ]()
         self._source.require_rank[len(Ts)]()
-        self._end = self._source.clipped(end)
+        comptime if Self.is_paged:
+            self._end = self._table.value().clipped(end)
+        else:
+            self._end = self._source.clipped(end)
         comptime outer = _count[Outer, *Ts]()
         comptime inner = len(Ts) - _count[Int, *Ts]() - outer
         comptime assert inner <= 1 and outer <= 1, (
@@ -209,14 +273,22 @@ struct Pipeline[
         var message = Message(step, Int32(Int(Bool(self._walk))))
         if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
             fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
+        if Self.is_paged and at[ROW] % Int32(Self.rows):
+            fail["a paged tile must start at a multiple of its rows"]()
         var ring = self._producer
         self._producer.advance()
         comptime if IS_HOPPER:
             self._copy_by_tma(ring, at, message)
         else:
-            copy_by_threads[Self._panels](
-                self._address(ring), self._source, at, self._end, self._place
-            )
+            var dst, source = self._address(ring), self._source
+            comptime if Self.is_paged:
+                copy_pages_by_threads[Self._panels](
+                    dst, source, self._table.value(), at, self._end, self._place
+                )
+            else:
+                copy_by_threads[Self._panels](
+                    dst, source, at, self._end, self._place
+                )
             cp_async_mbarrier_arrive(ring.full())
             if (
                 self._place.thread.row() == 0
@@ -231,14 +303,36 @@ struct Pipeline[
     ):
         """TMA stops only at the tensor's edges, so a tile that `end` cuts is cleared once it lands.
         """
-        var dst, box = self._address(ring), self._source.box(at, self._end)
-        var kept = self._source.rows_before_end[Self.rows](at[ROW], self._end)
-        var is_cut = kept < Int32(Self.rows)
+        var dst, source = self._address(ring), self._source
+        var kept = self._end - at[ROW]
+        var is_cut = (
+            kept > 0
+            and kept < Int32(Self.rows)
+            and (Self.is_paged or self._end < source.extents[ROW])
+        )
+        var landed = self._landing.full() if is_cut else ring.full()
         var is_leader = elect_one_sync()
         if is_leader:
             ring.send(message)
-            var landed = self._landing.full() if is_cut else ring.full()
-            copy_by_tma[Self._panels](dst, self._place.tensor_map, box, landed)
+            mbarrier_arrive_expect_tx(
+                landed, comptime (UInt32(Self._panels.bytes()))
+            )
+            comptime if not Self.is_paged:
+                var box = source.box(at, self._end)
+                copy_by_tma[Self._panels](
+                    dst, self._place.tensor_map, box, landed
+                )
+        comptime if Self.is_paged:
+            syncwarp()
+            copy_pages_by_tma[Self._panels](
+                dst,
+                source,
+                self._table.value(),
+                at,
+                self._end,
+                self._place,
+                landed,
+            )
         if is_cut:
             self._landing.wait_until_full()
             self._landing.advance()
@@ -256,7 +350,9 @@ struct Pipeline[
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:
-        return Self.stages * Self._panels.aligned_bytes()
+        return align_up(
+            Self.stages * Self._panels.aligned_bytes(), TILE_ALIGNMENT
+        )
 
     def _prepare(
         mut self, mut host: Preparation, mut tensor_map: TensorMap
@@ -266,7 +362,12 @@ struct Pipeline[
             comptime bits = bits_of[size_of[Self.dtype]()]
             host.buffers.append(align_rows[bits](host.queue, self._source))
         comptime if IS_HOPPER:
-            tensor_map = self._source.describe[Self._panels](host.queue)
+            var rows = Int(
+                self._table.value().box_rows
+            ) if Self.is_paged else Self.rows
+            tensor_map = self._source.describe[
+                Self._panels, is_streamed=Self.is_paged
+            ](host.queue, rows)
 
     @always_inline
     def _bind(mut self, place: Place):

@@ -64,12 +64,14 @@ struct Sequences(Sized, TrivialRegisterPassable):
         return ceildiv(Int(self._length), size)
 
     @always_inline
-    def tile[size: Int](self, number: Int) -> Tuple[Int, Int, Int]:
+    def tile[
+        size: Int, *, from_end: Bool = False
+    ](self, number: Int) -> Tuple[Int, Int, Int]:
         """Returns a tile's sequence, start and end, on the GPU. An unused number's tile is empty,
         in a sequence that exists.
 
-        Tiles are cut and numbered from each sequence's end, so only its first may be short. Under
-        a causal mask, the tiles with the most work then come first, and the short one has least.
+        With `from_end`, tiles are cut and numbered from each sequence's end, so its first is the
+        short one. Under a causal mask, the queries with the most work then come first.
         """
         var sequence, earlier = Int32(0), Int32(number)
         if self._offsets:
@@ -78,27 +80,36 @@ struct Sequences(Sized, TrivialRegisterPassable):
             var high = self._count
             while high - sequence > 1:
                 var middle = (sequence + high) >> 1
-                var first = (
-                    Int32(UInt32(self._offset(middle)) // UInt32(size)) + middle
-                )
+                var first = Int32(self.first_tile[size](Int(middle)))
                 if first <= Int32(number):
                     sequence, earlier = middle, Int32(number) - first
                 else:
                     high = middle
         var start, end = self[Int(sequence)]
-        var last = max(Int32(start), Int32(end) - earlier * Int32(size))
-        return (
-            Int(sequence),
-            Int(max(Int32(start), last - Int32(size))),
-            Int(last),
-        )
+        var low, high = Int32(start), Int32(end)
+        comptime if from_end:
+            high = max(low, high - earlier * Int32(size))
+            low = max(low, high - Int32(size))
+        else:
+            low = min(high, low + earlier * Int32(size))
+            high = min(high, low + Int32(size))
+        return Int(sequence), Int(low), Int(high)
+
+    @always_inline
+    def first_tile[size: Int](self, sequence: Int) -> Int:
+        """Returns the number of a sequence's first tile, on the GPU. The others follow it.
+
+        Scratch memory with a place for each number keeps the sequences aligned and apart.
+        """
+        self._require(sequence)
+        var start = self._offset(Int32(sequence)) if self._offsets else 0
+        return Int(UInt32(start) // UInt32(size) + UInt32(sequence))
 
     @always_inline
     def __getitem__(self, sequence: Int) -> Tuple[Int, Int]:
         """Returns where a sequence starts and ends, on the GPU."""
         var start, end, i = Int32(0), self._length, Int32(sequence)
-        if UInt(sequence) >= UInt(len(self)):
-            fail["an index is out of its Sequences' range"]()
+        self._require(sequence)
         if self._offsets:
             start, end = self._offset(i), self._offset(i + 1)
             if not (
@@ -109,6 +120,11 @@ struct Sequences(Sized, TrivialRegisterPassable):
             ):
                 fail["offsets must rise from 0 to the length of their axis"]()
         return Int(start), Int(end)
+
+    @always_inline
+    def _require(self, sequence: Int):
+        if UInt(sequence) >= UInt(len(self)):
+            fail["an index is out of its Sequences' range"]()
 
     @always_inline
     def _offset(self, index: Int32) -> Int32:

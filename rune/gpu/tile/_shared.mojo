@@ -90,7 +90,7 @@ struct SharedTile[
     ](self, thread: Thread) -> Tile[Self.dtype, Self.rows, Self.columns, warps]:
         var tile = Tile[Self.dtype, Self.rows, Self.columns, warps](0)
         comptime layout = tile._layout
-        comptime if size_of[Self.dtype]() == 2:
+        comptime if size_of[Self.dtype]() == 2 and Self._panels.rows > 1:
             comptime assert (
                 Self.columns % 16 == 0
             ), "a shared tile must have a multiple of 16 columns to be loaded"
@@ -103,9 +103,9 @@ struct SharedTile[
         else:
             comptime assert (
                 not Self.is_transposed
-            ), "only a 16-bit shared tile can be loaded transposed"
+            ), "only a 16-bit shared matrix can be loaded transposed"
             var first = self._address + offset_of[Self._panels](
-                thread.row(), thread.column()
+                thread.row() if Self.rows > 1 else 0, thread.column()
             )
             comptime for r in range(layout.row_slots()):
                 comptime for c in range(0, layout.column_slots(), 2):

@@ -2,9 +2,11 @@
 
 A tile is cut into panels of columns, whose rows take 128, 64 or 32 bytes. Within a panel, each
 16-byte vector's place in its row is XORed with bits of the row's number, so that eight rows of one
-column lie in different banks. TMA, `wgmma` and `ldmatrix` all use this one layout.
+column lie in different banks. TMA, `wgmma` and `ldmatrix` all use this one layout. A tile of one
+row is a single panel, in its natural order.
 """
 
+from std.bit import next_power_of_two
 from std.math import align_up, gcd
 
 from ._target import TILE_ALIGNMENT
@@ -13,7 +15,7 @@ comptime MAX_ROW_BYTES = 128
 comptime _MIN_ROW_BYTES = 32
 comptime _SWIZZLE_ROWS = 8
 # The limit of a TMA box.
-comptime _MAX_ROWS = 256
+comptime _MAX_EXTENT = 256
 
 
 @fieldwise_init
@@ -23,6 +25,8 @@ struct Panels(TrivialRegisterPassable):
     var element_bytes: Int
 
     def row_bytes(self) -> Int:
+        if self.rows == 1:
+            return self.columns * self.element_bytes
         return gcd(self.columns * self.element_bytes, MAX_ROW_BYTES)
 
     def panel_columns(self) -> Int:
@@ -38,20 +42,25 @@ struct Panels(TrivialRegisterPassable):
         return self.count() * self.panel_bytes()
 
     def aligned_bytes(self) -> Int:
+        if self.rows == 1:
+            return max(MAX_ROW_BYTES, next_power_of_two(self.bytes()))
         return align_up(self.bytes(), TILE_ALIGNMENT)
 
     def error(self) -> String:
+        var unit = _MIN_ROW_BYTES // self.element_bytes
+        var extent = self.columns if self.rows == 1 else self.rows
         if (
-            0 < self.rows <= _MAX_ROWS
-            and self.rows % _SWIZZLE_ROWS == 0
+            0 < extent <= _MAX_EXTENT
+            and extent % _SWIZZLE_ROWS == 0
             and self.columns > 0
-            and self.row_bytes() >= _MIN_ROW_BYTES
+            and self.columns % unit == 0
         ):
             return ""
         return String(
             t"a shared tile cannot be {self.rows} by {self.columns}: its rows"
-            t" must be a multiple of {_SWIZZLE_ROWS} up to {_MAX_ROWS}, and its"
-            t" columns a multiple of {_MIN_ROW_BYTES // self.element_bytes}"
+            t" must be a multiple of {_SWIZZLE_ROWS} up to {_MAX_EXTENT}, and"
+            t" its columns a multiple of {unit}. One row may have up to"
+            t" {_MAX_EXTENT} columns"
         )
 
 

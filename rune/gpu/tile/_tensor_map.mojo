@@ -4,6 +4,8 @@ A TMA descriptor must not claim more memory than its tensor has, since TMA may t
 behalf of a box that is out of bounds. So a broadcast axis has an extent of 1 there.
 """
 
+from max.gpu.host.nvidia.tma import TensorMapL2Promotion
+
 from rune.gpu import (
     DeviceBuffer,
     Index,
@@ -29,6 +31,14 @@ comptime _MAX_STRIDE_BYTES = 2**40
 comptime bits_of[bytes: Int] = DType.uint8 if bytes == 1 else (
     DType.bfloat16 if bytes == 2 else DType.float32
 )
+
+
+def _swizzle(panels: Panels) -> TensorMapSwizzle:
+    if panels.rows == 1:
+        return .SWIZZLE_NONE
+    if panels.row_bytes() == 32:
+        return .SWIZZLE_32B
+    return .SWIZZLE_64B if panels.row_bytes() == 64 else .SWIZZLE_128B
 
 
 struct Matrices(TrivialRegisterPassable):
@@ -100,14 +110,14 @@ struct Matrices(TrivialRegisterPassable):
     def row_bytes(self) -> Int:
         return Int(self.extents[COLUMN]) * self.element_bytes
 
-    def describe[panels: Panels](self, queue: Queue) raises -> TensorMap:
-        """Returns a descriptor whose box is one panel. The tensor must be copyable.
+    def describe[
+        panels: Panels, *, is_streamed: Bool = False
+    ](self, queue: Queue, rows: Int = panels.rows) raises -> TensorMap:
+        """Returns a descriptor whose box is `rows` of a panel. The tensor must be copyable.
         """
         comptime dtype = bits_of[panels.element_bytes]
-        comptime swizzle = TensorMapSwizzle.SWIZZLE_128B if panels.row_bytes() == 128 else (
-            TensorMapSwizzle.SWIZZLE_64B if panels.row_bytes()
-            == 64 else TensorMapSwizzle.SWIZZLE_32B
-        )
+        comptime swizzle = _swizzle(panels)
+        comptime promotion = TensorMapL2Promotion.L2_256B if is_streamed and panels.count() % 2 == 0 else TensorMapL2Promotion.L2_128B
         var is_broadcast = self.strides.eq(0)
         var extents = is_broadcast.select(1, max(self.extents, 1).cast[.int]())
         var strides = is_broadcast.select(
@@ -118,12 +128,12 @@ struct Matrices(TrivialRegisterPassable):
             unsafe_from_address=self.address
         )
         var made = create_tma_descriptor[
-            dtype, RANK, swizzle, l2_promotion=.L2_128B
+            dtype, RANK, swizzle, l2_promotion=promotion
         ](
             DeviceBuffer(queue._gpu(), base, 1, owning=False),
             Index(extents[0], extents[1], extents[ROW], extents[COLUMN]),
             Index(strides[0], strides[1], strides[ROW], 1),
-            Index(1, 1, panels.rows, panels.panel_columns()),
+            Index(1, 1, rows, panels.panel_columns()),
         )
         return Pointer(to=made).unsafe_bitcast[UInt64]().unsafe_load[width=16]()
 

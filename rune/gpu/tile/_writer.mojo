@@ -16,7 +16,7 @@ from rune.gpu._arch.tma import (
 from rune.gpu._overlap import may_self_overlap
 
 from ._field import Place, Preparation, SharedField
-from ._global import STORE, Global, access_block
+from ._global import ADD, STORE, access_block, write
 from ._layout import STRIP_ROWS
 from ._register import Tile
 from ._shared import write_strip
@@ -86,6 +86,22 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
             index: An `Int` for each axis, which together locate the tile's first element.
             end: The rows from this one on are not stored.
         """
+        self._write[STORE](tile, end, *index)
+
+    @always_inline
+    def atomic_add[
+        *Ts: AnyType
+    ](mut self, tile: Tile, *index: *Ts, end: Int = Int.MAX):
+        """Adds a tile where `store` would write it. Floats round in the order of arrival.
+
+        Float32 is fastest. The kernel must not both store and add to one element.
+        """
+        self._write[ADD](tile, end, *index)
+
+    @always_inline
+    def _write[
+        operation: Int, *Ts: AnyType
+    ](mut self, tile: Tile, end: Int, *index: *Ts):
         comptime assert tile.rows > 1 and tile.columns > 1, (
             "a TileWriter stores matrices. Store a row or a column with"
             " block.store"
@@ -96,15 +112,19 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
         comptime for i in range(len(Ts)):
             comptime assert Ts[i] == Int, "a TileWriter's indices are Ints"
             at[i + RANK - len(Ts)] = Int32(rebind[Int](index[i]))
-        comptime if IS_HOPPER and tile.columns % Self._box.columns == 0:
-            self._store_boxes(values, at, self._target.clipped(end))
+        # A descriptor has the size of its elements, and calls any of four bytes Float32.
+        comptime suits_tma = operation == STORE or Self.dtype == .float32
+        comptime if IS_HOPPER and suits_tma and tile.columns % Self._box.columns == 0:
+            self._write_boxes[operation](values, at, self._target.clipped(end))
         else:
-            access_block[STORE](
+            access_block[operation](
                 self._place.thread, self._tensor, values, {True}, end, *index
             )
 
     @always_inline
-    def _store_boxes(mut self, tile: Tile, corner: Coordinates, end: Int32):
+    def _write_boxes[
+        operation: Int
+    ](mut self, tile: Tile, corner: Coordinates, end: Int32):
         comptime box, box_bytes = Self._box, UInt32(Self._box.bytes())
         var thread = self._place.thread
         var own = (
@@ -125,27 +145,29 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
                 # TMA must see every lane's writes.
                 fence_proxy_async()
                 syncwarp()
-                self._send_box(buffer, at, end)
+                self._send_box[operation](buffer, at, end)
                 cp_async_bulk_commit_group()
 
     @always_inline
-    def _send_box(self, buffer: UInt32, at: Coordinates, end: Int32):
+    def _send_box[
+        operation: Int
+    ](self, buffer: UInt32, at: Coordinates, end: Int32):
         """TMA takes no negative coordinate, and stops only at the tensor's edges.
         """
         comptime width = VECTOR_BYTES // size_of[Self.dtype]()
         var rows = self._target.rows_before_end[STRIP_ROWS](at[ROW], end)
         if not self._has_descriptor or at[COLUMN] % Int32(width):
-            self._copy_box[1](buffer, at, end)
+            self._copy_box[operation, 1](buffer, at, end)
         elif rows < STRIP_ROWS or at.reduce_or() < 0:
-            self._copy_box[width](buffer, at, end)
+            self._copy_box[operation, width](buffer, at, end)
         elif elect_one_sync():
-            cp_async_bulk_tensor_4d_store(
+            cp_async_bulk_tensor_4d_store[adds=operation == ADD](
                 self._place.tensor_map, self._target.box(at, end), buffer
             )
 
     @always_inline
     def _copy_box[
-        width: Int
+        operation: Int, width: Int
     ](self, buffer: UInt32, corner: Coordinates, end: Int32):
         comptime across = UInt32(Self._box.columns // width)
         comptime alignment = width * size_of[Self.dtype]()
@@ -159,11 +181,8 @@ struct TileWriter[dtype: DType, boxes: Int = 2](
                 var src = shared[Self.dtype](
                     buffer + offset_of[Self._box](row, column)
                 )
-                var dst = Global[Self.dtype](
-                    unsafe_from_address=self._target.address_of(at)
-                )
                 var values = src.unsafe_load[width=width, alignment=alignment]()
-                dst.unsafe_store[alignment=alignment](values)
+                write[operation](self._target.address_of(at), values)
 
     @staticmethod
     def _shared_bytes(warps: Int) -> Int:
