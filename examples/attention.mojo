@@ -6,7 +6,8 @@ from rune.gpu import In, Out, Queue, Tensor, exp, tanh_approx
 from rune.gpu import device_to_host, host_to_device, open_gpu
 from rune.gpu.tile import Interval, Mask, Verdict
 
-from flash_attention import TILES, Offsets, PlainScore, Score, attend
+from attention_problem import Offsets, PlainScore, Problem, Score
+from flash_attention import TILES, attend
 
 
 struct Causal(Mask):
@@ -19,22 +20,32 @@ struct Causal(Mask):
         return k <= q + self.reach
 
 
-@fieldwise_init
 struct Window(Mask):
     """A query sees the `size` keys that end at its own position."""
 
     var size: Int
 
+    def __init__(out self, size: Int):
+        self.size = max(0, min(size, 2**30))
+
     def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
         return (k <= q) & (k > q - self.size)
 
 
-@fieldwise_init
 struct SoftCap(Score):
     var cap: Float32
 
+    def __init__(out self, cap: Float32) raises:
+        if not (cap > 0 and cap <= Float32.MAX_FINITE):
+            raise Error(t"the cap must be positive and finite, not {cap}")
+        self.cap = cap
+
     def score(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
         return self.cap * tanh_approx(x * (1 / self.cap))
+
+    def slope(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
+        var y = tanh_approx(x * (1 / self.cap))
+        return 1 - y * y
 
 
 def attention[
@@ -57,19 +68,16 @@ def attention[
 ) raises:
     """Computes `softmax(scale * q @ k.T) @ v`, and the logarithm of each softmax's sum.
     """
-    attend[(m64, n64, m128, n128)](
-        queue,
-        output,
-        log_sums,
-        q,
-        k,
-        v,
+    var problem = Problem(
+        q.shape,
+        k.shape,
         Causal(causal),
         PlainScore(),
         scale,
         query_offsets,
         key_offsets,
     )
+    attend[(m64, n64, m128, n128)](queue, output, log_sums, q, k, v, problem)
 
 
 def sliding_window[
@@ -84,8 +92,8 @@ def sliding_window[
     window: Int,
 ) raises:
     """Is causal attention over the last `window` keys."""
-    var mask = Window(max(0, min(window, k.shape[2])))
-    attend(queue, output, log_sums, q, k, v, mask, PlainScore())
+    var problem = Problem(q.shape, k.shape, Window(window), PlainScore())
+    attend(queue, output, log_sums, q, k, v, problem)
 
 
 def soft_cap[
@@ -101,9 +109,8 @@ def soft_cap[
     causal: Bool = False,
 ) raises:
     """Is attention whose scaled scores pass through `cap * tanh(x / cap)`."""
-    if not (cap > 0 and cap <= Float32.MAX_FINITE):
-        raise Error(t"the cap must be positive and finite, not {cap}")
-    attend(queue, output, log_sums, q, k, v, Causal(causal), SoftCap(cap))
+    var problem = Problem(q.shape, k.shape, Causal(causal), SoftCap(cap))
+    attend(queue, output, log_sums, q, k, v, problem)
 
 
 def main() raises:

@@ -1,20 +1,18 @@
-"""The matmul and attention examples against Float64, small enough for the sanitizers."""
+"""The examples of matmul, decoding and linear attention, small enough for the sanitizers."""
 
 from std.testing import assert_equal
 
-from examples.flash_attention import Offsets, Score, attend
-from examples.tiled_matmul import tiled_matmul
-from rune.gpu import (
-    DeviceContext,
-    InField,
-    Shape,
-    Tensor,
-    exp,
-    host_to_device,
-    log,
+from linear_attention import linear_attention
+from paged_attention import paged_attention
+from rune.gpu import DeviceContext, In, Shape, ceildiv, exp
+from tests.support import (
+    Random,
+    Strided,
+    assert_close,
+    assert_same,
+    small_integers,
 )
-from rune.gpu.tile import Interval, Mask, Verdict
-from tests.support import Random, Strided, assert_close, small_integers
+from tiled_matmul import tiled_matmul
 
 
 def check_matmul(
@@ -33,95 +31,104 @@ def check_matmul(
         assert_equal(got, Float16(want))
 
 
-@fieldwise_init
-struct Prefix(Mask):
-    """Causal, except that every query of an odd head sees its sequence's prefix.
-    """
-
-    var lengths: InField[.int32]
-
-    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
-        return (k <= q) | (k < Int(self.lengths[b]) * (h % 2))
-
-
-@fieldwise_init
-struct Alibi(Score):
-    def score(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
-        return x - Float32(abs(q - k) * (h + b % 2)) / 256
-
-
-def check_attention(
+def check_decoding(
     ctx: DeviceContext,
     mut random: Random,
     size: Int,
-    queries: List[Int32],
-    keys: List[Int32],
+    page: Int,
+    lengths: List[Int32],
 ) raises:
-    """It takes the sequences' offsets, and passes them only if there are several sequences.
-    """
-    comptime heads, group = 4, 2
-    var rows, columns = Int(queries[len(queries) - 1]), Int(keys[len(keys) - 1])
-    var q = Strided[.float16](ctx, random, Shape(1, heads, rows, size))
-    var k = Strided[.float16](
-        ctx, random, Shape(1, heads // group, columns, size)
-    )
-    var v = Strided[.float16](
-        ctx, random, Shape(1, heads // group, columns, size)
-    )
-    var output = Strided[.float16](ctx, random, Shape(1, heads, rows, size))
-    var log_sums = Strided[.float32](ctx, random, Shape(1, heads, rows))
-    var prefixes = [Int32(random.below(150)) for _ in queries]
-    var lengths = host_to_device(ctx, prefixes)
-    var query_offsets, key_offsets = host_to_device(
-        ctx, queries
-    ), host_to_device(ctx, keys)
-    var is_packed = len(queries) > 2
-    attend(
+    comptime heads, group, pages = 6, 3, 9
+    var batch, width = len(lengths), ceildiv(2200, page)
+    var cache = Shape(pages, heads // group, page, size)
+    var k = Strided[.float16](ctx, random, cache)
+    var v = Strided[.float16](ctx, random, cache)
+    var q = Strided[.float16](ctx, random, Shape(batch, heads, size))
+    var output = Strided[.float16](ctx, random, Shape(batch, heads, size))
+    # An entry past a sequence's end may be any number.
+    var numbers = [
+        Int32(
+            random.below(pages) if i % width * page
+            < Int(lengths[i // width]) else 2**30
+        )
+        for i in range(batch * width)
+    ]
+    var table = Strided[.int32](ctx, random, Shape(batch, width), numbers^)
+    var stored = Strided[.int32](ctx, random, Shape(batch), lengths.copy())
+    paged_attention(
         ctx,
         output.tensor(),
-        log_sums.tensor(),
         q.tensor(),
         k.tensor(),
         v.tensor(),
-        Prefix(Tensor(lengths)),
-        Alibi(),
+        table.tensor(),
+        stored.tensor(),
         Float32(0.5),
-        Offsets(Tensor(query_offsets)) if is_packed else None,
-        Offsets(Tensor(key_offsets)) if is_packed else None,
     )
     var got = output.read(ctx)
-    var logs = log_sums.read(ctx)
-    var b = 0
-    for index in range(heads * rows):
-        var h, row = divmod(index, rows)
-        b = 0 if row == 0 else b
-        while row >= Int(queries[b + 1]):
-            b += 1
-        var length = Int(keys[b + 1] - keys[b])
-        var position = row + length - Int(queries[b + 1])
+    for i in range(batch * heads):
+        var b, h = divmod(i, heads)
         var total = List(length=size, fill=Float64(0))
         var weights = Float64(0)
-        for key in range(length):
-            if key <= position or h % 2 == 1 and key < Int(prefixes[b]):
-                var first = (h // group * columns + Int(keys[b]) + key) * size
-                var x = Float64(0)
-                for c in range(size):
-                    x += Float64(q.values[index * size + c]) * Float64(
-                        k.values[first + c]
-                    )
-                var weight = exp(
-                    x / 2 - Float64(abs(position - key) * (h + b % 2)) / 256
+        for key in range(Int(lengths[b])):
+            var row = Int(table.values[b * width + key // page]) * cache[1]
+            var first = ((row + h // group) * page + key % page) * size
+            var x = Float64(0)
+            for c in range(size):
+                x += Float64(q.values[i * size + c]) * Float64(
+                    k.values[first + c]
                 )
-                weights += weight
-                for c in range(size):
-                    total[c] += weight * Float64(v.values[first + c])
+            weights += exp(x / 2)
+            for c in range(size):
+                total[c] += exp(x / 2) * Float64(v.values[first + c])
         for c in range(size):
             var want = total[c] / weights if weights else 0
-            assert_close("output", index, got[index * size + c], want, 1e-3)
-        if weights:
-            assert_close("log sum", index, logs[index], log(weights), 1e-4)
-        else:
-            assert_equal(logs[index], Float32.MIN)
+            assert_close("decoded", i, got[i * size + c], want, 1e-3)
+
+
+def check_linear(
+    ctx: DeviceContext,
+    mut random: Random,
+    size: Int,
+    values: Int,
+    offsets: List[Int32],
+) raises:
+    """Small integers keep every state exact, even in float16."""
+    var length, count = Int(offsets[len(offsets) - 1]), len(offsets) - 1
+    var q = small_integers[.float16](ctx, random, Shape(1, 1, length, size))
+    var k = small_integers[.float16](ctx, random, Shape(1, 1, length, size))
+    var v = small_integers[.float16](ctx, random, Shape(1, 1, length, values))
+    var output = Strided[.float16](ctx, random, Shape(1, 1, length, values))
+    var state = small_integers[.float32](
+        ctx, random, Shape(count, 1, size, values)
+    )
+    var stored = Strided[.int32](ctx, random, Shape(count + 1), offsets.copy())
+    linear_attention(
+        ctx,
+        output.tensor(),
+        state.tensor(),
+        q.tensor(),
+        k.tensor(),
+        v.tensor(),
+        In[.float32](state.tensor()),
+        Float32(0.125),
+        In[.int32](stored.tensor()),
+    )
+    var got = output.read(ctx)
+    for sequence in range(count):
+        for t in range(Int(offsets[sequence]), Int(offsets[sequence + 1])):
+            for j in range(values):
+                var want = Float32(0)
+                for i in range(size):
+                    ref element = state.values[
+                        (sequence * size + i) * values + j
+                    ]
+                    element += Float32(
+                        k.values[t * size + i] * v.values[t * values + j]
+                    )
+                    want += Float32(q.values[t * size + i]) * element
+                assert_equal(got[t * values + j], Float16(want / 8))
+    assert_same("states", state.read(ctx), state.values)
 
 
 def main() raises:
@@ -136,24 +143,10 @@ def main() raises:
         (4500, 40, 72),
     ]:
         check_matmul(ctx, random, m, n, k)
-    for size in [64, 128, 37, 72]:
-        # With more queries than keys, the first rows are fully masked.
-        for rows, columns in [
-            (0, 3),
-            (3, 0),
-            (1, 1),
-            (1, 300),
-            (260, 1),
-            (200, 390),
-        ]:
-            check_attention(
-                ctx, random, size, [0, Int32(rows)], [0, Int32(columns)]
-            )
-        check_attention(
-            ctx,
-            random,
-            size,
-            [0, 0, 1, 9, 140, 140, 340],
-            [0, 5, 6, 6, 300, 300, 370],
-        )
+    for size, page in [(128, 16), (64, 1), (72, 100), (37, 8)]:
+        check_decoding(ctx, random, size, page, [2111])
+        check_decoding(ctx, random, size, page, [0, 1, 2200, 0, 130])
+    for size, values in [(128, 128), (64, 64), (37, 70)]:
+        check_linear(ctx, random, size, values, [0, 100])
+        check_linear(ctx, random, size, values, [0, 0, 1, 1, 600, 665])
     print("PASS rune-gpu-tile-examples")

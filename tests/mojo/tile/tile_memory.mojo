@@ -145,6 +145,7 @@ struct Stores[dtype: DType, m: Int, n: Int](TileKernel):
     var writer: TileWriter[Self.dtype]
     var at: Place
     var way: Int
+    var writer_adds: Bool
 
     def compute(mut self, mut block: Block, task: Int):
         var at = self.at
@@ -168,9 +169,19 @@ struct Stores[dtype: DType, m: Int, n: Int](TileKernel):
             )
         elif self.way == ADD:
             comptime if size_of[Self.dtype]() > 1:
-                block.atomic_add(
-                    self.target, tile, at.batch, at.row, at.column, end=at.end
-                )
+                if self.writer_adds:
+                    self.writer.atomic_add(
+                        tile, at.batch, at.row, at.column, end=at.end
+                    )
+                else:
+                    block.atomic_add(
+                        self.target,
+                        tile,
+                        at.batch,
+                        at.row,
+                        at.column,
+                        end=at.end,
+                    )
         elif self.way == SCATTER:
             block.scatter(
                 self.target,
@@ -188,15 +199,17 @@ struct Stores[dtype: DType, m: Int, n: Int](TileKernel):
 def check_stores[
     dtype: DType, m: Int, n: Int, warps: Int
 ](ctx: DeviceContext, mut random: Random) raises:
-    for case_number in range(36 if SANITIZED else 480):
+    for case_number in range(48 if SANITIZED else 720):
         var way = WRITER if case_number % 2 else case_number // 2 % 6
+        var writer_adds = case_number % 4 == 1
+        way = ADD if writer_adds else way
         if way == ADD and size_of[dtype]() == 1:
             continue
         var shape = random_stack(random, m, n)
         var target = small_integers[dtype](ctx, random, shape)
         var at = Place.random(random, shape, 16 if random.below(3) else 1)
         var kernel = Stores[dtype, m, n](
-            target.tensor(), target.tensor(), at, way
+            target.tensor(), target.tensor(), at, way, writer_adds
         )
         launch_tiles[warps](ctx, kernel, tasks=2 if way == ADD else 1)
         for i in range(m):
@@ -248,13 +261,13 @@ def check_vectors(ctx: DeviceContext, mut random: Random) raises:
 
 
 @fieldwise_init
-struct Transposes[dtype: DType, m: Int, n: Int](TileKernel):
+struct Transposes[dtype: DType, m: Int, n: Int, stages: Int](TileKernel):
     """Passes each of three tiles through one buffer. A 16-bit tile comes back transposed.
     """
 
     var target: OutField[Self.dtype]
     var source: InField[Self.dtype]
-    var buffer: SharedBuffer[Self.dtype, Self.m, Self.n]
+    var buffer: SharedBuffer[Self.dtype, Self.m, Self.n, Self.stages]
 
     def compute(mut self, mut block: Block, task: Int):
         for i in range(3):
@@ -270,7 +283,7 @@ struct Transposes[dtype: DType, m: Int, n: Int](TileKernel):
 
 
 def check_buffer[
-    dtype: DType, m: Int, n: Int
+    dtype: DType, m: Int, n: Int, stages: Int = 1
 ](ctx: DeviceContext, mut random: Random) raises:
     var source = Strided[dtype](ctx, random, Shape(3, m, n))
     var target = Strided[dtype](ctx, random, Shape(3, m, n))
@@ -279,9 +292,82 @@ def check_buffer[
         == 2 else target.tensor()
     )
     launch_tiles(
-        ctx, Transposes[dtype, m, n](view, source.tensor(), {}), tasks=1
+        ctx, Transposes[dtype, m, n, stages](view, source.tensor(), {}), tasks=1
     )
     assert_same(String(t"a buffer of {dtype}"), target.read(ctx), source.values)
+
+
+@fieldwise_init
+struct CopiesRows[dtype: DType, n: Int](TileKernel):
+    var target: OutField[Self.dtype]
+    var source: Pipeline[Self.dtype, 1, Self.n, 3]
+
+    def load(mut self, task: Int) -> Int:
+        self.source.load(task, range(0, self.target.shape[1], Self.n))
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        while self.source:
+            var row = self.source.next()
+            block.store(self.target, block.load(row), task, row.step)
+
+
+def check_rows[
+    dtype: DType, n: Int
+](ctx: DeviceContext, mut random: Random) raises:
+    for columns in [1, n, 7 * n + 8, 5 * n + 3]:
+        var source = Strided[dtype](ctx, random, Shape(3, columns))
+        var target = Strided[dtype](ctx, random, Shape(3, columns))
+        launch_tiles(
+            ctx, CopiesRows[dtype, n](target.tensor(), source.tensor()), tasks=3
+        )
+        assert_same(
+            String(t"rows of {columns}"), target.read(ctx), source.values
+        )
+
+
+@fieldwise_init
+struct CopiesPages(TileKernel):
+    """A task is a sequence, and it takes the second head."""
+
+    var target: OutField[.float32]
+    var source: Pipeline[.float32, 64, 64, is_paged=True]
+    var end: Int
+
+    def load(mut self, task: Int) -> Int:
+        self.source.load(task, 1, range(-64, 256, 64), 0, end=self.end)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        while self.source:
+            var tile = self.source.next()
+            block.store(self.target, block.load(tile), task, tile.step + 64, 0)
+
+
+def check_pages(ctx: DeviceContext, mut random: Random) raises:
+    for rows in [1, 3, 4, 16, 24, 64, 200]:
+        var width, columns = 220 // rows, [64, 40, 7][random.below(3)]
+        var pages = Strided[.float32](ctx, random, Shape(5, 2, rows, columns))
+        var end = random.below(width * rows) if random.below(3) else Int.MAX
+        var numbers = [
+            Int32(random.below(5) if i % width * rows < end else -1)
+            for i in range(2 * width)
+        ]
+        var table = Strided[.int32](ctx, random, Shape(2, width), numbers^)
+        var target = Strided[.float32](ctx, random, Shape(3, 320, 64))
+        var kernel = CopiesPages(
+            target.tensor(), {pages.tensor(), table.tensor()}, end
+        )
+        launch_tiles[blocks=2](ctx, kernel, tasks=3)
+        var want = List[Float32](length=3 * 320 * 64, fill=0)
+        for sequence in range(2):
+            for i in range(min(end, width * rows)):
+                var page = Int(table.values[sequence * width + i // rows])
+                for j in range(columns):
+                    want[(sequence * 320 + 64 + i) * 64 + j] = pages.values[
+                        ((2 * page + 1) * rows + i % rows) * columns + j
+                    ]
+        assert_same(String(t"pages of {rows} rows"), target.read(ctx), want)
 
 
 def main() raises:
@@ -298,5 +384,10 @@ def main() raises:
     check_stores[.int8, 64, 128, 4](ctx, random)
     check_vectors(ctx, random)
     check_buffer[.bfloat16, 128, 64](ctx, random)
+    check_buffer[.float16, 64, 64, 2](ctx, random)
+    check_rows[.float32, 256](ctx, random)
+    check_rows[.float32, 24](ctx, random)
+    check_rows[.float16, 48](ctx, random)
+    check_pages(ctx, random)
     check_buffer[.float32, 64, 48](ctx, random)
     print("PASS rune-gpu-tile-memory")

@@ -193,19 +193,27 @@ def check_skips(
 
 
 @fieldwise_init
-struct Covers(TileKernel):
-    """Adds each tile's sequence, counted from 1, to its elements."""
+struct Covers[from_end: Bool](TileKernel):
+    """Adds each tile's sequence, counted from 1, to its elements, if its number is right.
+    """
 
     var marks: OutField[.int32]
     var sequences: Sequences
 
     def compute(mut self, mut block: Block, task: Int):
-        var sequence, start, end = self.sequences.tile[M](task)
+        var sequence, start, end = self.sequences.tile[
+            M, from_end=Self.from_end
+        ](task)
         var mark = block.full[M, 1](Int32(sequence + 1))
-        block.atomic_add(self.marks, mark, start, end=end)
+        var first, last = self.sequences[sequence]
+        var before = last - end if Self.from_end else start - first
+        if task == self.sequences.first_tile[M](sequence) + before // M:
+            block.atomic_add(self.marks, mark, start, end=end)
 
 
-def check_sequences(ctx: DeviceContext, mut random: Random, count: Int) raises:
+def check_sequences[
+    from_end: Bool
+](ctx: DeviceContext, mut random: Random, count: Int) raises:
     var offsets: List[Int32] = [0]
     var want = List[Int32]()
     for sequence in range(max(1, count)):
@@ -220,7 +228,9 @@ def check_sequences(ctx: DeviceContext, mut random: Random, count: Int) raises:
         len(want), {stored.tensor()}
     ) if count else Sequences(len(want))
     launch_tiles(
-        ctx, Covers(marks.tensor(), sequences), tasks=sequences.tiles(M)
+        ctx,
+        Covers[from_end](marks.tensor(), sequences),
+        tasks=sequences.tiles(M),
     )
     assert_same(String(t"{count} sequences"), marks.read(ctx), want)
 
@@ -279,6 +289,7 @@ def main() raises:
         for row in [-90, 0, 250]:
             check_skips(ctx, random, row, length)
     for count in [0, 0, 0, 0, 1, 2, 7, 100]:
-        check_sequences(ctx, random, count)
+        check_sequences[False](ctx, random, count)
+        check_sequences[True](ctx, random, count)
     check_arguments(ctx)
     print("PASS rune-gpu-tile-pipelines")

@@ -88,6 +88,51 @@ def check[
     assert_same(String(t"{m} by {n} by {k}"), got, want * TASKS)
 
 
+@fieldwise_init
+struct KeepsAnOperand(TileKernel):
+    """Adds up `a @ b @ b` for three `b`, with `a` in registers. ptxas 13.0 would overwrite it.
+    """
+
+    var c: OutField[.float32]
+    var a: Pipeline[.float16, 64, 64, 1]
+    var b: Pipeline[.float16, 64, 64]
+
+    def load(mut self, task: Int) -> Int:
+        self.a.load(0, 0)
+        self.b.load(range(0, 3, 1), 0, 0)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        var a, total = block.load(self.a.next()), block.zeros[64, 64]()
+        while self.b:
+            var b = self.b.next()
+            total = block.dot(block.dot(a, b).cast[.float16](), b, total)
+        block.store(self.c, total, 0, 0)
+
+
+def check_kept_operand(ctx: DeviceContext, mut random: Random) raises:
+    var a = small_integers[.float16](ctx, random, Shape(64, 64))
+    var b = small_integers[.float16](ctx, random, Shape(3, 64, 64))
+    var c = Strided[.float32](ctx, random, Shape(64, 64))
+    launch_tiles(
+        ctx, KeepsAnOperand(c.tensor(), a.tensor(), b.tensor()), tasks=1
+    )
+    var want = List[Float32](length=64 * 64, fill=0)
+    for first in range(0, len(b.values), 64 * 64):
+        for index in range(64 * 64):
+            var i, k = divmod(index, 64)
+            var inner = Float32(0)
+            for j in range(64):
+                inner += Float32(
+                    a.values[i * 64 + j] * b.values[first + j * 64 + k]
+                )
+            for j in range(64):
+                want[i * 64 + j] += inner * Float32(
+                    b.values[first + k * 64 + j]
+                )
+    assert_same("a kept operand", [value + 0 for value in c.read(ctx)], want)
+
+
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(3)
@@ -97,4 +142,5 @@ def main() raises:
     check[.float16, 64, 16, 128, 4](ctx, random)
     check[.bfloat16, 256, 32, 16, 16](ctx, random)
     check[.float16, 64, 176, 16, 4](ctx, random)
+    check_kept_operand(ctx, random)
     print("PASS rune-gpu-tile-products")
