@@ -63,13 +63,13 @@ struct _Pass(TrivialRegisterPassable):
     def first(
         outputs: Int, terms: Int, along_reduced: Bool, batch: Int
     ) -> Self:
-        var sharers = _THREADS // min(next_power_of_two(outputs), WARP_SIZE)
+        # A thread takes a few batches if it can, since each step of the tree costs as much.
+        var wanted = min(ceildiv(terms, 2 * batch), _THREADS // WARP_SIZE)
         if along_reduced:
-            # A thread takes a few batches if it can, since each step of the tree costs as much.
-            var wanted = max(ceildiv(terms, 4 * batch), min(terms, 4))
-            sharers = max(
-                min(wanted, _THREADS), _THREADS // next_power_of_two(outputs)
+            wanted = min(
+                max(ceildiv(terms, 4 * batch), min(terms, 4)), _THREADS
             )
+        var sharers = max(wanted, _THREADS // next_power_of_two(outputs))
         return {
             outputs,
             terms,
