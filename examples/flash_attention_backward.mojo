@@ -27,12 +27,15 @@ from attention_problem import L2_BYTES, Problem, Score, require_shapes
 comptime _LOG2_E = 1.4426950408889634
 
 
-def _tiles(d: Int) -> Tuple[Int, Int, Int, Int]:
+def _tiles(d: Int, is_plain: Bool) -> Tuple[Int, Int, Int, Int]:
     """Returns the queries and keys of a tile for dQ, and then those for dK and dV.
     """
-    if IS_HOPPER:
+    if IS_HOPPER and is_plain:
         return (192, 96, 64, 192) if d == 64 else (128, 128, 64, 128)
-    return (128, 64, 32, 128) if d == 64 else (128, 32, 32, 64)
+    if IS_HOPPER:
+        # A score's slopes take registers too.
+        return (192, 64, 32, 192) if d == 64 else (128, 96, 32, 128)
+    return (128, 64, 64, 64) if d == 64 else (128, 32, 32, 64)
 
 
 @fieldwise_init
@@ -238,7 +241,7 @@ def attend_backward[dtype: DType, M: Mask, S: Score, //](
     var part_v = grad_v if group == 1 else Tensor(parts)[each.size() :].reshape(each)
     var cached = L2_BYTES // max(1, 4 * q.shape[2] * q.shape[3])
     comptime for d in [64, 128]:
-        comptime m, n, step, keys = _tiles(d)
+        comptime m, n, step, keys = _tiles(d, S.IS_PLAIN)
         if (q.shape[3] <= 64) == (d == 64):
             var padded = problem.queries.tiles(step) * step
             var memory = queue.scratch[.float32](2 * batch * heads * padded)

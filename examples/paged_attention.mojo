@@ -15,16 +15,16 @@ from rune.gpu.tile import TileKernel, launch_tiles, multiprocessors
 comptime _HEADS = 64
 comptime _TILE_ELEMENTS = 8192
 # Merging takes as long as a block does for so many tiles, and one more for so many splits.
-comptime _MERGE_TILES, _MERGE_SPLITS = 4, 16
+comptime _MERGE_TILES, _MERGE_SPLITS = 5, 16
 
 
 @fieldwise_init
 struct _Splits[n: Int](ImplicitlyCopyable):
-    """Gives each sequence one of `count` splits, and a share of the rest by its length.
+    """Gives each sequence one split, and a share of the `spare` ones by its length.
     """
 
     var lengths: InField[.int32]
-    var count: Int
+    var spare: Int
 
     def tiles(self, sequence: Int) -> UInt32:
         return ceildiv(
@@ -33,36 +33,31 @@ struct _Splits[n: Int](ImplicitlyCopyable):
 
     def find(self, split: Int) -> Tuple[Int, Int, Int]:
         """Returns a split's sequence, and where its splits start and end. A lane takes a sequence.
+
+        An unused number gets a sequence past the last.
         """
-        var batch, total, before = self.lengths.shape[0], UInt32(0), UInt32(0)
-        if self.count == batch:
+        if not self.spare:
             return split, split, split + 1
+        var batch, total, before = self.lengths.shape[0], UInt64(0), UInt32(0)
         for i in range(lane_id(), batch, 32):
-            total += self.tiles(i)
-        var share = Float32(self.count - batch) / Float32(
-            max(warp.sum(total), 1)
-        )
-        var first = Int32(0)
+            total += UInt64(self.tiles(i))
+        total = max(warp.sum(total), 1)
         for start in range(0, batch, 32):
-            var i = start + lane_id()
-            var through = before + warp.prefix_sum(self.tiles(i))
-            var end = Int32(i + 1) + Int32(Float32(through) * share + 0.5)
-            end = min(
-                end, Int32(self.count - batch + i + 1)
-            ) if i + 1 < batch else Int32(self.count)
-            var later = warp.vote[.uint32](end > Int32(split))
+            var tiles = self.tiles(start + lane_id())
+            var share = UInt32(UInt64(tiles) * UInt64(self.spare) // total)
+            var own = max(min(1 + share, tiles), 1)
+            var end = before + warp.prefix_sum(own)
+            var later = warp.vote[.uint32](end > UInt32(split))
             if later:
                 var lane = count_trailing_zeros(later)
-                first = warp.shuffle_idx(end, lane - 1) if lane else first
+                var first = warp.shuffle_idx(end - own, lane)
                 return (
                     start + Int(lane),
                     Int(first),
                     Int(warp.shuffle_idx(end, lane)),
                 )
-            before, first = warp.shuffle_idx(through, 31), warp.shuffle_idx(
-                end, 31
-            )
-        return 0, 0, 0
+            before = warp.shuffle_idx(end, 31)
+        return batch, split, split + 1
 
 
 @fieldwise_init
@@ -71,9 +66,7 @@ struct _Decode[dtype: DType, n: Int, d: Int](TileKernel):
     """
 
     comptime Task = Tuple[Int, Int, Int, Int, Int, Int, Int]
-    comptime Cache = Pipeline[
-        Self.dtype, Self.n, Self.d, 3 if IS_HOPPER else 2, is_paged=True
-    ]
+    comptime Cache = Pipeline[Self.dtype, Self.n, Self.d, 2, is_paged=True]
 
     var output: OutField[Self.dtype]
     var parts: OutField[.float32]
@@ -89,7 +82,7 @@ struct _Decode[dtype: DType, n: Int, d: Int](TileKernel):
     def load(mut self, task: Int) -> Self.Task:
         var split, head, tile = self.grid[task]
         var sequence, first, end = self.splits.find(split)
-        var length = Int(self.splits.lengths[sequence])
+        var length = Int(self.splits.lengths.get(sequence, default=0))
         var tiles, count = self.splits.tiles(sequence), UInt32(end - first)
         var each, rest = divmod(tiles, count)
         var i = UInt32(split - first)
@@ -104,6 +97,8 @@ struct _Decode[dtype: DType, n: Int, d: Int](TileKernel):
 
     def compute(mut self, mut block: Block, task: Self.Task):
         var sequence, head, row, length, split, first, end = task
+        if sequence >= self.ends.shape[0]:
+            return
         var softmax = OnlineSoftmax[_HEADS](block, self.scale)
         var q, total = self.q.next(), block.zeros[_HEADS, Self.d]()
         while self.k:
@@ -160,19 +155,21 @@ struct _Merge[dtype: DType, d: Int](TileKernel):
         block.store(self.output, softmax.normalize(total), sequence, head, 0)
 
 
-def _splits_each(batch: Int, heads: Int, tiles: Int, processors: Int) -> Int:
-    """Times count one block's tiles. Memory keeps up with about two thirds of the SMs.
+def _spare_splits(batch: Int, heads: Int, tiles: Int, processors: Int) -> Int:
+    """Chooses for sequences of `tiles` each. The unit of time is one block's for a tile.
     """
     var blocks, best, least = max(1, batch * heads), 1, Int.MAX
+    # Two thirds of the SMs can use all the memory's bandwidth.
     var by_memory = 3 * blocks * tiles // (2 * processors)
     for each in range(1, max(1, processors // blocks) + 1):
-        var time = max(ceildiv(tiles, each) + 1, by_memory)
+        var time = max(ceildiv(tiles, each), by_memory)
         time += (_MERGE_TILES + each // _MERGE_SPLITS) if each > 1 else 0
         if time < least:
             best, least = each, time
-    # With no split to spare, one long sequence among short ones would run on too few SMs.
-    var could_lag = batch > 1 and tiles > 8 * _MERGE_TILES
-    return max(best, 2) if could_lag else best
+    if best > 1 or tiles <= 8 * _MERGE_TILES:
+        return batch * (best - 1)
+    # These are too few to cut equal sequences, but spread a long one among short ones.
+    return max(0, min(batch - 1, 2 * processors // max(1, heads)))
 
 
 def paged_attention[
@@ -218,9 +215,10 @@ def paged_attention[
         if size <= d:
             comptime n = _TILE_ELEMENTS // d
             var tiles = ceildiv(table.shape[1] * k.shape[2], n)
-            var count = batch * _splits_each(
+            var spare = _spare_splits(
                 batch, key_heads * bands, tiles, multiprocessors(queue)
             )
+            var count = batch + spare
             var parts = queue.scratch[.float32](count * heads * size)
             var log_sums = queue.scratch[.float32](count * heads)
             var ends = queue.scratch[.int32](batch)
@@ -232,7 +230,7 @@ def paged_attention[
                 {k, table},
                 {v, table},
                 q.reshape(grouped),
-                {lengths, count},
+                {lengths, spare},
                 factor,
                 TileGrid(key_heads, bands, batch=count, group=1),
             )
@@ -244,6 +242,6 @@ def paged_attention[
                 Tensor(parts).reshape(count, heads, size),
                 Tensor(log_sums).reshape(count, heads),
                 Tensor(ends),
-                TileGrid(batch if count > batch else 0, heads, group=1),
+                TileGrid(batch if spare else 0, heads, group=1),
             )
             return launch_tiles(queue, merge, tasks=len(merge.grid))
