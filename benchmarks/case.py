@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from timing import ROUNDS, Work
@@ -36,9 +37,9 @@ def torch_work(launch: Callable[[], object]) -> Work:
     return work
 
 
-def graph_work(launch: Callable[[], object], launches: int = 20) -> Work:
+def graph_work(launch: Callable[[], object], launches: int = 20, stream: Any = None) -> Work:
     """The device times a CUDA graph of many launches, so the host's speed plays no part."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream, graph = stream or torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         launch()

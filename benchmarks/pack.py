@@ -15,6 +15,7 @@ from rune_py.interop import create_python_bundle
 HERE = Path(__file__).resolve().parent
 CARRIED = (
     "run",
+    "attention",
     "blocks",
     "case",
     "cases",
@@ -74,12 +75,14 @@ def pack(folder: Path, arch: str | None) -> None:
         kernels=[*products, "matmul[bfloat16, bfloat16, False, True]", "linear_gelu[bfloat16]"],
         archs=[str(options.arch)],
     )
+    both = "attention", "attention_backward"
+    files = *both, "tiled_matmul", "paged_attention", "linear_attention"
     for stem, target, names in (
-        ("tiles", str(options.arch), ("tiled_matmul", "attention", "sliding_window", "soft_cap")),
-        ("tiles_sm80", "sm_80", ("attention",)),
+        ("tiles", str(options.arch), (*files, "sliding_window", "soft_cap")),
+        ("tiles_sm80", "sm_80", both),
     ):
         create_python_bundle(
-            [EXAMPLES / "tiled_matmul.mojo", EXAMPLES / "attention.mojo"],
+            [EXAMPLES / f"{name}.mojo" for name in files],
             folder / stem,
             kernels=[f"{name}[bfloat16]" for name in names],
             archs=[target],

@@ -1,8 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "cupy-cuda13x==14.2.0", "liger-kernel==0.8.7", "msgspec", "platformdirs", "pyelftools",
-#     "torch==2.11.0",
+#     "cupy-cuda13x==14.2.0", "fla-core==0.6.2", "liger-kernel==0.8.7", "msgspec",
+#     "platformdirs", "pyelftools", "torch==2.11.0",
 # ]
 # ///
 """Run the benchmarks on this machine's GPU. Start it in the folder that pack.py made."""
@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import attention
 import blocks
 import cases
 import layers
@@ -40,7 +41,7 @@ CASES = blocks.CASES | layers.CASES | cases.PYTHON_CASES | operators.CASES | MOJ
 SUITES: dict[str, Mapping[str, Callable[[], Case]]] = {
     "results": CASES,
     "matmul": products.CASES,
-    "tiles": tiles.CASES,
+    "tiles": tiles.CASES | attention.CASES,
 }
 RESULTS = output_guard.Kind(
     "a file of results", output_guard.starts_with(rb'\{\s*"schema".*"card": ')

@@ -107,11 +107,13 @@ class AutogradKernel:
         known, numbers = ctx.known
         saved = [*ctx.saved_tensors, *numbers]
         for i, name in self._constants if torch.is_grad_enabled() else ():
-            saved[i] = _Constant.apply(self._name, name, saved[i], *tensors_in([*saved, *given]))
+            saved[i] = _NoSecondDerivative.apply(
+                self._name, name, saved[i], *tensors_in([*saved, *given])
+            )
         return None, *self._gradient.compute(known, is_needed, self._given(given), saved)
 
 
-class _Constant(torch.autograd.Function):  # type: ignore[misc]
+class _NoSecondDerivative(torch.autograd.Function):  # type: ignore[misc]
     """Makes a second derivative fail that would pass through a result with no gradient."""
 
     generate_vmap_rule = True

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from .declarations import Slot
 from .dtypes import TOLERANCES
 from .native import require_gpu
 from .signature import order_arguments
-from .torch_guards import LAYOUTS, Guarded
+from .torch_guards import LAYOUTS, RedZoneTensor
 from .torch_schema import as_tuple, dtype_name, map_tensors, tensors_in
 
 _DEVICE = "cuda"
@@ -50,7 +50,7 @@ def check(
     checker = _Checker(kernels, sample, tolerance)
     kinds = [getattr(torch, dtype) if isinstance(dtype, str) else dtype for dtype in dtypes]
     combinations = _combinations(sizes, len(checker.size_names))
-    checker.find_typical_sizes([_Case(chosen, kinds[0], LAYOUTS[0]) for chosen in combinations])
+    checker.find_typical_sizes(combinations, kinds[0])
     for chosen in combinations:
         for dtype, layout in itertools.product(kinds, LAYOUTS):
             if fault := checker.fault(case := _Case(chosen, dtype, layout)):
@@ -82,6 +82,8 @@ class _Checker:
         self._typical: dict[str, float] = {}
         # The inputs that the current sample gave `requires_grad`.
         self._marked: list[str] = []
+        # The layouts of one sample share its reference.
+        self._prepared = lru_cache(maxsize=1)(self._prepare)
 
     def report(self, case: _Case, fault: str) -> str:
         sizes = [f"{name}={n}" for name, n in zip(self.size_names, case.sizes, strict=True)]
@@ -100,29 +102,31 @@ class _Checker:
                     break
         return case, fault
 
-    def find_typical_sizes(self, cases: Sequence[_Case]) -> None:
+    def find_typical_sizes(self, combinations: Sequence[tuple[int, ...]], dtype: Any) -> None:
         """In a tiny case all of a result may cancel, and then its own size is no measure."""
         sizes: dict[str, list[float]] = defaultdict(list)
-        for _, wanted, _ in filter(None, map(self._prepared, cases)):
+        for _, wanted, _ in filter(None, (self._prepared(each, dtype) for each in combinations)):
             for name, value in wanted.items():
                 sizes[name] += filter(None, map(_mean_size, tensors_in([value])))
         self._typical = {name: statistics.median(found) for name, found in sizes.items() if found}
 
-    def _prepared(self, case: _Case) -> tuple[list[Any], dict[str, Any], dict[str, Any]] | None:
+    def _prepare(
+        self, sizes: tuple[int, ...], dtype: Any
+    ) -> tuple[list[Any], dict[str, Any], dict[str, Any]] | None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            if (inputs := self._inputs(case)) is None:
+            if (inputs := self._inputs(sizes, dtype)) is None:
                 return None
             try:
                 return inputs, *self._expected(inputs)
             except (RuntimeError, IndexError):
                 # As for a maximum, there may be no answer for empty inputs.
-                if 0 in case.sizes:
+                if 0 in sizes:
                     return None
                 raise
 
     def fault(self, case: _Case) -> str | None:
-        if not (prepared := self._prepared(case)):
+        if not (prepared := self._prepared(case.sizes, case.dtype)):
             return None
         try:
             self._compare(case, *prepared)
@@ -133,9 +137,9 @@ class _Checker:
             return f"it raises {type(error).__name__}: {error}"
         return None
 
-    def _inputs(self, case: _Case) -> list[Any] | None:
-        """The sample's values on the CPU, in the case's dtype."""
-        if (given := self._sample(*case.sizes)) is None:
+    def _inputs(self, sizes: tuple[int, ...], dtype: Any) -> list[Any] | None:
+        """The sample's values on the CPU, in that dtype."""
+        if (given := self._sample(*sizes)) is None:
             return None
         args, named = ((), given) if isinstance(given, dict) else (as_tuple(given), {})
         keys = (slot.name for slot in self._slots[len(args) :] if slot.is_key)
@@ -147,7 +151,7 @@ class _Checker:
             if getattr(x, "requires_grad", False)
         ]
         values = self._kernels.dtypes.as_dtype(
-            map_tensors(lambda x: x.detach().cpu(), values), case.dtype
+            map_tensors(lambda x: x.detach().cpu(), values), dtype
         )
         return list(self._kernels.roles.with_computed_defaults(values, dtype_name))
 
@@ -170,10 +174,10 @@ class _Checker:
     def _compare(
         self, case: _Case, inputs: list[Any], wanted: dict[str, Any], passed: dict[str, Any]
     ) -> None:
-        guards: list[Guarded] = []
+        guards: list[RedZoneTensor] = []
 
         def guarded(shape: Any, dtype: Any, layout: str) -> Any:
-            guards.append(Guarded(tuple(shape), dtype, layout, _DEVICE))
+            guards.append(RedZoneTensor(tuple(shape), dtype, layout, _DEVICE))
             return guards[-1].tensor
 
         def upload(tensor: Any) -> Any:

@@ -32,7 +32,7 @@ _PLAIN_TYPES: dict[str, set[type]] = {
 # The dispatcher may be able to convert what the op refuses before it runs, as a lazy negation.
 _CALL = """
 def call({values}):
-    if {are_plain} and {first}.is_cuda and not (
+    if {are_plain} and {is_cuda} and not (
         has_dispatch_mode() or has_function_mode() or has_transform()
         or is_tracing() or is_profiling() or forward_ad._current_level >= 0
     ):
@@ -78,13 +78,13 @@ def eager_first(kernels: "Kernels", dispatch: Caller) -> Caller:
 
     slots, signature = kernels.roles.inputs, kernels.signature
     arrays = {x: slot for x, slot in zip(_names(kernels), slots, strict=True) if slot.is_array}
-    first = next((x for x, slot in arrays.items() if not slot.is_optional), None)
-    if not first:
+    if not arrays:
         return dispatch
+    required = [f"{x}.is_cuda" for x, slot in arrays.items() if not slot.is_optional]
     source = _CALL.format(
         values=_listed(_names(kernels)),
         are_plain=" and ".join(f"type({x}) in types_of_{x}" for x in _names(kernels)),
-        first=first,
+        is_cuda=required[0] if required else "False",
         requires_grad=" or ".join(f"{x} is not None and {x}.requires_grad" for x in arrays),
         body=indent(_body(kernels), " " * 12),
     )

@@ -10,7 +10,7 @@ _POISON = 0xFF
 _GUARD_ELEMENTS = 4096
 
 
-class Guarded:
+class RedZoneTensor:
     """`tensor` is no view, so that autograd treats it as any new tensor."""
 
     def __init__(self, shape: tuple[int, ...], dtype: Any, layout: str, device: Any) -> None:

@@ -38,4 +38,18 @@ for name, norm, axis in [
     torch.testing.assert_close(wholes, list(step(references.rms_norm, x, weight)))
     if mesh.get_rank() == 0:
         sys.stdout.write(f"{name}: {got[0].placements[0]}\n")
+OPTIONAL = """
+from rune.gpu import In, Out, Queue
+
+def negate(queue: Queue, y: Out[.float32], x: Optional[In[.float32]]) raises:
+    raise Error("only the reference runs")
+"""
+negate = rune_py.torch.operator(
+    "dt::negate",
+    rune_py.load(source=OPTIONAL).negate,
+    outputs=lambda x: x,
+    reference=lambda x: -x,
+    sharding=[{"x": 0, "y": 0}],
+)
+torch.testing.assert_close(negate(distribute_tensor(x, mesh, [Shard(0)])).full_tensor(), -x)
 torch.distributed.destroy_process_group()

@@ -19,14 +19,14 @@ CPU_PAGES = ["docs/audit.md", "docs/projects.md", "docs/tuning.md"]
 # The pages whose Python needs a GPU, and the frameworks that each imports.
 GPU_PAGES = {
     "README.md": ["torch"],
+    "docs/attention.md": ["torch"],
     "docs/python.md": [],
-    "docs/tiles.md": ["torch"],
     "docs/operators.md": ["torch", "jax", "tvm_ffi"],
     "docs/training.md": ["torch"],
 }
 EXAMPLES = {
+    "docs/attention.md": [path.stem for path in TOP.glob("examples/*attention*.mojo")],
     "docs/operators.md": ["rms_norm"],
-    "docs/tiles.md": ["attention", "flash_attention"],
     "docs/training.md": ["rms_norm"],
 }
 # test_tutorial.py follows this page step by step.

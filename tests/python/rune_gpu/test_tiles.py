@@ -24,6 +24,21 @@ def main() raises:
     x = x.reshape(1, 1, 1, 1)
     attention(ctx, x, sums, x, x, x)
 """
+MORE_OPS = """\
+from attention_backward import attention_backward
+from linear_attention import linear_attention
+from paged_attention import paged_attention
+from rune.gpu import DeviceContext, Tensor
+
+def main() raises:
+    var ctx = DeviceContext()
+    var x = Tensor(ctx.enqueue_create_buffer[.bfloat16](1))
+    var sums = Tensor(ctx.enqueue_create_buffer[.float32](1))
+    var table = Tensor(ctx.enqueue_create_buffer[.int32](1))
+    attention_backward(ctx, x, x, x, x, sums, x, sums, x, x, x)
+    paged_attention(ctx, x, x, x, x, table, table)
+    linear_attention(ctx, x, sums, x, x, x)
+"""
 WITH_A_SCORE = """\
     var y = Tensor(ctx.enqueue_create_buffer[.float16](1)).reshape(x.shape)
     soft_cap(ctx, y, sums, y, y, y, 30)
@@ -83,10 +98,21 @@ def test_other_builds_use_mma_and_fit_the_smallest_card(kernels, arch):
 
 
 def test_the_examples_are_short_and_use_only_public_names():
-    for name, lines in (("tiled_matmul", 60), ("flash_attention", 150), ("attention", 150)):
-        source = (EXAMPLES / f"{name}.mojo").read_text()
-        assert len(source.splitlines()) <= lines
+    limits = {"tiled_matmul": 60, "flash_attention": 150, "attention": 150}
+    for path in [EXAMPLES / "tiled_matmul.mojo", *EXAMPLES.glob("*attention*.mojo")]:
+        source = path.read_text()
+        assert len(source.splitlines()) <= limits.get(path.stem, 300)
         assert not re.search(r"\._\w|assembly|thread_idx", source)
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_120"])
+def test_gradients_decoding_and_linear_attention_fit_and_are_not_serialized(arch):
+    build(write("more.mojo", MORE_OPS), Path("more"), BuildOptions(arch=arch, include=[EXAMPLES]))
+    found = [kernel for kernel in inspect_kernels(Path("more")) if "mma" in kernel.ptx]
+    assert len(found) == 10
+    for kernel in found:
+        assert kernel.remarks == ()
+        assert kernel.spill_store_bytes <= (32 if arch == "sm_90" else 320)
 
 
 KERNEL = """\
