@@ -31,7 +31,7 @@ PYTORCH = Layers(
 RUNE = Layers(lambda q, k, v: rune_layers.attention(q, k, v, causal=True)[0], rune_layers.rms_norm)
 
 
-class Block(nn.Module):
+class Block(nn.Module):  # type: ignore[misc]
     def __init__(self, layers: Layers) -> None:
         super().__init__()
         self.layers, self.gains = layers, nn.Parameter(torch.ones(2, WIDTH))
@@ -45,7 +45,7 @@ class Block(nn.Module):
         return x + self.down(functional.gelu(self.up(self.layers.norm(x, self.gains[1]))))
 
 
-class Transformer(nn.Module):
+class Transformer(nn.Module):  # type: ignore[misc]
     def __init__(self, layers: Layers) -> None:
         super().__init__()
         self.layers, self.gain = layers, nn.Parameter(torch.ones(WIDTH))

@@ -90,7 +90,7 @@ def check[
 
 @fieldwise_init
 struct KeepsAnOperand(TileKernel):
-    """Adds up `a @ b @ b` for three `b`, with `a` in registers. ptxas 13.0 would overwrite it.
+    """Adds up `a @ b @ b` for three `b`, from operands in registers that ptxas 13.0 would overwrite.
     """
 
     var c: OutField[.float32]
@@ -104,9 +104,13 @@ struct KeepsAnOperand(TileKernel):
 
     def compute(mut self, mut block: Block, task: Int):
         var a, total = block.load(self.a.next()), block.zeros[64, 64]()
+        var doubled = a + a
         while self.b:
             var b = self.b.next()
-            total = block.dot(block.dot(a, b).cast[.float16](), b, total)
+            var once = block.dot_async(a, b)
+            var twice = block.dot_async(doubled, b)
+            var product = block.wait(twice^) - block.wait(once^)
+            total = block.dot(product.cast[.float16](), b, total)
         block.store(self.c, total, 0, 0)
 
 
