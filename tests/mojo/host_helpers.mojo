@@ -19,6 +19,7 @@ from rune.gpu import (
     launch,
     measure_kernel,
 )
+from rune.gpu._convert import convert
 from rune.gpu.kernels._rows.config import (
     EDGES,
     LONG,
@@ -29,7 +30,6 @@ from rune.gpu.kernels._rows.config import (
     threads_with_edges,
 )
 from rune.gpu.kernels._rows.fragment import VectorBounds
-from rune.gpu.kernels._core.words import convert
 from tests.support.copies import check_copies
 
 

@@ -1,8 +1,10 @@
 """Warpgroup matrix multiply-accumulate (sm_90a), on accumulators that are plain values."""
 
+from .mma import ptx_type
 from .ptx import asm, asm_on_registers
 
-comptime WGMMA_K = 16
+# An instruction takes so many bytes along K.
+comptime WGMMA_K_BYTES = 32
 comptime WGMMA_MAX_N = 256
 comptime A_REGISTERS = 4
 
@@ -11,21 +13,22 @@ comptime A_REGISTERS = 4
 struct SharedOperand(TrivialRegisterPassable):
     """The layout of an operand in shared memory: swizzled panels, each some rows of some bytes.
 
-    The rows run along K if it `is_k_major`, and otherwise along M or N.
+    The rows run along K if it `is_k_major`, and otherwise along M or N. An A in registers has no bytes.
     """
 
+    var dtype: DType
     var row_bytes: Int
     var panel_bytes: Int
     var is_k_major: Bool
 
-    comptime IN_REGISTERS = Self(0, 0, True)
-
-    def _descriptor(self, name: StaticString, operand: Int, k: Int) -> String:
-        """Returns PTX that makes the manual's "Matrix Descriptor" for the 16 steps from `k`.
+    def _descriptor(
+        self, name: StaticString, operand: Int, done: Int
+    ) -> String:
+        """Returns PTX that makes the manual's "Matrix Descriptor" for the instruction after `done` bytes of K.
         """
-        var offset = k * self.row_bytes
+        var offset = done // 2 * self.row_bytes
         if self.is_k_major:
-            var panel, byte = divmod(2 * k, self.row_bytes)
+            var panel, byte = divmod(done, self.row_bytes)
             offset = panel * self.panel_bytes + byte
         # Each field counts 16 bytes. The leading offset is between panels, and the stride offset
         # between groups of eight rows.
@@ -39,51 +42,52 @@ struct SharedOperand(TrivialRegisterPassable):
 
 @always_inline
 def wgmma[
-    dtype: DType,
     n: Int,
-    k: Int,
+    k_bytes: Int,
     a: SharedOperand,
     b: SharedOperand,
     *,
     accumulates: Bool,
 ](mut registers: Array[UInt32, _]):
-    """Fences, and starts a 64 by `n` by `k` product.
+    """Fences, and starts a product of 64 by `n`. Only 16-bit operands need not be K-major.
 
     `registers` holds the accumulators, then B's address over 16, and then either A's address over
     16 or its fragments. The accumulators must pass through `pin` after the wait, and not be used
     before it.
     """
     asm_on_registers[
-        _product(dtype, n, k, a, b, accumulates), n // 2, updates=accumulates
+        _product(n, k_bytes, a, b, accumulates), n // 2, updates=accumulates
     ](registers)
 
 
 def _product(
-    dtype: DType,
     n: Int,
-    k: Int,
+    k_bytes: Int,
     a: SharedOperand,
     b: SharedOperand,
     accumulates: Bool,
 ) -> String:
-    var kind = "bf16" if dtype == .bfloat16 else "f16"
+    var is_fp8 = a.dtype.is_float8()
     var opcode = String(
-        t"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{kind}.{kind} "
+        t"wgmma.mma_async.sync.aligned.m64n{n}k{32 if is_fp8 else 16}.f32.{ptx_type(a.dtype)}.{ptx_type(b.dtype)} "
     ) + _operands(0, n // 2)
     var text = String("{.reg .b64 a,b;.reg .b32 low;")
     if not a.row_bytes:
-        text += _unreachable_read(n + 1, k // WGMMA_K)
+        text += _unreachable_read(n + 1, k_bytes // WGMMA_K_BYTES)
     text += "wgmma.fence.sync.aligned;"
-    for done in range(0, k, WGMMA_K):
-        var scales = ",1,1,1," if accumulates or done else ",0,1,1,"
+    for done in range(0, k_bytes, WGMMA_K_BYTES):
         text += b._descriptor("b", n, done)
         if a.row_bytes:
-            text += a._descriptor("a", n + 1, done)
-            text.write(opcode, ",a,b", scales, Int(not a.is_k_major), ",")
+            text.write(a._descriptor("a", n + 1, done), opcode, ",a")
         else:
-            var first = n + 1 + done // WGMMA_K * A_REGISTERS
-            text.write(opcode, ",", _operands(first, A_REGISTERS), ",b", scales)
-        text.write(Int(not b.is_k_major), ";")
+            var first = n + 1 + done // WGMMA_K_BYTES * A_REGISTERS
+            text.write(opcode, ",", _operands(first, A_REGISTERS))
+        text.write(",b,", Int(accumulates or done > 0), ",1,1")
+        if a.row_bytes and not is_fp8:
+            text.write(",", Int(not a.is_k_major))
+        if not is_fp8:
+            text.write(",", Int(not b.is_k_major))
+        text += ";"
     return text + "}"
 
 

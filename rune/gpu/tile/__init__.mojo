@@ -21,4 +21,4 @@ from ._sequences import Sequences
 from ._mask import Mask, MaskedSteps
 from ._interval import Interval, Verdict
 from .._launching.device import multiprocessors
-from ._target import IS_HOPPER, MAX_SHARED_BYTES
+from ._target import HAS_FP8, IS_HOPPER, MAX_SHARED_BYTES

@@ -197,8 +197,8 @@ struct Block[warps: Int](Movable):
             B: The type of `b`.
 
         Args:
-            a: A `Tile` or a `SharedTile`, of bfloat16 or float16.
-            b: A `SharedTile` of that dtype. Its extents are multiples of 16, up to 256.
+            a: A `Tile` or a `SharedTile`, of bfloat16 or float16. Or a `SharedTile` of FP8.
+            b: A `SharedTile` of that dtype, or a transposed one of either FP8. Its extents are multiples of 16, up to 256.
 
         Returns:
             The product.

@@ -1,8 +1,9 @@
 """Products on the tensor cores: `wgmma` on Hopper, and `mma` elsewhere."""
 
-from rune.gpu import bitcast, mma
+from rune.gpu import bitcast, mma, size_of
+from rune.gpu._arch.mma import mma_m16n8k32, ptx_type
 from rune.gpu._arch.wgmma import (
-    WGMMA_K,
+    WGMMA_K_BYTES,
     WGMMA_MAX_N,
     SharedOperand,
     pin,
@@ -14,9 +15,9 @@ from rune.gpu._arch.wgmma import (
 from ._any_tile import AnyTile
 from ._layout import STRIP_ROWS, Thread
 from ._register import Tile
-from ._shared import SharedTile
+from ._shared import Fragment, SharedTile
 from ._swizzle import offset_of
-from ._target import IS_HOPPER, WARPGROUP_WARPS
+from ._target import HAS_FP8, IS_HOPPER, WARPGROUP_WARPS
 
 # A wait can leave at most so many later products running.
 comptime _MAX_LATER = 3
@@ -39,10 +40,24 @@ def _error[A: AnyTile, B: AnyTile]() -> String:
             "its second operand must be a SharedTile. A SharedBuffer makes one"
             " from a Tile"
         )
-    if A._DTYPE != B._DTYPE or A._DTYPE not in (DType.bfloat16, DType.float16):
+    var is_fp8 = A._DTYPE.is_float8() and B._DTYPE.is_float8()
+    if not (
+        ptx_type(A._DTYPE)
+        and ptx_type(B._DTYPE)
+        and (is_fp8 or A._DTYPE == B._DTYPE)
+    ):
         return String(
-            t"its operands must both be bfloat16 or both be float16, and are"
-            t" {A._DTYPE} and {B._DTYPE}"
+            t"its operands must both be bfloat16, both be float16, or each be"
+            t" float8_e4m3fn or float8_e5m2, and are {A._DTYPE} and {B._DTYPE}"
+        )
+    if is_fp8 and not HAS_FP8:
+        return "FP8 needs sm_89 or later"
+    if is_fp8 and (
+        not A._IS_SHARED or A._IS_TRANSPOSED or not B._IS_TRANSPOSED
+    ):
+        return (
+            "FP8 operands must both be stored along the inner axis: pass two"
+            " SharedTiles, and only the second transposed"
         )
     var shapes = String(
         t"cannot multiply {A._ROWS} by {A._COLUMNS} with {B._ROWS} by"
@@ -50,7 +65,7 @@ def _error[A: AnyTile, B: AnyTile]() -> String:
     )
     if A._COLUMNS != B._ROWS:
         return shapes + "the inner extents differ"
-    if A._ROWS == 1 or B._ROWS % WGMMA_K or B._COLUMNS % 16:
+    if A._ROWS == 1 or B._ROWS % 16 or B._COLUMNS % 16:
         return shapes + "every extent must be a multiple of 16"
     if B._COLUMNS > WGMMA_MAX_N:
         return shapes + String(t"a product has at most {WGMMA_MAX_N} columns")
@@ -98,9 +113,14 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     # those of A, and otherwise at the wait.
     comptime _IS_DEFERRED = not IS_HOPPER and Self.A._IS_SHARED
 
+    # The tensor cores keep only about 14 bits of a sum of FP8 products, so each product starts
+    # from zero, and is then added in Float32.
+    comptime _IS_PROMOTED = Self.accumulates and Self.A._DTYPE.is_float8()
+
     var _a: Self.A
     var _b: Self.B
     var _total: Self._Result
+    var _earlier: Self._Result
     var _ticket: UInt32
 
     @doc_hidden
@@ -115,11 +135,14 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     ):
         comptime error = _error[Self.A, Self.B]()
         comptime assert not error, "dot: " + error
-        self._a, self._b, self._total, self._ticket = a, b, total, ticket
+        self._a, self._b, self._earlier, self._ticket = a, b, total, ticket
+        self._total = Self._Result(0) if Self._IS_PROMOTED else total
         comptime if error:
             pass
         elif IS_HOPPER:
-            _start_wgmma[Self.accumulates](self._total, thread, a, b)
+            _start_wgmma[Self.accumulates and not Self._IS_PROMOTED](
+                self._total, thread, a, b
+            )
         elif not Self._IS_DEFERRED:
             _run_mma(self._total, thread, a, b)
 
@@ -135,6 +158,8 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
             _run_mma(self._total, thread, self._a, self._b)
         _ = self._a^
         _ = self._b^
+        comptime if Self._IS_PROMOTED:
+            return self._earlier + self._total
         return self._total
 
 
@@ -170,9 +195,11 @@ def _set_accumulators[
         total._values[strip * count + i] = bitcast[.float32](registers[i])
 
 
-def _in_shared[T: AnyTile](*, is_k_major: Bool) -> SharedOperand:
+def _operand[T: AnyTile](*, is_k_major: Bool) -> SharedOperand:
+    if not T._IS_SHARED:
+        return {T._DTYPE, 0, 0, True}
     comptime panels = _Shared[T]._panels
-    return {panels.row_bytes(), panels.panel_bytes(), is_k_major}
+    return {T._DTYPE, panels.row_bytes(), panels.panel_bytes(), is_k_major}
 
 
 @always_inline
@@ -181,12 +208,10 @@ def _start_wgmma[
 ](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B):
     """The first strips of four warps are 64 adjacent rows, and so are their second strips.
     """
-    comptime n, k = B._COLUMNS, B._ROWS
-    comptime a_words = 1 if A._IS_SHARED else k // 4
-    comptime a_layout = _in_shared[A](
-        is_k_major=not A._IS_TRANSPOSED
-    ) if A._IS_SHARED else SharedOperand.IN_REGISTERS
-    comptime b_layout = _in_shared[B](is_k_major=B._IS_TRANSPOSED)
+    comptime n, k_bytes = B._COLUMNS, B._ROWS * size_of[B._DTYPE]()
+    comptime a_words = 1 if A._IS_SHARED else k_bytes // 8
+    comptime a_layout = _operand[A](is_k_major=not A._IS_TRANSPOSED)
+    comptime b_layout = _operand[B](is_k_major=B._IS_TRANSPOSED)
     comptime for strip in range(total._layout.strips()):
         var registers = _accumulators[strip, 1 + a_words](total)
         registers[n // 2] = rebind[_Shared[B]](b)._address >> 4
@@ -205,7 +230,7 @@ def _start_wgmma[
                 registers[n // 2 + 1 + i] = bitcast[.uint32, 1](
                     values.slice[2, offset=2 * (strip * a_words + i)]()
                 )
-        wgmma[A._DTYPE, n, k, a_layout, b_layout, accumulates=accumulates](
+        wgmma[n, k_bytes, a_layout, b_layout, accumulates=accumulates](
             registers
         )
         _set_accumulators[strip](total, registers)
@@ -218,37 +243,48 @@ def _run_mma[
 ](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B):
     """Each fragment of B serves all of a warp's strips."""
     comptime layout = total._layout
-    comptime Fragment = SIMD[A._DTYPE, 8]
     var b_rows = rebind[_Shared[B]](b).transposed()
     var b_first = b_rows._lane_address[across_first=True](0, thread.lane)
-    comptime for k in range(0, B._ROWS, 16):
+    comptime for k in range(0, B._ROWS, WGMMA_K_BYTES // size_of[B._DTYPE]()):
         var left = Array[Fragment, layout.strips()](fill=0)
         comptime for strip in range(layout.strips()):
             left[strip] = _left_fragment[total.warps, strip, k](thread, a)
         comptime for column in range(0, B._COLUMNS, 16):
-            var right = rebind[Fragment](b_rows._fragment[column, k](b_first))
+            var right = b_rows._fragment[column, k](b_first)
             comptime for strip in range(layout.strips()):
                 comptime for half in range(2):
                     comptime r, c = 2 * strip, column // 4 + 2 * half
-                    var before = total._slice[r, c, 4]()
-                    var after = before
-                    mma(
-                        after,
-                        left[strip],
-                        right.slice[4, offset=4 * half](),
-                        before,
+                    total._insert[r, c](
+                        _mma[A._DTYPE, B._DTYPE](
+                            left[strip],
+                            right.slice[2, offset=2 * half](),
+                            total._slice[r, c, 4](),
+                        )
                     )
-                    total._insert[r, c](after)
+
+
+@always_inline
+def _mma[
+    left: DType, right: DType
+](a: Fragment, b: SIMD[.uint32, 2], c: SIMD[.float32, 4]) -> SIMD[.float32, 4]:
+    comptime if left.is_float8():
+        return mma_m16n8k32[left, right](a, b, c)
+    else:
+        var d = c
+        mma(d, bitcast[left, 8](a), bitcast[left, 4](b), c)
+        return d
 
 
 @always_inline
 def _left_fragment[
     A: AnyTile, //, warps: Int, strip: Int, k: Int
-](thread: Thread, a: A) -> SIMD[A._DTYPE, 8]:
+](thread: Thread, a: A) -> Fragment:
     comptime if A._IS_SHARED:
         ref tile = rebind[_Shared[A]](a)
         return tile._fragment[strip * STRIP_ROWS * warps, k](
             tile._lane_address(thread.strip(), thread.lane)
         )
     else:
-        return rebind[_InRegisters[A, warps]](a)._slice[2 * strip, k // 4, 8]()
+        return bitcast[.uint32, 4](
+            rebind[_InRegisters[A, warps]](a)._slice[2 * strip, k // 4, 8]()
+        )

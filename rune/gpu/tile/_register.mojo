@@ -1,6 +1,7 @@
 """Tiles in registers, and their arithmetic."""
 
 from rune.gpu import block_idx, shuffle_xor
+from rune.gpu._convert import convert
 
 from ._any_tile import AnyTile
 from ._layout import Layout
@@ -107,7 +108,7 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
     @always_inline
     def cast[to: DType](self) -> Self._Of[to]:
         """Converts each element to the dtype `to`."""
-        return {_values = self._values.cast[to]()}
+        return {_values = convert[to](self._values)}
 
     @always_inline
     def map[function: def(x: SIMD) thin -> type_of(x)](self) -> Self:

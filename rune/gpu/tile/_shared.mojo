@@ -10,6 +10,9 @@ from ._register import Tile
 from ._swizzle import Panels, moved, offset_of
 from ._target import IS_HOPPER
 
+# A lane's share of 16 rows of 32 bytes.
+comptime Fragment = SIMD[.uint32, 4]
+
 
 struct SharedTile[
     dtype: DType, rows: Int, columns: Int, is_transposed: Bool = False
@@ -60,29 +63,28 @@ struct SharedTile[
     def _lane_address[
         *, across_first: Bool = False
     ](self, row: UInt32, lane: UInt32) -> UInt32:
-        """Returns what a lane gives `ldmatrix` for the 16 by 16 fragment at `row`.
+        """Returns what a lane gives `ldmatrix` for the fragment at `row`.
 
         Its four 8 by 8 matrices go down first, as `mma` takes A, or else `across_first`.
         """
         var first, second = lane & 8, lane >> 1 & 8
         var down = row + (second if across_first else first)
         var across = first if across_first else second
+        across *= UInt32(2 // size_of[Self.dtype]())
         comptime if Self.is_transposed:
             down, across = across, down
         return self._address + offset_of[Self._panels](down + lane % 8, across)
 
     @always_inline
     @staticmethod
-    def _fragment[
-        row: Int, column: Int
-    ](address: UInt32) -> SIMD[Self.dtype, 8]:
+    def _fragment[row: Int, column: Int](address: UInt32) -> Fragment:
         """Loads the fragment that lies so far from that of `_lane_address`."""
         comptime down = column if Self.is_transposed else row
         comptime across = row if Self.is_transposed else column
         var matrices = ld_matrix[8, transpose=Self.is_transposed](
             shared[.bfloat16](moved[Self._panels, down, across](address))
         )
-        return bitcast[Self.dtype, 8](matrices)
+        return bitcast[.uint32, 4](matrices)
 
     @always_inline
     def _read[
@@ -98,7 +100,11 @@ struct SharedTile[
             comptime for r in range(0, layout.row_slots(), 2):
                 comptime for c in range(0, layout.column_slots(), 4):
                     tile._insert[r, c](
-                        Self._fragment[layout.row(r), layout.column(c)](first)
+                        bitcast[Self.dtype, 8](
+                            Self._fragment[layout.row(r), layout.column(c)](
+                                first
+                            )
+                        )
                     )
         else:
             comptime assert (

@@ -5,6 +5,9 @@ from rune.gpu._launching.device import COMPUTE_CAPABILITY
 comptime IS_HOPPER = COMPUTE_CAPABILITY == 9.0
 """Whether the build uses TMA and `wgmma`. Every other target uses `cp.async` and `mma`."""
 
+comptime HAS_FP8 = COMPUTE_CAPABILITY >= 8.9
+"""Whether `dot` takes FP8 in this build."""
+
 comptime MAX_SHARED_BYTES = 1024 * (
     227 if COMPUTE_CAPABILITY >= 9 and COMPUTE_CAPABILITY < 11 else 99
 )

@@ -121,8 +121,8 @@ from rune.gpu.tile import Block, Pipeline, TileKernel, launch_tiles
 
 @fieldwise_init
 struct Mine(TileKernel):
-    var a: Pipeline[.float16, {rows}, 64, {stages}]
-    var x: InField[.float16]
+    var a: Pipeline[.{dtype}, {rows}, 64, {stages}]
+    var x: InField[.{dtype}]
 
     def compute(mut self, mut block: Block, task: Int):
         {statement}
@@ -132,7 +132,7 @@ struct Mine(TileKernel):
 
 def main() raises:
     var ctx = DeviceContext()
-    var x = Tensor(ctx.enqueue_create_buffer[.float16](1)).reshape(1, 1)
+    var x = Tensor(ctx.enqueue_create_buffer[.{dtype}](1)).reshape(1, 1)
     launch_tiles(ctx, Mine(x, x), tasks=1)
 """
 MISTAKES = {
@@ -147,8 +147,8 @@ MISTAKES = {
 }
 
 
-def build_kernel(arch="sm_80", rows=128, stages=2, statement="pass", load="load"):
-    source = KERNEL.format(rows=rows, stages=stages, statement=statement, load=load)
+def build_kernel(arch="sm_80", rows=128, stages=2, statement="pass", load="load", dtype="float16"):
+    source = KERNEL.format(rows=rows, stages=stages, statement=statement, load=load, dtype=dtype)
     return build(write("mine.mojo", source), Path("mine"), BuildOptions(arch=arch))
 
 
@@ -156,6 +156,22 @@ def build_kernel(arch="sm_80", rows=128, stages=2, statement="pass", load="load"
 def test_a_mistake_is_named_at_the_users_line(statement):
     with pytest.raises(BuildError, match=rf"mine.mojo:10:\d+: .*{MISTAKES[statement]}"):
         build_kernel(statement=statement)
+
+
+def test_fp8_needs_a_card_that_has_it_and_operands_along_the_inner_axis():
+    fp8 = {"dtype": "float8_e4m3fn", "rows": 64}
+    statement = "var a = self.a.next(); _ = block.dot(a, a.transposed())"
+    for arch in ("sm_89", "sm_90", "sm_120"):
+        [kernel] = (
+            k
+            for k in inspect_kernels(build_kernel(arch, statement=statement, **fp8).path)
+            if "Mine" in k.name
+        )
+        assert "k32.f32.e4m3.e4m3" in kernel.ptx.replace(".row.col", "") and not kernel.remarks
+    with pytest.raises(BuildError, match=r"mine.mojo:10:\d+: .*FP8 needs sm_89 or later"):
+        build_kernel("sm_80", statement=statement, **fp8)
+    with pytest.raises(BuildError, match="stored along the inner axis"):
+        build_kernel("sm_90", statement=statement.replace(".transposed()", ""), **fp8)
 
 
 def test_shared_memory_is_limited_by_the_smallest_card_that_runs_the_build():

@@ -1,6 +1,7 @@
 """A call's arrays on the device: vector loads, the user's function, and vector stores."""
 
 from rune.gpu import StaticTuple
+from rune.gpu._convert import convert
 
 from .closures import call
 from .numbers import Number, as_number, output_at, output_type, simd_type_of
@@ -10,7 +11,6 @@ from .signature import Signature
 from .words import (
     VECTOR_BYTES,
     Words,
-    convert,
     element,
     in_global,
     load_words,

@@ -2,9 +2,9 @@
 
 from std.reflection import reflect
 
+from rune.gpu._convert import convert
 from rune.gpu._numeric import Numeric
 
-from .words import convert
 
 # What a user's function may take: a SIMD of any width, or a Bool.
 comptime Number = TrivialRegisterPassable & Defaultable

@@ -3,10 +3,10 @@
 from std.sys import llvm_intrinsic
 
 from rune.gpu import block_idx
+from rune.gpu._convert import convert
 from rune.gpu._warp import Value
 
 from .numbers import Number, WideType, xor_int32s
-from .words import convert
 
 
 @always_inline

@@ -3,6 +3,7 @@
 from std.math import isnan
 
 from rune.gpu import Queue
+from rune.gpu._convert import convert
 from rune.gpu._vendor import require_nvidia
 
 from .._core.markers import Coordinates, Indices
@@ -16,7 +17,7 @@ from .._core.operators import (
 from .._core.ordered_bits import Bits, to_ordered_bits
 from .._core.signature import kind_of, signature_of, view_of
 from .._core.traversal import ALIGNED, STRIDED, choose_variant
-from .._core.words import convert, vector_width
+from .._core.words import vector_width
 from .axis import enqueue_along_axis
 from .kernel import enqueue_reduce, launch_reduce, split_totals
 

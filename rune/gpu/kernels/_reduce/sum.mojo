@@ -6,6 +6,7 @@ in Float32. The accumulator is Float64, so the error does not grow with the leng
 
 from rune.gpu import DeviceBuffer, Queue, Tensor, size_of
 from rune.gpu._arch.integer import dp_ones
+from rune.gpu._convert import convert
 from rune.gpu._driver import call, out_param, stream_handle
 from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._vendor import require_nvidia
@@ -13,7 +14,7 @@ from rune.gpu._vendor import require_nvidia
 from .._core.operands import Operands
 from .._core.operators import pass_through, plus
 from .._core.signature import kind_of, signature_of
-from .._core.words import convert, pack, vector_width
+from .._core.words import pack, vector_width
 from .axis import enqueue_along_axis
 from .kernel import enqueue_reduce
 

@@ -2,10 +2,11 @@
 
 from rune.gpu import StaticTuple, size_of
 from rune.gpu._arch.control import opaque
+from rune.gpu._convert import convert
 
 from .._core.index_map import Offsets
 from .._core.numbers import Number, as_number, output_at
-from .._core.words import Words, convert, pack
+from .._core.words import Words, pack
 from .config import ALIGNED, LONG, RAGGED, SHORT
 from .function import Roles
 from .params import RowArrays, RowCall, RowFragment

@@ -2,6 +2,7 @@
 
 from rune.gpu import Tensor, bitcast, log
 from rune.gpu._arch.control import opaque
+from rune.gpu._convert import convert
 from rune.gpu._failure import fail
 
 from .._core.numbers import WideType
@@ -13,7 +14,6 @@ from .._core.operators import (
     extremum_identity,
     plus,
 )
-from .._core.words import convert
 from .config import ALIGNED
 from .exponentials import (
     ScaledSum,
