@@ -1,7 +1,7 @@
 """Products on the tensor cores: `wgmma` on Hopper, and `mma` elsewhere."""
 
 from rune.gpu import bitcast, mma, size_of
-from rune.gpu._arch.mma import mma_m16n8k32, ptx_type
+from rune.gpu._arch.mma import cvt_f16x2, mma_m16n8k32, ptx_type
 from rune.gpu._arch.wgmma import (
     WGMMA_K_BYTES,
     WGMMA_MAX_N,
@@ -11,6 +11,7 @@ from rune.gpu._arch.wgmma import (
     wgmma_commit_group,
     wgmma_wait_group,
 )
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 
 from ._any_tile import AnyTile
 from ._layout import STRIP_ROWS, Thread
@@ -267,7 +268,17 @@ def _run_mma[
 def _mma[
     left: DType, right: DType
 ](a: Fragment, b: SIMD[.uint32, 2], c: SIMD[.float32, 4]) -> SIMD[.float32, 4]:
-    comptime if left.is_float8():
+    comptime if left.is_float8() and COMPUTE_CAPABILITY < 9:
+        # Mojo writes PTX 8.1 for sm_89, which has no FP8 `mma`. Widening is exact, and permutes
+        # both operands along K alike.
+        var d = c
+        comptime for i in range(2):
+            var wide = cvt_f16x2[left](a[2 * i]).interleave(
+                cvt_f16x2[left](a[2 * i + 1])
+            )
+            d = _mma[.float16, .float16](wide, cvt_f16x2[right](b[i]), d)
+        return d
+    elif left.is_float8():
         return mma_m16n8k32[left, right](a, b, c)
     else:
         var d = c

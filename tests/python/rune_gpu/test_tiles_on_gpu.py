@@ -31,6 +31,13 @@ def test_a_mistake_fails_the_launch(arch, prints):
         assert (message in failed.stdout + failed.stderr) == prints
 
 
+def test_fp8_in_the_build_for_sm_89(torch):
+    if torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this card has no FP8")
+    source, options = TOP / "tests/mojo/tile/tile_fp8.mojo", BuildOptions(arch="sm_89")
+    assert "PASS" in call(build(source, Path("fp8"), options).path.absolute()).stdout
+
+
 TUNING = """
 import numpy as np
 from rune_py.tune import declare
