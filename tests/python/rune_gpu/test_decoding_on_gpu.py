@@ -4,11 +4,11 @@ import itertools
 import math
 import sys
 
-import numpy as np
 import pytest
 from support.helpers import TOP, call
 
 import rune_py
+from rune_py.testing import sanitizer
 
 pytestmark = pytest.mark.gpu
 FILES = [TOP / "examples/paged_attention.mojo", TOP / "examples/linear_attention.mojo"]
@@ -44,20 +44,24 @@ def paged(torch, random):
 @pytest.fixture
 def require_decoded(torch):
     """The error may be twice that of PyTorch's fused attention, on a dense copy."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
     attend = torch.nn.functional.scaled_dot_product_attention
 
+    # cuDNN would make a plan for each length.
+    @sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
     def check(got, q, k, v, table, lengths, scale=None):
-        ours, theirs = [0.0], [0.0]
+        exact, theirs = torch.zeros_like(q, dtype=torch.float64), torch.zeros_like(q)
         for i, length in enumerate(lengths.tolist()):
-            if not length:
-                assert not got[i].any()
-                continue
-            dense = [x[table[i]].transpose(0, 1).flatten(1, 2)[None, :, :length] for x in (k, v)]
-            qkv = [x.contiguous() for x in (q[i].unflatten(0, (1, k.shape[1], -1)), *dense)]
-            wanted = attend(*(x.double() for x in qkv), scale=scale)
-            ours.append((got[i].view_as(wanted) - wanted).abs().max().item())
-            theirs.append((attend(*qkv, scale=scale) - wanted).abs().max().item())
-        assert np.max(ours) <= 2 * np.max(theirs)
+            if length:
+                dense = [
+                    x[table[i]].transpose(0, 1).flatten(1, 2)[None, :, :length] for x in (k, v)
+                ]
+                qkv = [x.contiguous() for x in (q[i].unflatten(0, (1, k.shape[1], -1)), *dense)]
+                exact[i] = attend(*(x.double() for x in qkv), scale=scale).flatten(0, 2)
+                theirs[i] = attend(*qkv, scale=scale).flatten(0, 2)
+        assert not got[lengths == 0].any()
+        assert (got - exact).abs().max() <= 2 * (theirs - exact).abs().max()
 
     return check
 
@@ -128,6 +132,9 @@ def test_a_bad_page_or_length_fails_the_launch(arch):
         failed = call(*command, page, length, status=None)
         assert failed.returncode != 0
         assert message in failed.stdout + failed.stderr
+    checked = call(*sanitizer.command("memcheck"), *command, 2**30, 32, status=None)
+    printed = checked.stdout + checked.stderr
+    assert "a page that does not exist" in printed and "Invalid" not in printed
 
 
 @pytest.fixture
