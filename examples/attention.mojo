@@ -43,7 +43,7 @@ struct SoftCap(Score):
     def score(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
         return self.cap * tanh_approx(x * (1 / self.cap))
 
-    def slope(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
+    def derivative(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
         var y = tanh_approx(x * (1 / self.cap))
         return 1 - y * y
 

@@ -13,8 +13,12 @@ trait Score(Deinitable, ImplicitlyCopyable):
     def score(self, x: Float32, b: Int, h: Int, q: Int, k: Int, /) -> Float32:
         return x
 
-    def slope(self, x: Float32, b: Int, h: Int, q: Int, k: Int, /) -> Float32:
-        comptime assert Self.IS_PLAIN, "a gradient needs the Score's `slope`"
+    def derivative(
+        self, x: Float32, b: Int, h: Int, q: Int, k: Int, /
+    ) -> Float32:
+        comptime assert (
+            Self.IS_PLAIN
+        ), "a gradient needs the Score's `derivative`"
         return 1
 
 

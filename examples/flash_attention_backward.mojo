@@ -33,7 +33,7 @@ def _tiles(d: Int, is_plain: Bool) -> Tuple[Int, Int, Int, Int]:
     if IS_HOPPER and is_plain:
         return (192, 96, 64, 192) if d == 64 else (128, 128, 64, 128)
     if IS_HOPPER:
-        # A score's slopes take registers too.
+        # A score's derivatives take registers too.
         return (192, 64, 32, 192) if d == 64 else (128, 96, 32, 128)
     return (128, 64, 64, 64) if d == 64 else (128, 32, 32, 64)
 
@@ -54,8 +54,8 @@ struct _Transposed[M: Mask, S: Score](Mask, Score):
     def score(self, x: Float32, b: Int, h: Int, k: Int, q: Int) -> Float32:
         return self.function.score(x, b, h, q + self.first_query, k)
 
-    def slope(self, x: Float32, b: Int, h: Int, k: Int, q: Int) -> Float32:
-        return self.function.slope(x, b, h, q + self.first_query, k)
+    def derivative(self, x: Float32, b: Int, h: Int, k: Int, q: Int) -> Float32:
+        return self.function.derivative(x, b, h, q + self.first_query, k)
 
 
 def _weights[
@@ -69,13 +69,13 @@ def _weights[
     x: Tile[.float32, ...],
     log_sums: Tile[.float32, ...],
 ) -> Tuple[type_of(x), type_of(x)]:
-    """Returns P, and P times the score's slope."""
+    """Returns P, and P times the score's derivative."""
 
     def scored(x: Float32, i: Int, j: Int) {imm} -> Float32:
         return score.score(x * scale, steps.batch, steps.head, i, j)
 
-    def slope(x: Float32, i: Int, j: Int) {imm} -> Float32:
-        return score.slope(x * scale, steps.batch, steps.head, i, j)
+    def derivative(x: Float32, i: Int, j: Int) {imm} -> Float32:
+        return score.derivative(x * scale, steps.batch, steps.head, i, j)
 
     var scores = x if S.IS_PLAIN else steps.map(block, scored, x, step)
     scores = steps.apply(block, scores, step, other=Float32.MIN)
@@ -84,7 +84,7 @@ def _weights[
     comptime if S.IS_PLAIN:
         return weights, weights
     return weights, (weights != 0).select(
-        weights * steps.map(block, slope, x, step), 0
+        weights * steps.map(block, derivative, x, step), 0
     )
 
 

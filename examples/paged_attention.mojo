@@ -234,7 +234,7 @@ def paged_attention[
                 factor,
                 TileGrid(key_heads, bands, batch=count, group=1),
             )
-            launch_tiles[blocks=2 if IS_HOPPER else 1](
+            launch_tiles[blocks_per_sm=2 if IS_HOPPER else 1](
                 queue, decode, tasks=len(decode.grid)
             )
             var merge = _Merge[dtype, d](

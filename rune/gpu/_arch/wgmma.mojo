@@ -10,7 +10,7 @@ comptime A_REGISTERS = 4
 
 
 @fieldwise_init
-struct SharedOperand(TrivialRegisterPassable):
+struct WgmmaOperand(TrivialRegisterPassable):
     """The layout of an operand in shared memory: swizzled panels, each some rows of some bytes.
 
     The rows run along K if it `is_k_major`, and otherwise along M or N. An A in registers has no bytes.
@@ -44,8 +44,8 @@ struct SharedOperand(TrivialRegisterPassable):
 def wgmma[
     n: Int,
     k_bytes: Int,
-    a: SharedOperand,
-    b: SharedOperand,
+    a: WgmmaOperand,
+    b: WgmmaOperand,
     *,
     accumulates: Bool,
 ](mut registers: Array[UInt32, _]):
@@ -63,8 +63,8 @@ def wgmma[
 def _product(
     n: Int,
     k_bytes: Int,
-    a: SharedOperand,
-    b: SharedOperand,
+    a: WgmmaOperand,
+    b: WgmmaOperand,
     accumulates: Bool,
 ) -> String:
     var is_fp8 = a.dtype.is_float8()

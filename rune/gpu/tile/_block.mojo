@@ -6,7 +6,7 @@ from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._arch.tma import fence_proxy_async
 
 from ._any_tile import AnyTile
-from ._dot import Dots, PendingDot, Product
+from ._dot import WgmmaGroups, PendingDot, Product
 from ._global import ADD, LOAD, STORE, access_block, access_elements
 from ._layout import Thread
 from ._register import Tile
@@ -25,13 +25,13 @@ struct Block[warps: Int](Movable):
     """
 
     var _thread: Thread
-    var _dots: Dots
+    var _groups: WgmmaGroups
     var _has_waited: Bool
 
     @doc_hidden
     @always_inline
     def __init__(out self, thread: Thread):
-        self._thread, self._dots, self._has_waited = thread, {0, 0}, False
+        self._thread, self._groups, self._has_waited = thread, {0, 0}, False
 
     @always_inline
     def zeros[
@@ -203,7 +203,7 @@ struct Block[warps: Int](Movable):
         Returns:
             The product.
         """
-        return self._start[False](a, b, {0})._finish(self._thread, self._dots)
+        return self._start[False](a, b, {0})._finish(self._thread, self._groups)
 
     @always_inline
     def dot[
@@ -211,7 +211,7 @@ struct Block[warps: Int](Movable):
     ](mut self, a: A, b: B, total: Tile) -> Product[A, B, Self.warps]:
         """Returns `a @ b + total`."""
         return self._start[True](a, b, {total})._finish(
-            self._thread, self._dots
+            self._thread, self._groups
         )
 
     @always_inline
@@ -240,7 +240,7 @@ struct Block[warps: Int](Movable):
             if self._has_waited:
                 scheduling_barrier()
             self._has_waited = True
-        return dot^._finish(self._thread, self._dots)
+        return dot^._finish(self._thread, self._groups)
 
     @always_inline
     def sync(self):
@@ -257,6 +257,6 @@ struct Block[warps: Int](Movable):
     ](mut self, a: A, b: B, total: Product[A, B, Self.warps]) -> PendingDot[
         A, B, Self.warps, accumulates
     ]:
-        self._dots.start()
+        self._groups.start()
         self._has_waited = False
-        return {self._thread, a, b, total, self._dots.started}
+        return {self._thread, a, b, total, self._groups.started}

@@ -32,7 +32,7 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
 
     var _place: Place
     var _leases: Leases
-    var _stage: UInt32
+    var _stage_offset: UInt32
 
     def __init__(out self):
         """Makes the field. `launch_tiles` gives it its memory."""
@@ -41,13 +41,13 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
             1,
             2,
         ), "a SharedBuffer holds a matrix, in 1 or 2 stages"
-        self._place, self._leases, self._stage = {}, {}, 0
+        self._place, self._leases, self._stage_offset = {}, {}, 0
 
     @always_inline
     def share(
         mut self, tile: Tile
     ) -> SharedTile[Self.dtype, Self.rows, Self.columns]:
-        """Converts a tile to `dtype`, and writes it, and waits for the whole block.
+        """Converts a tile to `dtype`, writes it, and waits for the whole block.
 
         The launch fails if the buffer's previous tile is still in use.
         """
@@ -66,8 +66,10 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
         comptime if Self.stages == 1:
             Block[tile.warps](thread).sync()
         else:
-            self._stage ^= comptime (UInt32(Self._panels.aligned_bytes()))
-        var address = self._place.memory + self._stage
+            self._stage_offset ^= comptime (
+                UInt32(Self._panels.aligned_bytes())
+            )
+        var address = self._place.memory + self._stage_offset
         comptime for strip in range(tile._layout.strips()):
             comptime row = UInt32(tile._layout.row(2 * strip))
             write_strip[Self._panels, strip](
@@ -84,4 +86,4 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
 
     @always_inline
     def _bind(mut self, place: Place):
-        self._place, self._leases, self._stage = place, {}, 0
+        self._place, self._leases, self._stage_offset = place, {}, 0

@@ -5,7 +5,7 @@ from rune.gpu._arch.mma import cvt_f16x2, mma_m16n8k32, ptx_type
 from rune.gpu._arch.wgmma import (
     WGMMA_K_BYTES,
     WGMMA_MAX_N,
-    SharedOperand,
+    WgmmaOperand,
     pin,
     wgmma,
     wgmma_commit_group,
@@ -74,8 +74,8 @@ def _error[A: AnyTile, B: AnyTile]() -> String:
 
 
 @fieldwise_init
-struct Dots(TrivialRegisterPassable):
-    """Counts a block's products. The compiler knows the differences, so it costs nothing.
+struct WgmmaGroups(TrivialRegisterPassable):
+    """Counts a block's commit groups, one for each product. The compiler knows the differences, so it costs nothing.
     """
 
     var started: UInt32
@@ -148,9 +148,11 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
             _run_mma(self._total, thread, a, b)
 
     @always_inline
-    def _finish(deinit self, thread: Thread, mut dots: Dots) -> Self._Result:
+    def _finish(
+        deinit self, thread: Thread, mut groups: WgmmaGroups
+    ) -> Self._Result:
         comptime if IS_HOPPER:
-            dots.wait_for(self._ticket)
+            groups.wait_for(self._ticket)
             comptime for strip in range(Self._Result._layout.strips()):
                 var registers = _accumulators[strip](self._total)
                 pin(registers)
@@ -196,7 +198,7 @@ def _set_accumulators[
         total._values[strip * count + i] = bitcast[.float32](registers[i])
 
 
-def _operand[T: AnyTile](*, is_k_major: Bool) -> SharedOperand:
+def _operand[T: AnyTile](*, is_k_major: Bool) -> WgmmaOperand:
     if not T._IS_SHARED:
         return {T._DTYPE, 0, 0, True}
     comptime panels = _Shared[T]._panels

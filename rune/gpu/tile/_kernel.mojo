@@ -99,7 +99,7 @@ def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
 
 @always_inline
 def run_block[
-    K: TileKernel, //, warps: Int, blocks: Int
+    K: TileKernel, //, warps: Int, blocks_per_sm: Int
 ](mut kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
     comptime all = fields_of[K](warps)
     forbid_calls()
@@ -134,14 +134,14 @@ def run_block[
         barrier()
     comptime if all.is_specialized():
         if thread.warp >= UInt32(warps):
-            comptime if warps * blocks > WARPGROUP_WARPS:
+            comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
                 warpgroup_reg_dealloc[_producer_registers(warps)]()
             comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
                 if thread.warp == UInt32(warps + producer):
                     return _produce[producer](kernel, scheduler, thread)
             return
-        comptime if warps * blocks > WARPGROUP_WARPS:
-            warpgroup_reg_alloc[_consumer_registers(warps, blocks)]()
+        comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
+            warpgroup_reg_alloc[_consumer_registers(warps, blocks_per_sm)]()
     _consume[warps, all.is_specialized()](kernel, scheduler, thread)
 
 
@@ -149,9 +149,11 @@ def _producer_registers(warps: Int) -> Int:
     return 40 if warps <= 2 * WARPGROUP_WARPS else 32
 
 
-def _consumer_registers(warps: Int, blocks: Int) -> Int:
+def _consumer_registers(warps: Int, blocks_per_sm: Int) -> Int:
     var consumers = warps // WARPGROUP_WARPS
-    var at_launch = align_down(_LANE_REGISTERS // blocks // (consumers + 1), 8)
+    var at_launch = align_down(
+        _LANE_REGISTERS // blocks_per_sm // (consumers + 1), 8
+    )
     var spare = at_launch * (consumers + 1) - _producer_registers(warps)
     return align_down(spare // consumers, 8)
 

@@ -31,7 +31,7 @@ comptime _RESERVED_BYTES = 1024
 
 
 def launch_tiles[
-    K: TileKernel, //, warps: Int = 4, blocks: Int = 1
+    K: TileKernel, //, warps: Int = 4, blocks_per_sm: Int = 1
 ](queue: Queue, ref[ImmutAnyOrigin] kernel: K, *, tasks: Int) raises:
     """Enqueues a tile kernel, for each task from 0 up to `tasks`.
 
@@ -40,7 +40,7 @@ def launch_tiles[
     Parameters:
         K: The kernel's type.
         warps: The warps that share each tile: 4, 8, 12 or 16.
-        blocks: 1, or 2 to let two blocks of 4 warps share an SM, with half of its memory each.
+        blocks_per_sm: 1, or 2 to let two blocks of 4 warps share an SM, with half of its memory each.
 
     Args:
         queue: The queue or context to enqueue on.
@@ -52,7 +52,7 @@ def launch_tiles[
         the launch fails.
     """
     require_nvidia["launch_tiles"]()
-    comptime error = _error[K](warps, blocks)
+    comptime error = _error[K](warps, blocks_per_sm)
     comptime assert not error, "launch_tiles: " + error
     if not 0 <= tasks <= MAX_TASKS:
         raise Error(t"launch_tiles: cannot run {tasks} tasks")
@@ -71,7 +71,7 @@ def launch_tiles[
     host.require_no_overlap()
     var grid, counter = tasks, 0
     comptime if all.is_specialized():
-        grid = min(tasks, blocks * multiprocessors(queue))
+        grid = min(tasks, blocks_per_sm * multiprocessors(queue))
         if tasks > STATIC_WAVES * grid:
             var zeroed = new_signals(queue, 1)
             counter = Int(zeroed.unsafe_ptr())
@@ -79,7 +79,7 @@ def launch_tiles[
     var bits = _Bits[K]()
     _copy_bytes(bits, prepared)
     comptime if not error:
-        queue.enqueue_function[_entry[K, warps, blocks, type_of(maps)]](
+        queue.enqueue_function[_entry[K, warps, blocks_per_sm, type_of(maps)]](
             maps,
             bits,
             UInt32(tasks),
@@ -92,13 +92,13 @@ def launch_tiles[
     _ = host^
 
 
-def _error[K: TileKernel](warps: Int, blocks: Int) -> String:
+def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
     if COMPUTE_CAPABILITY < 8:
         return "tiles need sm_80 or later"
     if warps not in (4, 8, 12, 16):
         return String(t"warps must be 4, 8, 12 or 16, not {warps}")
-    if blocks != 1 and (blocks != 2 or warps != 4):
-        return "blocks must be 1, or 2 with 4 warps"
+    if blocks_per_sm != 1 and (blocks_per_sm != 2 or warps != 4):
+        return "blocks_per_sm must be 1, or 2 with 4 warps"
     var sizes = String()
     comptime for i in range(reflect[K].field_count()):
         comptime T = reflect[K].field_types()[i]
@@ -111,7 +111,9 @@ def _error[K: TileKernel](warps: Int, blocks: Int) -> String:
         elif conforms_to(T, SharedField):
             sizes.write(" '", name, "' takes ", T._shared_bytes(warps), ".")
     var needed = fields_of[K](warps).shared_bytes()
-    var limit = (MAX_SHARED_BYTES + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+    var limit = (
+        MAX_SHARED_BYTES + _RESERVED_BYTES
+    ) // blocks_per_sm - _RESERVED_BYTES
     if needed > limit:
         return String(
             t"{reflect[K].base_name()} needs {needed} bytes of shared memory,"
@@ -159,18 +161,20 @@ def _name[K: AnyType]() -> String:
     MAX_THREADS_PER_BLOCK_METADATA=StaticTuple[Int32, 1](
         Int32(fields_of[K](warps).threads(warps))
     ),
-    `nvvm.minctasm`=SIMDLength(blocks),
+    `nvvm.minctasm`=SIMDLength(blocks_per_sm),
     `llvm.flatten`="".value,
 )
 @__llvm_arg_metadata(maps, `nvvm.grid_constant`)
 @__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _entry[
-    K: TileKernel, warps: Int, blocks: Int, Maps: AnyType
+    K: TileKernel, warps: Int, blocks_per_sm: Int, Maps: AnyType
 ](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
     var storage = Array[K, 1](uninitialized=True)
     ref kernel = storage[0]
     _copy_fields(kernel, Pointer(to=bits).unsafe_bitcast[K]()[])
-    run_block[warps, blocks](kernel, Int(Pointer(to=maps)), tasks, Int(counter))
+    run_block[warps, blocks_per_sm](
+        kernel, Int(Pointer(to=maps)), tasks, Int(counter)
+    )
 
 
 @always_inline

@@ -47,7 +47,7 @@ struct PageTable(TrivialRegisterPassable):
         self.box_rows = Int32(gcd(page_rows, tile_rows))
 
     @always_inline
-    def clipped(self, end: Int) -> Int32:
+    def checked_end(self, end: Int) -> Int32:
         """Returns the position to stop before."""
         if end == Int.MAX:
             return self._capacity

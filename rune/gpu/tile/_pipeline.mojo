@@ -199,7 +199,7 @@ struct Pipeline[
             ]()
         self._source.require_rank[len(Ts)]()
         comptime if Self.is_paged:
-            self._end = self._table.value().clipped(end)
+            self._end = self._table.value().checked_end(end)
         else:
             self._end = self._source.clipped(end)
         comptime outer = _count[Outer, *Ts]()

@@ -26,15 +26,15 @@ struct Prefix(Mask):
 
 @fieldwise_init
 struct Alibi(Score):
-    """Its slope also depends on every index."""
+    """Its derivative also depends on every index."""
 
     def score(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
         return (
-            x * self.slope(x, b, h, q, k)
+            x * self.derivative(x, b, h, q, k)
             - Float32(abs(q - k) * (h + b % 2)) / 256
         )
 
-    def slope(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
+    def derivative(self, x: Float32, b: Int, h: Int, q: Int, k: Int) -> Float32:
         return 1 + Float32((b + h + q + 2 * k) & 3) / 8
 
 
@@ -158,8 +158,10 @@ def check(
             delta += weights[key] / total * products[key]
         for key in range(seen):
             var weight, j = weights[key] / total, first + key
-            var slope = SCALE * Float64(Alibi().slope(0, b, h, position, key))
-            var grad_score = weight * (products[key] - delta) * slope
+            var derivative = SCALE * Float64(
+                Alibi().derivative(0, b, h, position, key)
+            )
+            var grad_score = weight * (products[key] - delta) * derivative
             add_row(want, i, weight, v, j, size)
             add_row(want_q, i, grad_score, k, j, size)
             add_row(want_k, j, grad_score, q, i, size)

@@ -358,7 +358,7 @@ def check_pages(ctx: DeviceContext, mut random: Random) raises:
         var kernel = CopiesPages(
             target.tensor(), {pages.tensor(), table.tensor()}, end
         )
-        launch_tiles[blocks=2](ctx, kernel, tasks=3)
+        launch_tiles[blocks_per_sm=2](ctx, kernel, tasks=3)
         var want = List[Float32](length=3 * 320 * 64, fill=0)
         for sequence in range(2):
             for i in range(min(end, width * rows)):
