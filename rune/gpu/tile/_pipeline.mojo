@@ -304,12 +304,10 @@ struct Pipeline[
         """TMA stops only at the tensor's edges, so a tile that `end` cuts is cleared once it lands.
         """
         var dst, source = self._address(ring), self._source
-        var kept = self._end - at[ROW]
-        var is_cut = (
-            kept > 0
-            and kept < Int32(Self.rows)
-            and (Self.is_paged or self._end < source.extents[ROW])
+        var kept = source.rows_before_end[Self.rows, is_paged=Self.is_paged](
+            at[ROW], self._end
         )
+        var is_cut = kept < Int32(Self.rows)
         var landed = self._landing.full() if is_cut else ring.full()
         var is_leader = elect_one_sync()
         if is_leader:

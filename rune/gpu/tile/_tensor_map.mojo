@@ -161,12 +161,13 @@ struct Matrices(TrivialRegisterPassable):
         return at
 
     @always_inline
-    def rows_before_end[rows: Int](self, row: Int32, end: Int32) -> Int32:
+    def rows_before_end[
+        rows: Int, *, is_paged: Bool = False
+    ](self, row: Int32, end: Int32) -> Int32:
         """Returns how many of a box's rows precede an `end` that TMA does not know, or else `rows`.
         """
-        var cuts = (
-            end < self.extents[ROW] and row < end and end - row < Int32(rows)
-        )
+        var is_known = not is_paged and end >= self.extents[ROW]
+        var cuts = not is_known and row < end and end - row < Int32(rows)
         return end - row if cuts else Int32(rows)
 
     @always_inline
