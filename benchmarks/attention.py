@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from case import Case, graph_work, poisoned, random
-from tiles import BF16, CHANNELS, LENGTHS, ROUNDS, TOKENS, ops
+from tiles import BF16, CHANNELS, LENGTHS, ROUNDS, TOKENS, attend, ops
 from timing import fastest
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.attention import SDPBackend
 
 HEADS, KEY_HEADS, SIZE, PAGE = 32, 8, 128, 16
 # Decoding goes through so many bytes of caches in turn, or the L2 cache would hold them.
@@ -23,11 +21,6 @@ def require_accurate(ours: Tensors, theirs: Tensors, exact: Tensors) -> None:
         error, limit = ((x - wanted).abs().max().item() for x in (mine, peer))
         if not error <= 2 * limit:
             raise AssertionError(f"a result is off by {error}, and the peer's by {limit}")
-
-
-def attend(backend: SDPBackend, *qkv: torch.Tensor, causal: bool = False) -> Any:
-    with sdpa_kernel(backend):
-        return scaled_dot_product_attention(*qkv, is_causal=causal, enable_gqa=True)
 
 
 def backward(size: int, causal: bool, length: int, group: int = 1, is_sm80: bool = False) -> Case:

@@ -64,11 +64,14 @@ def attention_case(
     )
 
 
-def attention(is_sm80: bool, size: int, causal: bool, length: int) -> Case:
-    def peer(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Any:
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION if is_sm80 else SDPBackend.CUDNN_ATTENTION):
-            return scaled_dot_product_attention(q, k, v, is_causal=causal)
+def attend(backend: SDPBackend, *qkv: torch.Tensor, causal: bool = False) -> Any:
+    with sdpa_kernel(backend):
+        return scaled_dot_product_attention(*qkv, is_causal=causal, enable_gqa=True)
 
+
+def attention(is_sm80: bool, size: int, causal: bool, length: int) -> Case:
+    backend = SDPBackend.FLASH_ATTENTION if is_sm80 else SDPBackend.CUDNN_ATTENTION
+    peer = partial(attend, backend, causal=causal)
     op = partial((ops("tiles_sm80") if is_sm80 else ops()).attention, causal=causal)
     name = "PyTorch's flash" if is_sm80 else "cuDNN"
     return attention_case(op, name, peer, length, size, length / 2 if causal else length)

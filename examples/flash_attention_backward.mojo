@@ -7,6 +7,8 @@ With weights P, and delta = sum(dO * O) for each query:
 Two kernels each compute P and dS, so no task adds to another's result.
 """
 
+from std.math.constants import log2e
+
 from rune.gpu import (
     In,
     InField,
@@ -23,8 +25,6 @@ from rune.gpu.tile import Pipeline, Tile, TileGrid, TileKernel, TileWriter
 from rune.gpu.tile import Verdict, launch_tiles
 
 from attention_problem import L2_BYTES, Problem, Score, require_shapes
-
-comptime _LOG2_E = 1.4426950408889634
 
 
 def _tiles(d: Int, is_plain: Bool) -> Tuple[Int, Int, Int, Int]:
@@ -79,7 +79,7 @@ def _weights[
 
     var scores = x if S.IS_PLAIN else steps.map(block, scored, x, step)
     scores = steps.apply(block, scores, step, other=Float32.MIN)
-    scores = scores * ((scale if S.IS_PLAIN else 1) * _LOG2_E) - log_sums
+    scores = scores * ((scale if S.IS_PLAIN else 1) * log2e) - log_sums
     var weights = scores.map[exp2_approx]()
     comptime if S.IS_PLAIN:
         return weights, weights
@@ -135,7 +135,7 @@ struct _QueryGradients[
         var terms = block.load(grad).cast[.float32]() * output.cast[.float32]()
         # A query that sees no key would have weights of exp(-inf + inf).
         var sees = log_sums != Float32.MIN
-        log_sums = sees.select(log_sums * _LOG2_E, 0)
+        log_sums = sees.select(log_sums * log2e, 0)
         deltas = sees.select(deltas - terms.row_sum(), 0)
         block.store(self.saved, log_sums, 0, b, h, row + shift, end=end + shift)
         block.store(self.saved, deltas, 1, b, h, row + shift, end=end + shift)

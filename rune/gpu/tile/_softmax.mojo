@@ -1,11 +1,11 @@
 """A softmax along rows that arrive a tile at a time."""
 
+from std.math.constants import log2e
+
 from rune.gpu import exp2_approx, log2_approx, recip_approx
 
 from ._block import Block
 from ._register import Tile, maximum
-
-comptime _LOG2_E = 1.4426950408889634
 
 
 struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
@@ -27,7 +27,7 @@ struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
     @always_inline
     def __init__(out self, block: Block[Self.warps], scale: Float32 = 1):
         """Starts with no scores. `scale` must be positive."""
-        self._scale, self._peak = scale * _LOG2_E, {Float32.MIN_FINITE}
+        self._scale, self._peak = scale * log2e, {Float32.MIN_FINITE}
         self._lane_sums, self._correction = {0}, {1}
 
     @always_inline
@@ -62,4 +62,4 @@ struct OnlineSoftmax[rows: Int, warps: Int](ImplicitlyCopyable):
         """Returns each row's `log(sum(exp(scale * scores)))`, or -inf if it has no weights.
         """
         var sums = self._lane_sums._across_lanes()
-        return (self._peak + sums.map[log2_approx]()) * (1 / _LOG2_E)
+        return (self._peak + sums.map[log2_approx]()) * (1 / log2e)

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from support.examples import settings
 from support.helpers import TOP, build_wheel, call, install
 
 import rune_py
@@ -15,29 +16,11 @@ pytestmark = pytest.mark.gpu
 FILES = [TOP / "examples/attention.mojo", TOP / "examples/attention_backward.mojo"]
 
 
-def settings(ops, name):
-    return {
-        "outputs": lambda q: (q, (q.shape[:-1], "float32")),
-        "backward": getattr(ops, f"{name}_backward"),
-    }
-
-
-@pytest.fixture(scope="module", params=[None, "sm_80"], ids=["local", "sm_80"])
-def ops(request):
-    return rune_py.load(FILES, arch=request.param)
-
-
 @pytest.fixture
 def operator(ops, torch):
     return lambda name="attention": rune_py.torch.operator(
         f"gradients::{name}", getattr(ops, name), **settings(ops, name)
     )
-
-
-@pytest.fixture
-def random(torch):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.bfloat16: torch.randn(shape, device="cuda").to(dtype)
 
 
 @pytest.fixture
@@ -118,14 +101,7 @@ def test_the_log_sums_have_a_gradient(operator, torch, random, gradients, requir
     require_accurate(got, inputs, *given, causal=True)
 
 
-def test_strided_inputs(operator, random, gradients, require_accurate):
-    views = [
-        random(2, 4, 64, 200).mT,
-        random(2, 4, 200, 65)[..., 1:],
-        random(2, 4, 400, 128)[..., ::2, ::2],
-        random(1, 1, 200, 64).expand(2, 4, -1, -1),
-        random(2, 200, 3, 4, 64)[:, :, 1].transpose(1, 2),
-    ]
+def test_strided_inputs(operator, views, gradients, require_accurate):
     attention = operator()
     for i in range(len(views)):
         *inputs, grad = (views * 2)[i : i + 4]

@@ -6,27 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+from support.examples import RULES
 from support.helpers import TOP, call
 
 import rune_py
 
 pytestmark = pytest.mark.gpu
 FILES = [TOP / "examples/attention.mojo", TOP / "examples/tiled_matmul.mojo"]
-
-
-def results(q):
-    return q, (q.shape[:-1], "float32")
-
-
-@pytest.fixture(scope="module", params=[None, "sm_80"], ids=["local", "sm_80"])
-def ops(request):
-    return rune_py.load(FILES, arch=request.param)
-
-
-@pytest.fixture
-def random(torch):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.bfloat16: torch.randn(shape, device="cuda").to(dtype)
 
 
 @pytest.fixture
@@ -92,14 +78,7 @@ def test_many_waves_give_the_same_bits_every_time(ops, random, run, require_accu
     assert all(run(ops.attention, q, k, v, True, 0.2)[0].equal(first[0]) for _ in range(20))
 
 
-def test_strided_inputs(ops, random, run, require_accurate):
-    views = [
-        random(2, 4, 64, 200).mT,
-        random(2, 4, 200, 65)[..., 1:],
-        random(2, 4, 400, 128)[..., ::2, ::2],
-        random(1, 1, 200, 64).expand(2, 4, -1, -1),
-        random(2, 200, 3, 4, 64)[:, :, 1].transpose(1, 2),
-    ]
+def test_strided_inputs(ops, views, run, require_accurate):
     for i in range(len(views)):
         q, k, v = (views * 2)[i : i + 3]
         require_accurate(run(ops.attention, q, k, v, True), q, k, v, causal=True)
@@ -166,7 +145,9 @@ def test_bad_offsets_fail_the_launch():
 
 
 def test_the_pytorch_operator_compiles_and_replays(ops, torch, random, require_accurate):
-    attention = rune_py.torch.operator("examples::attention", ops.attention, outputs=results)
+    attention = rune_py.torch.operator(
+        "examples::attention", ops.attention, outputs=RULES["attention"]
+    )
     q, k, v = random(3, 8, 16, 600, 64)
     compiled = torch.compile(attention, fullgraph=True, backend="aot_eager")
     require_accurate(compiled(q, k, v, causal=True), q, k, v, causal=True)
@@ -179,7 +160,7 @@ def test_the_pytorch_operator_compiles_and_replays(ops, torch, random, require_a
 
 
 def test_the_jax_operator(ops, jax, torch, random, require_accurate):
-    attention = rune_py.jax.operator(ops.attention, outputs=results)
+    attention = rune_py.jax.operator(ops.attention, outputs=RULES["attention"])
     q, k, v = random(3, 8, 16, 600, 128, dtype=torch.float16)
     arrays = [jax.numpy.asarray(x.cpu().numpy()) for x in (q, k, v)]
     got = jax.jit(lambda *qkv: attention(*qkv, causal=True))(*arrays)

@@ -14,17 +14,6 @@ pytestmark = pytest.mark.gpu
 FILES = [TOP / "examples/paged_attention.mojo", TOP / "examples/linear_attention.mojo"]
 
 
-@pytest.fixture(scope="module", params=[None, "sm_80"], ids=["local", "sm_80"])
-def ops(request):
-    return rune_py.load(FILES, arch=request.param)
-
-
-@pytest.fixture
-def random(torch):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.bfloat16: torch.randn(shape, device="cuda").to(dtype)
-
-
 @pytest.fixture
 def paged(torch, random):
     def cache(lengths, heads, page, size, capacity=0, dtype=torch.bfloat16):

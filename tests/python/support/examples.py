@@ -16,6 +16,7 @@ RULES = {
     "layer_norm": lambda x: (x, *_statistics(x)),
     "dropout_add": lambda x: x,
     "embedding": lambda table, ids: ((*ids.shape, table.shape[1]), table.dtype),
+    **dict.fromkeys(("attention", "sliding_window", "soft_cap"), lambda q: (q, _statistics(q)[0])),
 }
 
 
