@@ -28,6 +28,22 @@ class Case:
     rounds: int = ROUNDS
 
 
+class Memory:
+    """Random numbers that are handed out in turn, so that no call meets another's operands."""
+
+    def __init__(self, dtype: torch.dtype, size: int) -> None:
+        drawn = torch.bfloat16 if dtype.itemsize == 1 else dtype
+        self.values, self.used = random(size // dtype.itemsize, dtype=drawn).to(dtype), 0
+
+    def take(self, batch: int, rows: int, columns: int, layout: str = "N") -> torch.Tensor:
+        if layout == "T":
+            return self.take(batch, columns, rows).mT
+        length = batch * rows * columns
+        start = self.used if self.used + length <= len(self.values) else 0
+        self.used = start + math.ceil(length / 512) * 512
+        return self.values[start : start + length].view(batch, rows, columns)
+
+
 def torch_work(launch: Callable[[], object]) -> Work:
     def work(repeats: int) -> None:
         for _ in range(repeats):

@@ -11,6 +11,7 @@ from rune_py import RuneError
 from rune_py.build import BuildOptions
 from rune_py.bundle import create_bundle
 from rune_py.interop import create_python_bundle
+from rune_py.target import Architecture
 
 HERE = Path(__file__).resolve().parent
 CARRIED = (
@@ -20,6 +21,7 @@ CARRIED = (
     "case",
     "cases",
     "first_call",
+    "fused_products",
     "layers",
     "native",
     "operators",
@@ -69,6 +71,9 @@ def pack(folder: Path, arch: str | None) -> None:
     )
     layouts = [f"{a}, {b}" for a in (False, True) for b in (False, True)]
     products = [f"matmul_batch[{t}, {t}, {x}]" for t in ("bfloat16", "float32") for x in layouts]
+    products += [f"{op}[bfloat16, False, True]" for op in ("gated", "gated_with_products")]
+    if Architecture.parse(str(options.arch)).capability >= 89:
+        products.append("scaled[bfloat16, float8_e4m3fn, float8_e4m3fn]")
     create_python_bundle(
         [HERE.parent / "rune_py/kernels/products.mojo", EXAMPLES / "linear_gelu.mojo"],
         folder / "matmuls",

@@ -18,9 +18,9 @@ from timing import LONG_ROUNDS, ROUNDS, Work, fastest
 import rune_py
 
 # Calls take turns at so much memory, which is over twice the size of Hopper's L2 cache.
-_ROTATED_BYTES = 160e6
+ROTATED_BYTES = 160e6
 # A product of more operations runs long enough to reach the card's power limit.
-_HEAVY = {BF16: 2e10, torch.float32: 2e9}
+HEAVY = {BF16: 2e10, torch.float32: 2e9}
 # In 16 bits, most products of more operations are within a few percent of their peers.
 _LEVEL = 1e11
 
@@ -36,7 +36,7 @@ class Operands:
     def __init__(self, shape: Shape, dtype: torch.dtype) -> None:
         m, n, k, layout, batch, shared = shape
         elements = batch * m * (k + n) + (1 if shared else batch) * k * n
-        self.count = math.ceil(_ROTATED_BYTES / (elements * dtype.itemsize))
+        self.count = math.ceil(ROTATED_BYTES / (elements * dtype.itemsize))
         self.a = self._sets(batch, m, k, layout[0], dtype)
         self.b = self._sets(1 if shared else batch, k, n, layout[1], dtype)
         self.b = [b.expand(batch, k, n) for b in self.b]
@@ -44,7 +44,7 @@ class Operands:
             [poisoned(batch, m, n, dtype=dtype) for _ in range(self.count)] for _ in range(2)
         )
         self.operations = 2 * batch * m * n * k
-        self.is_heavy = self.operations > _HEAVY[dtype]
+        self.is_heavy = self.operations > HEAVY[dtype]
         self.rounds = LONG_ROUNDS if dtype == BF16 and self.operations > _LEVEL else ROUNDS
 
     def _sets(self, batch: int, rows: int, columns: int, layout: str, dtype: Any) -> list[Any]:

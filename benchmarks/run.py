@@ -20,6 +20,7 @@ from typing import Any
 import attention
 import blocks
 import cases
+import fused_products
 import layers
 import operators
 import products
@@ -40,7 +41,7 @@ MOJO_CASES = cases.MOJO_CASES | solvers.CASES
 CASES = blocks.CASES | layers.CASES | cases.PYTHON_CASES | operators.CASES | MOJO_CASES
 SUITES: dict[str, Mapping[str, Callable[[], Case]]] = {
     "results": CASES,
-    "matmul": products.CASES,
+    "matmul": products.CASES | fused_products.CASES,
     "tiles": tiles.CASES | attention.CASES,
 }
 RESULTS = output_guard.Kind(

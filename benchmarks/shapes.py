@@ -101,6 +101,18 @@ FUSED = [
     Shape(4096, 8192, 2048, "NT"),
     Shape(4096, 16384, 4096, "NT"),
 ]
+# Llama 3 8B's and 70B's projections: attention's input and output, and the MLP's.
+FP8 = [
+    Shape(m, n, k, "NT")
+    for m in (16, 128, 512, 2048, 8192)
+    for n, k in ((6144, 4096), (28672, 4096), (4096, 14336), (8192, 8192))
+]
+# The MLPs of Qwen3 0.6B, Llama 3.2 1B and Llama 3 8B.
+GATED = [
+    Shape(m, n, k, "NT")
+    for m in (16, 256, 2048, 8192)
+    for n, k in ((3072, 1024), (8192, 2048), (14336, 4096))
+]
 
 KINDS = (
     "square",

@@ -8,7 +8,7 @@ from typing import Any
 import products
 import shapes
 import torch
-from case import require_close
+from case import Memory, require_close
 from shapes import Shape
 
 SEED = 0
@@ -19,22 +19,6 @@ _OPERATIONS, _BYTES = {torch.bfloat16: 600e12, torch.float32: 45e12}, 3e12
 _GRAPH_SECONDS, _MIN_CALLS, _MAX_CALLS = 3e-4, 3, 24
 _REPLAYS = 3
 Call = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-
-
-class Memory:
-    """Random numbers that are handed out in turn, so that no call meets another's operands."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        length = int(_MIN_CALLS * _MAX_BYTES * 1.1) // dtype.itemsize
-        self.values, self.used = torch.randn(length, device="cuda", dtype=dtype), 0
-
-    def take(self, batch: int, rows: int, columns: int, layout: str = "N") -> torch.Tensor:
-        if layout == "T":
-            return self.take(batch, columns, rows).mT
-        length = batch * rows * columns
-        start = self.used if self.used + length <= len(self.values) else 0
-        self.used = start + math.ceil(length / 512) * 512
-        return self.values[start : start + length].view(batch, rows, columns)
 
 
 class Stopwatch:
@@ -77,7 +61,7 @@ def measure(count: int) -> list[dict[str, Any]]:
         groups.append(("float32, all kinds", torch.float32, [*shapes.KINDS] * math.ceil(count / 3)))
         stopwatch, results = Stopwatch(), []
         for name, dtype, kinds in groups:
-            operands, outputs = Memory(dtype), Memory(dtype)
+            operands, outputs = (Memory(dtype, int(_MIN_CALLS * _MAX_BYTES * 1.1)) for _ in "ab")
             drawn = [_draw(draws, kind, dtype) for kind in kinds]
             pairs = [_ratios(shape, dtype, operands, outputs, stopwatch) for shape in drawn]
             ratios, apart = zip(*pairs, strict=True)

@@ -24,7 +24,15 @@ HEADLINE = (
     "scan",
     "sort pairs",
 )
-MATMUL_TITLES = {"bf16": "matmul bfloat16", "fp32": "matmul float32", "fused": "matmul, bias, GELU"}
+MATMUL_TITLES = {
+    "bf16": "matmul bfloat16",
+    "fp32": "matmul float32",
+    "fused": "matmul, bias, GELU",
+    "fp8": "matmul FP8, a scale for each tensor",
+    "fp8 rows": "matmul FP8, a scale for each row",
+    "gated": "gated matmul, SwiGLU",
+    "gated, saving": "gated matmul, saving both products",
+}
 SPREAD_TITLES = {"ratios": "random shapes", "ratios_apart": "interleaved"}
 Document = dict[str, Any]
 Result = dict[str, Any]
@@ -68,7 +76,7 @@ def fixed_matmul_cases(document: Document) -> Iterable[Case]:
             # cuBLAS has no fast kernel for these, so they would inflate the mean.
             if group == "bf16" and not result["is_aligned"]:
                 title += ", unaligned"
-            peer = result["peer_name"] if group == "fused" else "cuBLAS"
+            peer = "cuBLAS" if group in ("bf16", "fp32") else result["peer_name"]
             yield Case(title, peer, result["ratio"], result["name"].partition(", ")[2])
 
 

@@ -17,6 +17,7 @@ from rune_py.kernels.functions import (
     sort_pairs,
     sum,
 )
+from rune_py.kernels.fused_products import gated_matmul, scaled_matmul
 from rune_py.kernels.products import matmul
 
 __all__ = [
@@ -25,9 +26,11 @@ __all__ = [
     "argmin",
     "cumsum",
     "dot",
+    "gated_matmul",
     "matmul",
     "max",
     "min",
+    "scaled_matmul",
     "select",
     "sort",
     "sort_pairs",

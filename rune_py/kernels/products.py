@@ -101,9 +101,9 @@ def _multiply(c: Any, a: Any, b: Any) -> None:
     if c.ndim > 2:
         c, a, b = (_as_one_batch(array, tuple(c.shape[:-2])) for array in (c, a, b))
     # The kernels store row-major results fastest, so compute c.T = b.T @ a.T.
-    if _is_transposed(c):
+    if is_transposed(c):
         c, a, b = c.swapaxes(-1, -2), b.swapaxes(-1, -2), a.swapaxes(-1, -2)
-    _matmul_op(c.ndim, c.dtype, a.dtype, _is_transposed(a), _is_transposed(b))(c, a, b)
+    _matmul_op(c.ndim, c.dtype, a.dtype, is_transposed(a), is_transposed(b))(c, a, b)
 
 
 def _as_one_batch(array: Any, batch: Shape) -> Any:
@@ -116,7 +116,7 @@ def _as_one_batch(array: Any, batch: Shape) -> Any:
     return array if array.ndim == 3 else array.reshape(math.prod(batch), *matrix)
 
 
-def _is_transposed(array: Any) -> bool:
+def is_transposed(array: Any) -> bool:
     return _is_column_major(array.shape, backend_of(array).strides(array))
 
 

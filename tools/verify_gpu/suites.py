@@ -21,6 +21,7 @@ EXCLUSIVE_PROGRAMS = ("timing", "queue", "huge")
 SLOWEST_PROGRAMS = (
     "matmul_paths",
     "tuned_matmul",
+    "matmul_fused",
     "row_tensors",
     "large_rows",
     "row_functions",

@@ -4,8 +4,7 @@ A function is named after its instruction in NVIDIA's PTX ISA manual, which give
 semantics and the architectures that have it. A shared-memory address is a `UInt32`, and a
 global one is an `Int`.
 
-Three groups of instructions are elsewhere. MAX provides `mma`, `ldmatrix`, `stmatrix`,
+Two groups of instructions are elsewhere. MAX provides `mma`, `ldmatrix`, `stmatrix`,
 `shfl`, `setmaxnreg` and `griddepcontrol`, through `rune.gpu`. The approximate maths
-instructions are in `math/_hardware.mojo`, beside their host fallbacks. The sm_90 GEMM has
-its own `wgmma`, in a main loop that is one PTX string over named registers.
+instructions are in `math/_hardware.mojo`, beside their host fallbacks.
 """

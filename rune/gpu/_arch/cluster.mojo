@@ -18,6 +18,24 @@ def cluster_ctarank() -> Int32:
 
 
 @always_inline
+def cluster_nctarank() -> Int32:
+    """Returns the number of blocks in a cluster."""
+    return _special_register["%cluster_nctarank"]()
+
+
+@always_inline
+def mapa(address: UInt32, rank: UInt32) -> UInt32:
+    """Returns the address in the cluster of block `rank`'s shared memory at `address`.
+    """
+    return inlined_assembly[
+        "mapa.shared::cluster.u32 $0, $1, $2;",
+        UInt32,
+        constraints="=r,r,r",
+        has_side_effect=False,
+    ](address, rank)
+
+
+@always_inline
 def _special_register[name: StaticString]() -> Int32:
     return inlined_assembly[
         "mov.u32 $0, " + name + ";",

@@ -40,6 +40,11 @@ def ld_global_or(address: Int, otherwise: UInt64) -> UInt64:
 
 
 @always_inline
+def prefetch_global_l1(address: Int):
+    asm["prefetch.global.L1 [$0];", "l"](Int64(address))
+
+
+@always_inline
 def prefetch_global_l2(address: Int):
     asm["prefetch.global.L2 [$0];", "l"](Int64(address))
 
@@ -66,3 +71,11 @@ def cp_async[bytes: Int](dst: UInt32, src: Int, src_bytes: Int32):
         == 16 else "cp.async.ca.shared.global.L2::128B [$0], [$1], 4, $2;"
     )
     asm[instruction, "r,l,r"](dst, Int64(src), src_bytes)
+
+
+@always_inline
+def cp_async_if(condition: Bool, dst: UInt32, src: Int, src_bytes: Int32):
+    """Is `cp_async[16]` with a predicate, where the compiler would branch."""
+    asm[
+        "@$3 cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,r,b"
+    ](dst, Int64(src), src_bytes, condition)

@@ -53,6 +53,12 @@ def mbarrier_arrive(mbarrier: UInt32):
 
 
 @always_inline
+def mbarrier_arrive_cluster(mbarrier: UInt32):
+    """Takes an address from `mapa`."""
+    asm["mbarrier.arrive.shared::cluster.b64 _, [$0];", "r"](mbarrier)
+
+
+@always_inline
 def mbarrier_test_parity[
     *, may_suspend: Bool
 ](mbarrier: UInt32, parity: UInt32) -> Bool:

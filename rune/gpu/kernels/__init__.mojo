@@ -20,4 +20,4 @@ from ._core.numbers import WideType
 from ._elementwise.add import add
 from ._reduce.sum import SumType, dot, sum
 from ._reduce.extremes import argmax, argmin, reduce_max, reduce_min
-from ._matmul import Strides, matmul
+from ._matmul import Strides, gated_matmul, matmul, scaled_matmul

@@ -12,11 +12,22 @@ from rune.gpu import (
     size_of,
 )
 from rune.gpu._launching.names import symbol_of
+from rune.gpu._launching.pdl import pdl_attributes, wait_for_prior_grid
 
 from ._target import VECTOR_BYTES
 from ._tensor_map import COLUMN, RANK, ROW, Coordinates, Matrices
 
 comptime _THREADS = 256
+comptime LINE_BYTES = 128
+
+
+@always_inline
+def copied_row_bytes(bytes: Int) -> Int:
+    """Long rows get whole cache lines, so that no row of a tile straddles two.
+    """
+    return align_up(
+        bytes, LINE_BYTES if bytes > 4 * LINE_BYTES else VECTOR_BYTES
+    )
 
 
 @no_inline
@@ -26,7 +37,7 @@ def align_rows[
     """Points `matrices` at a copy whose rows are padded with zeros, and returns its memory.
     """
     comptime width = Int32(VECTOR_BYTES // size_of[bits]())
-    var source, bytes = matrices, align_up(matrices.row_bytes(), VECTOR_BYTES)
+    var source, bytes = matrices, copied_row_bytes(matrices.row_bytes())
     matrices.extents[COLUMN] = align_up(source.extents[COLUMN], width)
     matrices.strides[COLUMN] = Int64(size_of[bits]())
     for axis in reversed(range(COLUMN)):
@@ -49,6 +60,7 @@ def align_rows[
         source.strides,
         grid_dim=ceildiv(bytes // VECTOR_BYTES, _THREADS),
         block_dim=_THREADS,
+        attributes=pdl_attributes(),
     )
     return copy
 
@@ -66,11 +78,13 @@ def _copy[
     """Each thread writes one vector."""
     comptime width = VECTOR_BYTES // size_of[bits]()
     var columns = Int(extents[COLUMN])
-    var rest, place = divmod(UInt(global_idx.x), UInt(ceildiv(columns, width)))
+    var vectors = copied_row_bytes(columns * size_of[bits]()) // VECTOR_BYTES
+    var rest, place = divmod(UInt(global_idx.x), UInt(vectors))
     var first, address = Int(place) * width, Int(source)
     comptime for axis in reversed(range(COLUMN)):
         rest, place = divmod(rest, UInt(extents[axis]))
         address += Int(place) * Int(strides[axis])
+    wait_for_prior_grid()
     if rest:
         return
     var vector = SIMD[bits, width](0)

@@ -10,3 +10,4 @@ trait AnyTile(Deinitable, ImplicitlyCopyable):
     comptime _COLUMNS: Int
     comptime _IS_SHARED: Bool
     comptime _IS_TRANSPOSED: Bool
+    comptime _IS_DYNAMIC: Bool

@@ -9,6 +9,7 @@ from ._any_tile import AnyTile
 from ._dot import WgmmaGroups, PendingDot, Product
 from ._global import ADD, LOAD, STORE, access_block, access_elements
 from ._layout import Thread
+from ._map import map_inside
 from ._register import Tile
 from ._shared import SharedTile
 from ._target import IS_HOPPER
@@ -92,6 +93,36 @@ struct Block[warps: Int](Movable):
                 var i, j = Int(rows._get[r, 0]()), Int(columns._get[0, c]())
                 result._set[r, c](function(tile._get[r, c](), i, j))
         return result
+
+    @always_inline
+    def map[
+        dtype: DType,
+        to: DType,
+        //,
+        F: def(Scalar[dtype], Int, Int) -> Scalar[to],
+    ](
+        self,
+        function: F,
+        tile: Tile[dtype, ...],
+        row: Int,
+        column: Int,
+        *,
+        end: Int,
+        column_end: Int,
+    ) -> tile._Of[to]:
+        """Calls it only for the elements before `end` and `column_end`, and some of those twice.
+
+        The others' results are undefined.
+        """
+
+        def of_pair(
+            x: Scalar[dtype], same: Scalar[dtype], i: Int, j: Int
+        ) {imm function} -> SIMD[to, 4]:
+            return function(x, i, j)
+
+        return map_inside[1](
+            self._thread, of_pair, tile, tile, (row, column), (end, column_end)
+        )[0]
 
     @always_inline
     def load[

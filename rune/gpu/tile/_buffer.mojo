@@ -78,10 +78,10 @@ struct SharedBuffer[dtype: DType, rows: Int, columns: Int, stages: Int = 1](
         comptime if IS_HOPPER:
             fence_proxy_async()
         Block[tile.warps](thread).sync()
-        return {address, self._leases.issue(0, signals=False), 0}
+        return {address, self._leases.issue({0, False, False}), 0}
 
     @staticmethod
-    def _shared_bytes(warps: Int) -> Int:
+    def _shared_bytes() -> Int:
         return Self.stages * Self._panels.aligned_bytes()
 
     @always_inline

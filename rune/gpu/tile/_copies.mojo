@@ -2,7 +2,11 @@
 
 from rune.gpu import ceildiv
 from rune.gpu._arch.control import no_unroll, opaque
-from rune.gpu._arch.global_memory import cp_async
+from rune.gpu._arch.global_memory import (
+    cp_async,
+    cp_async_if,
+    createpolicy_fractional,
+)
 from rune.gpu._arch.shared_memory import shared
 from rune.gpu._arch.tma import cp_async_bulk_tensor_4d_load, fence_proxy_async
 
@@ -14,14 +18,24 @@ from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
 
 
 @always_inline
+def cache_policy(*, is_streamed: Bool) -> UInt64:
+    """Streamed lines are the first to leave the L2 cache."""
+    # This one is like no policy. "evict_normal" slows the loads of lines that many blocks share.
+    var usual = createpolicy_fractional["evict_unchanged"]()
+    var first = createpolicy_fractional["evict_first"]()
+    return first if is_streamed else usual
+
+
+@always_inline
 def copy_by_tma[
     panels: Panels, *, evict_first: Bool = False
 ](dst: UInt32, tensor_map: Int64, var box: Coordinates, landed: UInt32):
     """One thread calls it, and copies a box of each panel."""
+    var policy = createpolicy_fractional["evict_first"]() if evict_first else 0
     comptime for panel in range(panels.count()):
         comptime offset = UInt32(panel * panels.panel_bytes())
-        cp_async_bulk_tensor_4d_load[evict_first=evict_first](
-            dst + offset, tensor_map, box, landed
+        cp_async_bulk_tensor_4d_load[is_hinted=evict_first, is_multicast=False](
+            dst + offset, tensor_map, box, landed, 0, policy
         )
         box[COLUMN] += comptime (Int32(panels.panel_columns()))
 
@@ -118,6 +132,47 @@ def copy_by_threads[
             )
             first += UInt32(down * row_bytes)
             address += down * row_stride
+
+
+@always_inline
+def copy_by_threads_if[
+    panels: Panels
+](
+    condition: Bool,
+    dst: UInt32,
+    source: Matrices,
+    at: Coordinates,
+    end: Int32,
+    place: Place,
+):
+    """Is `copy_by_threads` with no branch, so that ptxas can mix it with a product.
+    """
+    var own, down = _own_vector[panels](place)
+    var first = dst + offset_of[panels](UInt32(own[ROW]), UInt32(own[COLUMN]))
+    var row, column = at[ROW] + own[ROW], at[COLUMN] + own[COLUMN]
+    var address = source.address_of(Coordinates(at[0], at[1], row, 0))
+    address += Int(column) * panels.element_bytes
+    var rows = UInt32(source.rows_in(at, end))
+    comptime for i in range(_max_rows_each(panels)):
+        var skipped = i * down
+        var is_own = skipped + down <= panels.rows or (
+            skipped + Int(own[ROW]) < panels.rows
+        )
+        comptime for panel in range(panels.count()):
+            comptime row_bytes = panels.row_bytes()
+            comptime offset = panel * panels.panel_bytes()
+            comptime across = Int32(panel * panels.panel_columns())
+            var has_column = UInt32(column + across) < UInt32(
+                source.extents[COLUMN]
+            )
+            var exists = has_column & (UInt32(row + Int32(skipped)) < rows)
+            cp_async_if(
+                condition & is_own,
+                first + UInt32(offset + skipped * row_bytes),
+                address + panel * row_bytes,
+                Int32(VECTOR_BYTES if exists else 0),
+            )
+        address += down * Int(source.strides[ROW])
 
 
 @always_inline

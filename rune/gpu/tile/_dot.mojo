@@ -3,12 +3,15 @@
 from rune.gpu import bitcast, mma, size_of
 from rune.gpu._arch.mma import cvt_f16x2, mma_m16n8k32, ptx_type
 from rune.gpu._arch.wgmma import (
+    MAX_FP8_TERMS,
     WGMMA_K_BYTES,
     WGMMA_MAX_N,
+    WGMMA_N_STEP,
     WgmmaOperand,
+    WgmmaProduct,
+    forget,
     pin,
     wgmma,
-    wgmma_commit_group,
     wgmma_wait_group,
 )
 from rune.gpu._launching.device import COMPUTE_CAPABILITY
@@ -25,7 +28,7 @@ comptime _MAX_LATER = 3
 
 
 comptime _Shared[T: AnyTile] = SharedTile[
-    T._DTYPE, T._ROWS, T._COLUMNS, T._IS_TRANSPOSED
+    T._DTYPE, T._ROWS, T._COLUMNS, T._IS_TRANSPOSED, T._IS_DYNAMIC
 ]
 comptime _InRegisters[T: AnyTile, warps: Int] = Tile[
     T._DTYPE, T._ROWS, T._COLUMNS, warps
@@ -35,7 +38,7 @@ comptime Product[A: AnyTile, B: AnyTile, warps: Int] = Tile[
 ]
 
 
-def _error[A: AnyTile, B: AnyTile]() -> String:
+def product_error[A: AnyTile, B: AnyTile]() -> String:
     if not B._IS_SHARED:
         return (
             "its second operand must be a SharedTile. A SharedBuffer makes one"
@@ -114,14 +117,13 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     # those of A, and otherwise at the wait.
     comptime _IS_DEFERRED = not IS_HOPPER and Self.A._IS_SHARED
 
-    # The tensor cores keep only about 14 bits of a sum of FP8 products, so each product starts
-    # from zero, and is then added in Float32.
-    comptime _IS_PROMOTED = Self.accumulates and Self.A._DTYPE.is_float8()
+    comptime _IS_PROMOTED = Self.A._DTYPE.is_float8() and (
+        Self.accumulates or Self.B._ROWS > MAX_FP8_TERMS
+    )
 
     var _a: Self.A
     var _b: Self.B
     var _total: Self._Result
-    var _earlier: Self._Result
     var _ticket: UInt32
 
     @doc_hidden
@@ -134,16 +136,21 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
         total: Self._Result,
         ticket: UInt32,
     ):
-        comptime error = _error[Self.A, Self.B]()
+        comptime error = product_error[Self.A, Self.B]()
         comptime assert not error, "dot: " + error
-        self._a, self._b, self._earlier, self._ticket = a, b, total, ticket
-        self._total = Self._Result(0) if Self._IS_PROMOTED else total
+        self._a, self._b, self._total, self._ticket = a, b, total, ticket
         comptime if error:
             pass
         elif IS_HOPPER:
-            _start_wgmma[Self.accumulates and not Self._IS_PROMOTED](
-                self._total, thread, a, b
-            )
+            # A product that may leave some columns alone starts from zeros.
+            comptime adds = Self.accumulates or Self._IS_PROMOTED or Self.B._IS_DYNAMIC
+            start_wgmma[adds, Self._IS_PROMOTED](self._total, thread, a, b)
+        elif Self._IS_PROMOTED:
+            comptime for start in range(0, Self.B._ROWS, MAX_FP8_TERMS):
+                comptime end = min(start + MAX_FP8_TERMS, Self.B._ROWS)
+                var piece = Self._Result(0)
+                _run_mma[start, end](piece, thread, a, b)
+                self._total += piece
         elif not Self._IS_DEFERRED:
             _run_mma(self._total, thread, a, b)
 
@@ -151,18 +158,15 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     def _finish(
         deinit self, thread: Thread, mut groups: WgmmaGroups
     ) -> Self._Result:
-        comptime if IS_HOPPER:
+        comptime if Self._IS_PROMOTED or product_error[Self.A, Self.B]():
+            pass
+        elif IS_HOPPER:
             groups.wait_for(self._ticket)
-            comptime for strip in range(Self._Result._layout.strips()):
-                var registers = _accumulators[strip](self._total)
-                pin(registers)
-                _set_accumulators[strip](self._total, registers)
-        elif Self._IS_DEFERRED and not _error[Self.A, Self.B]():
+            pin_accumulators(self._total)
+        elif Self._IS_DEFERRED:
             _run_mma(self._total, thread, self._a, self._b)
         _ = self._a^
         _ = self._b^
-        comptime if Self._IS_PROMOTED:
-            return self._earlier + self._total
         return self._total
 
 
@@ -178,24 +182,42 @@ def _wait_for_all_but[limit: Int](later: UInt32):
 
 @always_inline
 def _accumulators[
-    strip: Int, spare: Int = 0
-](total: Tile[.float32, ...]) -> Array[UInt32, total.columns // 2 + spare]:
-    comptime count = total.columns // 2
-    var registers = Array[UInt32, total.columns // 2 + spare](
+    spare: Int = 0
+](strip: Tile) -> Array[UInt32, strip.columns // 2 + spare]:
+    var registers = Array[UInt32, strip.columns // 2 + spare](
         uninitialized=True
     )
-    comptime for i in range(count):
-        registers[i] = bitcast[.uint32](total._values[strip * count + i])
+    comptime for i in range(strip.columns // 2):
+        registers[i] = bitcast[.uint32](strip._values[i])
     return registers^
 
 
 @always_inline
-def _set_accumulators[
-    strip: Int
-](mut total: Tile[.float32, ...], registers: Array[UInt32, _]):
-    comptime count = total.columns // 2
-    comptime for i in range(count):
-        total._values[strip * count + i] = bitcast[.float32](registers[i])
+def _set_accumulators(mut strip: Tile, registers: Array[UInt32, _]):
+    comptime for i in range(strip.columns // 2):
+        strip._values[i] = bitcast[strip.dtype](registers[i])
+
+
+@always_inline
+def pin_accumulators(mut total: Tile):
+    """Call it after the wait for a product, and before any use of its result.
+    """
+    comptime for strip in range(total._layout.strips()):
+        var own = total._strip[strip]()
+        var registers = _accumulators(own)
+        pin(registers)
+        _set_accumulators(own, registers)
+        total._set_strip[strip](own)
+
+
+@always_inline
+def forget_accumulators(mut total: Tile):
+    comptime for strip in range(total._layout.strips()):
+        var own = total._strip[strip]()
+        var registers = _accumulators(own)
+        forget(registers)
+        _set_accumulators(own, registers)
+        total._set_strip[strip](own)
 
 
 def _operand[T: AnyTile](*, is_k_major: Bool) -> WgmmaOperand:
@@ -206,49 +228,88 @@ def _operand[T: AnyTile](*, is_k_major: Bool) -> WgmmaOperand:
 
 
 @always_inline
-def _start_wgmma[
-    A: AnyTile, B: AnyTile, //, accumulates: Bool
-](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B):
+def start_wgmma[
+    A: AnyTile,
+    B: AnyTile,
+    //,
+    accumulates: Bool,
+    is_promoted: Bool = False,
+    *,
+    may_replace: Bool = False,
+](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B, adds: UInt32 = 1):
+    """Starts a product, as one commit group. A promoted one also ends.
+
+    One that `may_replace` the total does so if `adds` is 0.
+    """
+    comptime strips = total._layout.strips()
+    comptime for strip in range(strips):
+        comptime product = WgmmaProduct(
+            B._COLUMNS,
+            B._ROWS * size_of[B._DTYPE](),
+            _operand[A](is_k_major=not A._IS_TRANSPOSED),
+            _operand[B](is_k_major=B._IS_TRANSPOSED),
+            accumulates,
+            commits=strip == strips - 1,
+            is_dynamic=B._IS_DYNAMIC,
+            is_promoted=is_promoted,
+            may_replace=may_replace,
+        )
+        var own = total._strip[strip]()
+        _start_strip[product, strip](own, thread, a, b, adds)
+        total._set_strip[strip](own)
+
+
+@always_inline
+def _start_strip[
+    A: AnyTile, B: AnyTile, //, product: WgmmaProduct, strip: Int
+](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B, adds: UInt32):
     """The first strips of four warps are 64 adjacent rows, and so are their second strips.
     """
-    comptime n, k_bytes = B._COLUMNS, B._ROWS * size_of[B._DTYPE]()
-    comptime a_words = 1 if A._IS_SHARED else k_bytes // 8
-    comptime a_layout = _operand[A](is_k_major=not A._IS_TRANSPOSED)
-    comptime b_layout = _operand[B](is_k_major=B._IS_TRANSPOSED)
-    comptime for strip in range(total._layout.strips()):
-        var registers = _accumulators[strip, 1 + a_words](total)
-        registers[n // 2] = rebind[_Shared[B]](b)._address >> 4
-        comptime if A._IS_SHARED:
-            var row = STRIP_ROWS * (
-                thread.warp // WARPGROUP_WARPS * WARPGROUP_WARPS
-                + UInt32(strip * total.warps)
-            )
-            var offset = offset_of[_Shared[A]._panels](
-                0 if A._IS_TRANSPOSED else row, row if A._IS_TRANSPOSED else 0
-            )
-            registers[n // 2 + 1] = rebind[_Shared[A]](a)._address + offset >> 4
-        else:
-            var values = rebind[_InRegisters[A, total.warps]](a)._values
-            comptime for i in range(a_words):
-                registers[n // 2 + 1 + i] = bitcast[.uint32, 1](
-                    values.slice[2, offset=2 * (strip * a_words + i)]()
-                )
-        wgmma[n, k_bytes, a_layout, b_layout, accumulates=accumulates](
-            registers
+    comptime n = product.n
+    comptime a_words = 1 if A._IS_SHARED else product.k_bytes // 8
+    var registers = _accumulators[3 + a_words](total)
+    registers[n // 2] = _start_field[product.b](rebind[_Shared[B]](b)._address)
+    registers[n // 2 + 1] = (
+        rebind[_Shared[B]](b)._loaded_columns() - 1
+    ) // WGMMA_N_STEP
+    registers[n // 2 + 2] = adds
+    comptime if A._IS_SHARED:
+        var row = STRIP_ROWS * (
+            thread.warp // WARPGROUP_WARPS * WARPGROUP_WARPS
+            + UInt32(strip * total.warps)
         )
-        _set_accumulators[strip](total, registers)
-    wgmma_commit_group()
+        var offset = offset_of[_Shared[A]._panels](
+            0 if A._IS_TRANSPOSED else row, row if A._IS_TRANSPOSED else 0
+        )
+        registers[n // 2 + 3] = _start_field[product.a](
+            rebind[_Shared[A]](a)._address + offset
+        )
+    else:
+        var values = rebind[_InRegisters[A, total.warps]](a)._values
+        comptime for i in range(a_words):
+            registers[n // 2 + 3 + i] = bitcast[.uint32, 1](
+                values.slice[2, offset=2 * (strip * a_words + i)]()
+            )
+    wgmma[product](registers)
+    _set_accumulators(total, registers)
+
+
+@always_inline
+def _start_field[operand: WgmmaOperand](address: UInt32) -> UInt32:
+    """In a cluster an address has the block's rank above it, where a descriptor has a field that only K-major operands ignore.
+    """
+    return (address if operand.is_k_major else address % 2**18) >> 4
 
 
 @always_inline
 def _run_mma[
-    A: AnyTile, B: AnyTile
+    A: AnyTile, B: AnyTile, //, start: Int = 0, end: Int = B._ROWS
 ](mut total: Tile[.float32, ...], thread: Thread, a: A, b: B):
     """Each fragment of B serves all of a warp's strips."""
     comptime layout = total._layout
     var b_rows = rebind[_Shared[B]](b).transposed()
     var b_first = b_rows._lane_address[across_first=True](0, thread.lane)
-    comptime for k in range(0, B._ROWS, WGMMA_K_BYTES // size_of[B._DTYPE]()):
+    comptime for k in range(start, end, WGMMA_K_BYTES // size_of[B._DTYPE]()):
         var left = Array[Fragment, layout.strips()](fill=0)
         comptime for strip in range(layout.strips()):
             left[strip] = _left_fragment[total.warps, strip, k](thread, a)

@@ -6,7 +6,10 @@ from rune.gpu._overlap import may_overlap
 from rune.gpu._view import View
 
 from ._layout import Thread
-from ._tensor_map import TensorMap
+from ._tensor_map import TensorMaps
+
+
+comptime BOX_BYTES = 2048
 
 
 struct Preparation(Movable):
@@ -17,6 +20,9 @@ struct Preparation(Movable):
     var writes: List[View]
     var buffers: List[DeviceBuffer[.uint8]]
     """Scratch memory, which must live until the kernel is enqueued."""
+    var stage_bytes: Int
+    """The size of one tile of every dynamic pipeline."""
+    var cluster: Int
 
     @no_inline
     def __init__(out self, queue: Queue):
@@ -24,6 +30,7 @@ struct Preparation(Movable):
         self.reads = []
         self.writes = []
         self.buffers = []
+        self.stage_bytes, self.cluster = 0, 1
 
     @no_inline
     def require_no_overlap(self) raises:
@@ -36,6 +43,32 @@ struct Preparation(Movable):
 
 
 @fieldwise_init
+struct Pool(TrivialRegisterPassable):
+    """The shared memory of the dynamic pipelines. A stage has a tile of each.
+    """
+
+    var memory: UInt32
+    var stage_bytes: UInt32
+    var stages: UInt32
+
+    @always_inline
+    def bytes(self) -> UInt32:
+        return self.stages * self.stage_bytes
+
+
+@fieldwise_init
+struct Boxes(TrivialRegisterPassable):
+    """A warp's buffers for stores, which all of a kernel's writers take in turn.
+    """
+
+    comptime Turn = Pointer[UInt32, MutUntrackedOrigin]
+
+    var memory: UInt32
+    var count: Int
+    var turn: Self.Turn
+
+
+@fieldwise_init
 struct Place(TrivialRegisterPassable):
     """What a field is given on the GPU. `warps` is a constant there, and 0 until then.
     """
@@ -45,10 +78,20 @@ struct Place(TrivialRegisterPassable):
     var tensor_map: Int64
     var warps: Int
     var thread: Thread
+    var pool: Pool
+    var boxes: Boxes
 
     @always_inline
     def __init__(out self):
-        self = {0, 0, 0, 0, Thread(0, 0)}
+        self = {
+            0,
+            0,
+            0,
+            0,
+            Thread(0, 0),
+            Pool(0, 0, 0),
+            Boxes(0, 0, Boxes.Turn.unsafe_dangling()),
+        }
 
     @always_inline
     def require_set(self):
@@ -62,14 +105,18 @@ struct Place(TrivialRegisterPassable):
 trait SharedField:
     comptime _STAGES: Int
     """The number of stages that have mbarriers."""
+    comptime _POOLED_BYTES: Int = 0
+    """The size of its largest tile, if it is a dynamic pipeline."""
+    comptime _MIN_POOLED_STAGES: Int = 0
+    comptime _BOXES: Int = 0
+    comptime _TENSOR_MAPS: Int = 0
 
     @staticmethod
-    def _shared_bytes(warps: Int) -> Int:
-        ...
+    def _shared_bytes() -> Int:
+        """Returns what it takes for itself alone."""
+        return 0
 
-    def _prepare(
-        mut self, mut host: Preparation, mut tensor_map: TensorMap
-    ) raises:
+    def _prepare(mut self, mut host: Preparation, maps: TensorMaps) raises:
         """Runs on the host, before each launch."""
         pass
 

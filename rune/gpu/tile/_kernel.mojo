@@ -9,26 +9,33 @@ from std.math import align_down
 from std.reflection import reflect
 
 from rune.gpu import (
-    barrier,
     block_idx,
+    elect_one_sync,
     fence_mbarrier_init,
     size_of,
     thread_idx,
     warpgroup_reg_alloc,
     warpgroup_reg_dealloc,
 )
-from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.barrier import barrier_sync
+from rune.gpu._arch.cluster import (
+    barrier_cluster_arrive_relaxed,
+    barrier_cluster_wait,
+    cluster_nctarank,
+)
+from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.shared_memory import dynamic_shared, note_dynamic_shared
+from rune.gpu._arch.tma import prefetch_tensormap
 from rune.gpu._failure import forbid_calls
 from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from ._block import Block
-from ._field import Place, SharedField
+from ._field import BOX_BYTES, Boxes, Place, Pool, SharedField
 from ._layout import Thread
 from ._pipeline import AnyPipeline
 from ._ring import STAGE_HEADER_BYTES
 from ._scheduler import Scheduler
-from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS
+from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS, shared_limit
 from ._tensor_map import TensorMap
 
 # Each of an SM's four schedulers has so many registers for each lane.
@@ -43,6 +50,15 @@ trait TileKernel(Copyable, Deinitable):
 
     comptime Task: Deinitable & Movable = Int
     """What `load` tells `compute` about a task. By default it is the task's number."""
+
+    comptime is_static: Bool = False
+    """Whether all tasks take about as long, and `load` reads no memory.
+
+    The blocks then take them in turn, which needs no counter, and find their first one while the
+    previous kernel ends.
+    """
+
+    comptime _NAME: String = ""
 
     def load(mut self, task: Int) -> Self.Task:
         """Calls `load` on the pipelines that a task needs. By default it needs none.
@@ -61,21 +77,49 @@ trait TileKernel(Copyable, Deinitable):
 
 
 struct Fields(TrivialRegisterPassable):
-    """Totals over some of a kernel's fields. Its shared memory has their tiles, then their stages'
-    headers, and then the scheduler's.
+    """Totals over some of a kernel's fields. Its shared memory has the dynamic pipelines' pool, the
+    other fields' tiles, the writers' boxes, the stages' headers, and then the scheduler's.
     """
 
     var tile_bytes: Int
+    var boxes: Int
+    var box_bytes: Int
     var header_bytes: Int
-    var count: Int
+    var tensor_maps: Int
     var pipelines: Int
+    var pooled_bytes: Int
+    """The size of the largest tile of every dynamic pipeline."""
+    var _largest_pooled: Int
+    var min_stages: Int
 
     def __init__(out self):
         self.tile_bytes, self.header_bytes = 0, 0
-        self.count, self.pipelines = 0, 0
+        self.boxes, self.box_bytes = 0, 0
+        self.tensor_maps, self.pipelines = 0, 0
+        self.pooled_bytes, self._largest_pooled, self.min_stages = 0, 0, 0
 
-    def shared_bytes(self) -> Int:
-        return self.tile_bytes + self.header_bytes + STAGE_HEADER_BYTES
+    def fixed_bytes(self) -> Int:
+        """`wgmma` reads the undefined part of a dynamic tile, so the pool must not come last.
+        """
+        return max(
+            self.tile_bytes
+            + self.box_bytes
+            + self.header_bytes
+            + STAGE_HEADER_BYTES,
+            self._largest_pooled,
+        )
+
+    def pool_bytes(self, blocks_per_sm: Int) -> Int:
+        if not self.pooled_bytes:
+            return 0
+        var spare = shared_limit(blocks_per_sm) - self.fixed_bytes()
+        return max(
+            align_down(spare, TILE_ALIGNMENT),
+            self.min_stages * self.pooled_bytes,
+        )
+
+    def shared_bytes(self, blocks_per_sm: Int) -> Int:
+        return self.pool_bytes(blocks_per_sm) + self.fixed_bytes()
 
     def is_specialized(self) -> Bool:
         return IS_HOPPER and self.pipelines > 0
@@ -90,23 +134,40 @@ def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
         comptime T = reflect[K].field_types()[i]
         comptime if conforms_to(T, SharedField):
             if i < before:
-                totals.tile_bytes += T._shared_bytes(warps)
+                totals.tile_bytes += T._shared_bytes()
+                totals.boxes = max(totals.boxes, T._BOXES)
+                totals.box_bytes = warps * totals.boxes * BOX_BYTES
                 totals.header_bytes += T._STAGES * STAGE_HEADER_BYTES
-                totals.count += 1
+                totals.tensor_maps += T._TENSOR_MAPS
                 totals.pipelines += Int(conforms_to(T, AnyPipeline))
+                totals.pooled_bytes += T._POOLED_BYTES
+                totals._largest_pooled = max(
+                    totals._largest_pooled, T._POOLED_BYTES
+                )
+                totals.min_stages = max(totals.min_stages, T._MIN_POOLED_STAGES)
     return totals
 
 
 @always_inline
 def run_block[
     K: TileKernel, //, warps: Int, blocks_per_sm: Int
-](mut kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int):
+](mut kernel: K, tensor_maps: Int, tasks: UInt32, counter: Int, var pool: Pool):
     comptime all = fields_of[K](warps)
     forbid_calls()
-    note_dynamic_shared[all.shared_bytes()]()
-    var thread, memory = Thread(), dynamic_shared[TILE_ALIGNMENT]()
-    var barriers = memory + UInt32(all.tile_bytes)
-    var scheduler = Scheduler(
+    note_dynamic_shared[all.shared_bytes(1)]()
+    pool.memory = dynamic_shared[TILE_ALIGNMENT]()
+    var thread = Thread()
+    var memory = pool.memory + (pool.bytes() if all.pooled_bytes else 0)
+    var barriers = memory + UInt32(all.tile_bytes + all.box_bytes)
+    var turn = UInt32(0)
+    var boxes = Boxes(
+        memory
+        + UInt32(all.tile_bytes)
+        + thread.warp * UInt32(all.boxes * BOX_BYTES),
+        all.boxes,
+        Pointer(to=turn).unsafe_origin_cast[MutUntrackedOrigin](),
+    )
+    var scheduler = Scheduler[K.is_static](
         barriers + UInt32(all.header_bytes), tasks, counter
     )
     comptime for i in range(reflect[K].field_count()):
@@ -117,32 +178,60 @@ def run_block[
                 Place(
                     memory + UInt32(earlier.tile_bytes),
                     barriers + UInt32(earlier.header_bytes),
-                    Int64(tensor_maps + earlier.count * size_of[TensorMap]()),
+                    Int64(
+                        tensor_maps + earlier.tensor_maps * size_of[TensorMap]()
+                    ),
                     warps,
                     thread,
+                    pool,
+                    boxes,
                 )
             )
-        comptime if conforms_to(T, AnyPipeline):
-            if thread_idx.x == 0:
-                reflect[K].field_ref[i](kernel)._set_up()
+    comptime if all.is_specialized():
+        if thread.warp >= UInt32(warps):
+            return _run_producers[warps, blocks_per_sm](
+                kernel, scheduler, thread, tensor_maps
+            )
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+            reflect[K].field_ref[i](kernel)._set_up()
     comptime if all.is_specialized():
         if thread_idx.x == 0:
             scheduler.set_up(warps + min(all.pipelines, WARPGROUP_WARPS))
-            fence_mbarrier_init()
+        fence_mbarrier_init()
     comptime if all.pipelines:
-        # No thread may use an mbarrier before it is set up.
-        barrier()
-    comptime if all.is_specialized():
-        if thread.warp >= UInt32(warps):
-            comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
-                warpgroup_reg_dealloc[_producer_registers(warps)]()
-            comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
-                if thread.warp == UInt32(warps + producer):
-                    return _produce[producer](kernel, scheduler, thread)
-            return
-        comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
-            warpgroup_reg_alloc[_consumer_registers(warps, blocks_per_sm)]()
+        _await_set_up[K]()
+    comptime if all.is_specialized() and warps * blocks_per_sm > WARPGROUP_WARPS:
+        warpgroup_reg_alloc[_consumer_registers(warps, blocks_per_sm)]()
     _consume[warps, all.is_specialized()](kernel, scheduler, thread)
+    _ = turn
+
+
+@always_inline
+def _await_set_up[K: TileKernel]():
+    """No thread may use an mbarrier before it is set up. Each calls this once, in any branch.
+    """
+    barrier_sync[0]()
+    comptime if fields_of[K](0).pooled_bytes:
+        if cluster_nctarank() > 1:
+            barrier_cluster_arrive_relaxed()
+            barrier_cluster_wait()
+
+
+@always_inline
+def _run_producers[
+    K: TileKernel, //, warps: Int, blocks_per_sm: Int
+](mut kernel: K, scheduler: Scheduler, thread: Thread, tensor_maps: Int):
+    comptime all = fields_of[K](warps)
+    comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
+        warpgroup_reg_dealloc[_producer_registers(warps)]()
+    if thread.warp == UInt32(warps + WARPGROUP_WARPS - 1) and elect_one_sync():
+        comptime for i in range(all.tensor_maps):
+            prefetch_tensormap(Int64(tensor_maps + i * size_of[TensorMap]()))
+    comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
+        if thread.warp == UInt32(warps + producer):
+            return _produce[producer](kernel, scheduler, thread)
+    _await_set_up[K]()
 
 
 def _producer_registers(warps: Int) -> Int:
@@ -161,7 +250,8 @@ def _consumer_registers(warps: Int, blocks_per_sm: Int) -> Int:
 @always_inline
 def _load[K: TileKernel](mut kernel: K, number: UInt32) -> K.Task:
     # This is as late as it can be, so that all the setting up overlaps the previous kernel.
-    wait_for_prior_grid()
+    comptime if not K.is_static or not IS_HOPPER:
+        wait_for_prior_grid()
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
             reflect[K].field_ref[i](kernel)._begin_task()
@@ -177,8 +267,21 @@ def _produce[
     K: TileKernel, //, producer: Int
 ](mut kernel: K, var scheduler: Scheduler, thread: Thread):
     """A warp takes every fourth pipeline, and polls them if it has several."""
-    while scheduler.has_task():
+    comptime if not K.is_static:
+        _await_set_up[K]()
+    while True:
         _ = _load(kernel, scheduler.task)
+        comptime if K.is_static:
+            comptime for i in range(reflect[K].field_count()):
+                comptime if conforms_to(
+                    reflect[K].field_types()[i], AnyPipeline
+                ):
+                    comptime if _producer_of[K](i) == producer:
+                        reflect[K].field_ref[i](kernel)._find_first_tile()
+            if opaque(scheduler.task) == UInt32(block_idx.x):
+                # All of the above overlaps these waits.
+                _await_set_up[K]()
+                wait_for_prior_grid()
         var has_more = True
         while has_more:
             no_unroll()
@@ -187,14 +290,22 @@ def _produce[
                 comptime if conforms_to(
                     reflect[K].field_types()[i], AnyPipeline
                 ):
-                    comptime if fields_of[K](
-                        0, before=i
-                    ).pipelines % WARPGROUP_WARPS == producer:
+                    comptime if _producer_of[K](i) == producer:
                         has_more |= reflect[K].field_ref[i](kernel)._produce()
         scheduler.release()
         comptime if producer == 0:
             scheduler.draw(thread)
         scheduler.advance()
+        if not scheduler.has_task():
+            break
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+            comptime if _producer_of[K](i) == producer:
+                reflect[K].field_ref[i](kernel)._end_producing()
+
+
+def _producer_of[K: TileKernel](field: Int) -> Int:
+    return fields_of[K](0, before=field).pipelines % WARPGROUP_WARPS
 
 
 @always_inline
@@ -206,6 +317,8 @@ def _consume[
         comptime if is_persistent:
             scheduler.release()
         var task = _load(kernel, scheduler.task)
+        comptime if K.is_static and IS_HOPPER:
+            wait_for_prior_grid()
         kernel.compute(block, task)
         comptime if not is_persistent:
             break

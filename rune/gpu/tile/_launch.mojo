@@ -1,6 +1,7 @@
 """Launching a `TileKernel`."""
 
 from std.builtin.device_passable import DeviceTypeEncoder
+from std.collections import OptionalReg
 from std.reflection import reflect
 from std.sys import llvm_intrinsic
 from std.traits import IsTriviallyDeinitable
@@ -8,6 +9,8 @@ from std.traits import IsTriviallyDeinitable
 from rune.gpu import (
     MAX_THREADS_PER_BLOCK_METADATA,
     DevicePassable,
+    Dim,
+    FuncAttribute,
     Queue,
     StaticTuple,
     ceildiv,
@@ -19,20 +22,25 @@ from rune.gpu._launching.pdl import pdl_attributes
 from rune.gpu._launching.signals import new_signals
 from rune.gpu._vendor import require_nvidia
 
-from ._field import Preparation, SharedField
+from ._dynamic import MAX_DYNAMIC_STAGES, usable_multiprocessors
+from ._field import BOX_BYTES, Pool, Preparation, SharedField
 from ._kernel import TileKernel, fields_of, run_block
 from ._scheduler import STATIC_WAVES
-from ._target import IS_HOPPER, MAX_SHARED_BYTES
+from ._target import IS_HOPPER, WARPGROUP_WARPS, shared_limit
 from ._tensor_map import TensorMap
 
 comptime MAX_TASKS = 2**31 - 1
-# The shared memory that CUDA keeps for each block.
-comptime _RESERVED_BYTES = 1024
 
 
 def launch_tiles[
     K: TileKernel, //, warps: Int = 4, blocks_per_sm: Int = 1
-](queue: Queue, ref[ImmutAnyOrigin] kernel: K, *, tasks: Int) raises:
+](
+    queue: Queue,
+    ref[ImmutAnyOrigin] kernel: K,
+    *,
+    tasks: Int,
+    shares_sm: Bool = True,
+) raises:
     """Enqueues a tile kernel, for each task from 0 up to `tasks`.
 
     Tasks start in about that order, so number the longest first.
@@ -46,10 +54,11 @@ def launch_tiles[
         queue: The queue or context to enqueue on.
         kernel: The kernel, with its arguments.
         tasks: The number of tasks, which may be 0.
+        shares_sm: If False, a block has an SM to itself after all, and dynamic pipelines get its memory.
 
     Raises:
-        If `tasks` is negative or over 2^31 - 1, a `TileWriter` overlaps a `Pipeline`'s tensor, or
-        the launch fails.
+        If `tasks` is negative or over 2^31 - 1, a `TileWriter` overlaps a `Pipeline`'s tensor,
+        the tasks do not divide into clusters, or the launch fails.
     """
     require_nvidia["launch_tiles"]()
     comptime error = _error[K](warps, blocks_per_sm)
@@ -59,23 +68,44 @@ def launch_tiles[
     if tasks == 0:
         return
     comptime all = fields_of[K](warps)
-    var maps = _Words[all.count if IS_HOPPER else 0]()
+    var maps = _Words[all.tensor_maps]()
+    var first_map = (
+        Pointer(to=maps)
+        .unsafe_bitcast[TensorMap]()
+        .unsafe_origin_cast[MutUntrackedOrigin]()
+    )
     var prepared = kernel.copy()
     var host = Preparation(queue)
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], SharedField):
-            comptime slot = fields_of[K](
-                warps, before=i
-            ).count if IS_HOPPER else 0
-            reflect[K].field_ref[i](prepared)._prepare(host, maps.words[slot])
+            comptime slot = fields_of[K](warps, before=i).tensor_maps
+            reflect[K].field_ref[i](prepared)._prepare(
+                host, first_map.unsafe_offset(slot)
+            )
     host.require_no_overlap()
-    var grid, counter = tasks, 0
+    var grid, counter, stages = tasks, 0, 0
+    var shared_bytes = comptime (all.shared_bytes(blocks_per_sm))
+    var cluster = OptionalReg[Dim]()
     comptime if all.is_specialized():
-        grid = min(tasks, blocks_per_sm * multiprocessors(queue))
-        if tasks > STATIC_WAVES * grid:
+        var sms = usable_multiprocessors(multiprocessors(queue), host.cluster)
+        grid = min(tasks, blocks_per_sm * sms if shares_sm else sms)
+        if not K.is_static and tasks > STATIC_WAVES * grid:
             var zeroed = new_signals(queue, 1)
             counter = Int(zeroed.unsafe_ptr())
             host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
+    comptime if all.pooled_bytes:
+        var pool_bytes = comptime (all.pool_bytes(blocks_per_sm))
+        if not shares_sm:
+            pool_bytes = comptime (all.pool_bytes(1))
+            shared_bytes = comptime (all.shared_bytes(1))
+        stages = min(pool_bytes // host.stage_bytes, MAX_DYNAMIC_STAGES)
+        if host.cluster > 1:
+            if tasks % host.cluster:
+                raise Error(
+                    t"launch_tiles: {tasks} tasks do not divide into clusters"
+                    t" of {host.cluster}"
+                )
+            cluster = Dim(host.cluster)
     var bits = _Bits[K]()
     _copy_bytes(bits, prepared)
     comptime if not error:
@@ -84,9 +114,15 @@ def launch_tiles[
             bits,
             UInt32(tasks),
             Int64(counter),
+            UInt32(host.stage_bytes),
+            UInt32(stages),
             grid_dim=grid,
             block_dim=all.threads(warps),
-            shared_mem_bytes=all.shared_bytes(),
+            cluster_dim=cluster,
+            shared_mem_bytes=shared_bytes,
+            func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
+                comptime (UInt32(all.shared_bytes(1)))
+            ),
             attributes=pdl_attributes(),
         )
     _ = host^
@@ -99,6 +135,14 @@ def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
         return String(t"warps must be 4, 8, 12 or 16, not {warps}")
     if blocks_per_sm != 1 and (blocks_per_sm != 2 or warps != 4):
         return "blocks_per_sm must be 1, or 2 with 4 warps"
+    var all = fields_of[K](warps)
+    if all.pooled_bytes and not (
+        K.is_static and all.pipelines <= WARPGROUP_WARPS
+    ):
+        return (
+            "a kernel with a dynamic Pipeline must be static, and have at most"
+            " 4 pipelines"
+        )
     var sizes = String()
     comptime for i in range(reflect[K].field_count()):
         comptime T = reflect[K].field_types()[i]
@@ -109,11 +153,17 @@ def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
                 t" Use a Tensor that views it"
             )
         elif conforms_to(T, SharedField):
-            sizes.write(" '", name, "' takes ", T._shared_bytes(warps), ".")
-    var needed = fields_of[K](warps).shared_bytes()
-    var limit = (
-        MAX_SHARED_BYTES + _RESERVED_BYTES
-    ) // blocks_per_sm - _RESERVED_BYTES
+            sizes.write(
+                " '",
+                name,
+                "' takes ",
+                T._shared_bytes()
+                + warps * T._BOXES * BOX_BYTES
+                + T._MIN_POOLED_STAGES * T._POOLED_BYTES,
+                ".",
+            )
+    var needed = all.shared_bytes(blocks_per_sm)
+    var limit = shared_limit(blocks_per_sm)
     if needed > limit:
         return String(
             t"{reflect[K].base_name()} needs {needed} bytes of shared memory,"
@@ -148,8 +198,10 @@ struct _Words[count: Int](DevicePassable, ImplicitlyCopyable):
 comptime _Bits[K: AnyType] = _Words[ceildiv(size_of[K](), size_of[TensorMap]())]
 
 
-def _name[K: AnyType]() -> String:
-    comptime if IS_LIBRARY:
+def _name[K: TileKernel]() -> String:
+    comptime if K._NAME:
+        return symbol_of(K._NAME)
+    elif IS_LIBRARY:
         return symbol_of("rune_tiles")
     return String(reflect[K].base_name().removeprefix("_"))
 
@@ -168,12 +220,23 @@ def _name[K: AnyType]() -> String:
 @__llvm_arg_metadata(bits, `nvvm.grid_constant`)
 def _entry[
     K: TileKernel, warps: Int, blocks_per_sm: Int, Maps: AnyType
-](maps: Maps, bits: _Bits[K], tasks: UInt32, counter: Int64):
+](
+    maps: Maps,
+    bits: _Bits[K],
+    tasks: UInt32,
+    counter: Int64,
+    stage_bytes: UInt32,
+    stages: UInt32,
+):
     var storage = Array[K, 1](uninitialized=True)
     ref kernel = storage[0]
     _copy_fields(kernel, Pointer(to=bits).unsafe_bitcast[K]()[])
     run_block[warps, blocks_per_sm](
-        kernel, Int(Pointer(to=maps)), tasks, Int(counter)
+        kernel,
+        Int(Pointer(to=maps)),
+        tasks,
+        Int(counter),
+        Pool(0, stage_bytes, stages),
     )
 
 

@@ -5,7 +5,10 @@ The counts are in registers, and the compiler works them out, so they cost nothi
 
 from std.bit import bit_width
 
-from rune.gpu._arch.mbarrier import mbarrier_arrive
+from rune.gpu import syncwarp
+from rune.gpu._arch.mbarrier import mbarrier_arrive, mbarrier_arrive_cluster
+
+from ._target import IS_HOPPER
 
 comptime MAX_STAGES = 8
 comptime _COUNT_BITS = 8
@@ -29,33 +32,58 @@ struct Leases(TrivialRegisterPassable):
         return UInt32(bit_width(self._counts) + _COUNT_BITS - 1) // _COUNT_BITS
 
     @always_inline
-    def issue(mut self, empty: UInt32, *, signals: Bool) -> Lease:
-        """If it `signals`, the thread arrives at the mbarrier `empty` when the last reference goes.
-        """
+    def issue(mut self, release: Release) -> Lease:
         self._issued += 1
         self._counts = self._counts << _COUNT_BITS | 1
         var leases = Pointer(to=self).unsafe_origin_cast[MutUntrackedOrigin]()
-        return Lease(leases, self._issued, empty, signals)
+        return Lease(leases, self._issued, release)
+
+
+@fieldwise_init
+struct Release(TrivialRegisterPassable):
+    """How a thread tells the producer that it has finished with a stage."""
+
+    var empty: UInt32
+    var signals: Bool
+    var is_for_warp: Bool
+    """Whether it arrives on behalf of its warp, at an mbarrier in any block of the cluster."""
+
+    @always_inline
+    def run(self):
+        if IS_HOPPER and self.is_for_warp:
+            # Every lane must have finished with the stage.
+            syncwarp()
+            if self.signals:
+                mbarrier_arrive_cluster(self.empty)
+        elif self.signals:
+            mbarrier_arrive(self.empty)
 
 
 @fieldwise_init
 struct Lease(ImplicitlyCopyable):
     var _leases: Pointer[Leases, MutUntrackedOrigin]
     var _ticket: UInt32
-    var _empty: UInt32
-    var _signals: Bool
+    var _release: Release
 
     @always_inline
     def __init__(out self, *, copy: Self):
-        self = {copy._leases, copy._ticket, copy._empty, copy._signals}
+        self = {copy._leases, copy._ticket, copy._release}
         self._leases[]._counts += 1 << self._shift()
 
     @always_inline
     def __deinit__(deinit self):
         var shift = self._shift()
         self._leases[]._counts -= 1 << shift
-        if self._signals and UInt8(self._leases[]._counts >> shift) == 0:
-            mbarrier_arrive(self._empty)
+        if UInt8(self._leases[]._counts >> shift) == 0:
+            self._release.run()
+
+    @always_inline
+    def take_release(mut self) -> Release:
+        """Leaves the release to the caller, who must hold the only reference.
+        """
+        var release = self._release
+        self._release = {0, False, False}
+        return release
 
     @always_inline
     def _shift(self) -> UInt64:

@@ -15,14 +15,14 @@ from rune.gpu import (
     elect_one_sync,
     size_of,
     syncwarp,
+    thread_idx,
 )
-from rune.gpu._arch.control import no_unroll
+from rune.gpu._arch.control import force_compute, no_unroll
 from rune.gpu._arch.mbarrier import (
     cp_async_mbarrier_arrive,
     mbarrier_arrive,
     mbarrier_arrive_expect_tx,
 )
-from rune.gpu._arch.tma import prefetch_tensormap
 from rune.gpu._failure import fail
 
 from ._aligned_copy import align_rows
@@ -33,6 +33,7 @@ from ._copies import (
     copy_pages_by_threads,
     copy_pages_by_tma,
 )
+from ._dynamic import MAX_DYNAMIC_STAGES, DynamicCopies
 from ._field import Place, Preparation, SharedField
 from ._lease import MAX_STAGES, Leases
 from ._pages import PageTable
@@ -47,14 +48,14 @@ from ._tensor_map import (
     ROW,
     Coordinates,
     Matrices,
-    TensorMap,
+    TensorMaps,
     bits_of,
 )
 
 
 trait AnyPipeline(SharedField):
     def _set_up(self):
-        """One thread calls it, before the block's first barrier."""
+        """Every consumer calls it, before the block's first barrier."""
         ...
 
     def _begin_task(mut self):
@@ -63,9 +64,16 @@ trait AnyPipeline(SharedField):
     def _end_loading(mut self):
         ...
 
+    def _find_first_tile(mut self):
+        """Keeps the compiler from putting that work off."""
+        ...
+
     def _produce(mut self) -> Bool:
         """Starts the next copy if its stage is free, and tells whether any remain (Hopper).
         """
+        ...
+
+    def _end_producing(mut self):
         ...
 
     def _end_task(mut self):
@@ -80,6 +88,7 @@ struct Pipeline[
     S: Steps = Range,
     *,
     is_paged: Bool = False,
+    is_dynamic: Bool = False,
 ](AnyPipeline, Boolable, ImplicitlyCopyable):
     """A field of a `TileKernel` that copies a tensor's tiles into shared memory, ahead of their use.
 
@@ -89,21 +98,34 @@ struct Pipeline[
         dtype: The element type, of 1, 2 or 4 bytes.
         rows: A tile's extent along the tensor's second-last axis: 1, or a multiple of 8 up to 256.
         columns: Its extent along the last axis, which must take a multiple of 32 bytes.
-        stages: How many tiles it holds at once, from 1 to 8.
+        stages: How many tiles it holds at once, from 1 to 8. A dynamic pipeline has as many as fit, and at least so many.
         S: The type of the steps in `load`, if not a `range`.
         is_paged: Whether it finds its rows through a table of pages.
+        is_dynamic: Whether its tiles may be smaller, by a choice at run time. It needs Hopper.
     """
 
-    comptime _STAGES = Self.stages + Int(IS_HOPPER)
+    comptime _STAGES = MAX_DYNAMIC_STAGES if Self.is_dynamic else (
+        Self.stages + Int(IS_HOPPER)
+    )
     comptime _panels = Panels(Self.rows, Self.columns, size_of[Self.dtype]())
+    comptime _POOLED_BYTES = Self._panels.bytes() if Self.is_dynamic else 0
+    comptime _MIN_POOLED_STAGES = Self.stages if Self.is_dynamic else 0
+    comptime _TENSOR_MAPS = Int(IS_HOPPER) + Int(
+        Self.is_dynamic and Self._panels.count() == 1
+    )
+    comptime _Ring = Ring[0 if Self.is_dynamic else Self.stages]
+    comptime _Tile = SharedTile[
+        Self.dtype, Self.rows, Self.columns, False, Self.is_dynamic
+    ]
 
     var _source: Matrices
     var _table: OptionalReg[PageTable]
+    var _dynamic: DynamicCopies[Self._panels]
     var _place: Place
     var _end: Int32
     var _walk: Walk[Self.S]
-    var _producer: Ring[Self.stages]
-    var _consumer: Ring[Self.stages]
+    var _producer: Self._Ring
+    var _consumer: Self._Ring
     var _landing: Ring[1]
     var _has_next: Bool
     var _leases: Leases
@@ -126,6 +148,46 @@ struct Pipeline[
             not Self.is_paged
         ), "a paged Pipeline is made from pages and their table"
         self = {_source = Matrices(tensor._rune_view(), "Pipeline")}
+        comptime if Self.is_dynamic:
+            self._dynamic = {Self.rows, Self.columns, 1, 1, False}
+
+    def __init__(
+        out self,
+        tensor: Tensor[Self.dtype, _],
+        *,
+        height: Int,
+        width: Int,
+        multicast: Int = 1,
+        multicast_stride: Int = 1,
+        is_streamed: Bool = False,
+    ) raises:
+        """Makes a dynamic pipeline, which loads only the first `height` by `width` of each tile.
+
+        The rest of a tile is undefined. `dot` skips its second operand's undefined columns.
+
+        Args:
+            tensor: The tensor, which the kernel must not write.
+            height: The rows to load. They must be all of a tile's, unless its rows take 128 bytes.
+            width: The columns to load, which it rounds up to a multiple of 128 bytes.
+            multicast: So many tasks load the very same tiles: 1, 2 or 4. They then run in one cluster,
+                which reads each tile once.
+            multicast_stride: How far apart those tasks are: 1, or 2 for pairs in a cluster of four.
+            is_streamed: Whether no tile is read again, so that it should leave the L2 cache first.
+
+        Raises:
+            If the tensor has another rank or an extent of 2^30 or more, or a number is out of range.
+        """
+        comptime assert (
+            Self.is_dynamic
+        ), "a Pipeline that takes its tiles' size needs is_dynamic=True"
+        self = {tensor}
+        self._dynamic = {
+            height,
+            width,
+            multicast,
+            multicast_stride,
+            is_streamed,
+        }
 
     def __init__(
         out self, pages: Tensor[Self.dtype, _], table: In[.int32]
@@ -163,7 +225,16 @@ struct Pipeline[
         comptime assert (
             1 <= Self.stages <= MAX_STAGES
         ), "a Pipeline has 1 to 8 stages"
-        self._source, self._table = _source, None
+        comptime assert not Self.is_dynamic or (
+            IS_HOPPER
+            and not Self.is_paged
+            and Self.rows > 1
+            and Self._panels.row_bytes() == MAX_ROW_BYTES
+        ), (
+            "a dynamic Pipeline needs sm_90, no pages, and several rows of a"
+            " multiple of 128 bytes"
+        )
+        self._source, self._table, self._dynamic = _source, None, {}
         self._place, self._end = {}, 0
         self._walk, self._producer, self._consumer = {}, {0}, {0}
         self._landing, self._has_next = {0}, False
@@ -189,7 +260,7 @@ struct Pipeline[
             index: An `Int` for each axis, which together locate a tile's first element. One may be
                 a `range(start, end, step)` or an `S` instead, for a tile at each of its values. One
                 may be an `Outer`. The column must be a multiple of 16 bytes.
-            end: The rows from this one on also read as zero.
+            end: The rows from this one on also read as zero. A dynamic pipeline takes none.
             repeat: How many times to take those steps, in place of an `Outer`.
         """
         self._place.require_set()
@@ -202,6 +273,8 @@ struct Pipeline[
             self._end = self._table.value().checked_end(end)
         else:
             self._end = self._source.clipped(end)
+        if Self.is_dynamic and end != Int.MAX:
+            fail["a dynamic Pipeline takes no end"]()
         comptime outer = _count[Outer, *Ts]()
         comptime inner = len(Ts) - _count[Int, *Ts]() - outer
         comptime assert inner <= 1 and outer <= 1, (
@@ -242,7 +315,7 @@ struct Pipeline[
         return self._has_next
 
     @always_inline
-    def next(mut self) -> SharedTile[Self.dtype, Self.rows, Self.columns]:
+    def next(mut self) -> Self._Tile:
         """Waits for the task's next tile. The whole block must call it, in `TileKernel.compute`.
 
         The launch fails if there is none, or if the tile from `stages` calls ago is still in use.
@@ -257,24 +330,62 @@ struct Pipeline[
             self._refill()
         var ring = self._consumer
         self._consumer.advance()
-        var message = ring.receive()
-        self._has_next = message[1] != 0
-        var lease = self._leases.issue(ring.empty(), signals=True)
-        return {self._address(ring), lease^, Int(message[0])}
+        comptime if Self.is_dynamic:
+            var step = self._walk.next()[1]
+            self._has_next = Bool(self._walk)
+            ring.wait_until_full()
+            return {
+                self._dynamic.address(self._place, ring.stage()),
+                self._leases.issue(
+                    self._dynamic.release(self._place, ring.empty())
+                ),
+                Int(step),
+                self._dynamic.extents,
+            }
+        else:
+            var message = ring.receive()
+            self._has_next = message[1] != 0
+            var lease = self._leases.issue({ring.empty(), True, False})
+            return {self._address(ring), lease^, Int(message[0])}
 
     @always_inline
-    def _address(self, ring: Ring[Self.stages]) -> UInt32:
+    def _address(self, ring: Self._Ring) -> UInt32:
         comptime bytes = UInt32(Self._panels.aligned_bytes())
         return self._place.memory + bytes * ring.stage()
 
     @always_inline
-    def _copy_next(mut self):
-        var at, step = self._walk.next()
-        var message = Message(step, Int32(Int(Bool(self._walk))))
-        if at[COLUMN] % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
+    @staticmethod
+    def _require_aligned(column: Int32):
+        if column % Int32(VECTOR_BYTES // size_of[Self.dtype]()):
             fail["a Pipeline's tile must start at a multiple of 16 bytes"]()
+
+    @always_inline
+    def _next_corner(mut self) -> Tuple[Coordinates, Int32]:
+        var at, step = self._walk.next()
+        Self._require_aligned(at[COLUMN])
         if Self.is_paged and at[ROW] % Int32(Self.rows):
             fail["a paged tile must start at a multiple of its rows"]()
+        return at, step
+
+    @always_inline
+    def _copy_all[*, is_multicast: Bool](mut self):
+        """A small tile takes about 150 cycles, so a dynamic pipeline's loop must be this short.
+        """
+        var starts = Int32(0)
+        while self._walk:
+            no_unroll()
+            var box = self._source.box(self._walk.next()[0], self._end)
+            starts |= box[COLUMN]
+            self._dynamic.copy[is_multicast=is_multicast](
+                self._place, self._producer, box
+            )
+            self._producer.advance()
+        Self._require_aligned(starts)
+
+    @always_inline
+    def _copy_next(mut self):
+        var at, step = self._next_corner()
+        var message = Message(step, Int32(Int(Bool(self._walk))))
         var ring = self._producer
         self._producer.advance()
         comptime if IS_HOPPER:
@@ -299,7 +410,7 @@ struct Pipeline[
 
     @always_inline
     def _copy_by_tma(
-        mut self, ring: Ring[Self.stages], at: Coordinates, message: Message
+        mut self, ring: Self._Ring, at: Coordinates, message: Message
     ):
         """TMA stops only at the tensor's edges, so a tile that `end` cuts is cleared once it lands.
         """
@@ -347,43 +458,61 @@ struct Pipeline[
             self._copy_next()
 
     @staticmethod
-    def _shared_bytes(warps: Int) -> Int:
+    def _shared_bytes() -> Int:
+        if Self.is_dynamic:
+            return 0
         return align_up(
             Self.stages * Self._panels.aligned_bytes(), TILE_ALIGNMENT
         )
 
-    def _prepare(
-        mut self, mut host: Preparation, mut tensor_map: TensorMap
-    ) raises:
+    def _prepare(mut self, mut host: Preparation, maps: TensorMaps) raises:
         host.reads.append(self._source.view())
         if not self._source.is_copyable():
             comptime bits = bits_of[size_of[Self.dtype]()]
             host.buffers.append(align_rows[bits](host.queue, self._source))
-        comptime if IS_HOPPER:
+        comptime if Self.is_dynamic:
+            self._dynamic.prepare(host, self._source, maps)
+        elif IS_HOPPER:
             var rows = Int(
                 self._table.value().box_rows
             ) if Self.is_paged else Self.rows
-            tensor_map = self._source.describe[
+            maps[] = self._source.describe[
                 Self._panels, is_streamed=Self.is_paged
             ](host.queue, rows)
 
     @always_inline
     def _bind(mut self, place: Place):
         self._place, self._leases = place, {}
-        self._producer, self._consumer = {place.barriers}, {place.barriers}
+        self._producer = self._consumer = {place.barriers, place.pool.stages}
+        comptime if Self.is_dynamic:
+            self._dynamic.bind(place)
         self._landing = {
             place.barriers + UInt32(Self.stages * STAGE_HEADER_BYTES)
         }
 
     @always_inline
     def _set_up(self):
-        var threads = 32 * self._place.warps
-        self._consumer.set_up(
-            producers=32 if IS_HOPPER else threads + 1, consumers=threads
-        )
-        comptime if IS_HOPPER:
-            self._landing.set_up(producers=1, consumers=1)
-            prefetch_tensormap(self._place.tensor_map)
+        var warps = self._place.warps
+        comptime if Self.is_dynamic:
+            # The consumers have nothing else to do yet, so each takes some stages.
+            var first = self._place.thread.warp
+            if elect_one_sync():
+                for stage in range(first, self._consumer.count, UInt32(warps)):
+                    no_unroll()
+                    self._consumer.set_up(
+                        stage,
+                        producers=1,
+                        consumers=warps * Int(self._dynamic.multicast),
+                    )
+        elif IS_HOPPER:
+            if thread_idx.x == 0:
+                self._consumer.set_up(producers=32, consumers=32 * warps)
+                self._landing.set_up(producers=1, consumers=1)
+        else:
+            if thread_idx.x == 0:
+                self._consumer.set_up(
+                    producers=32 * warps + 1, consumers=32 * warps
+                )
 
     @always_inline
     def _begin_task(mut self):
@@ -396,10 +525,35 @@ struct Pipeline[
             self._refill()
 
     @always_inline
+    def _find_first_tile(mut self):
+        var corner = self._walk.corner
+        var found = self._source.box(corner, self._end).reduce_or()
+        comptime if Self.is_dynamic:
+            self._dynamic.begin_task(self._place, self._source, self._walk)
+            found |= Int32(self._dynamic.bytes)
+        force_compute(found)
+
+    @always_inline
     def _produce(mut self) -> Bool:
+        comptime if Self.is_dynamic:
+            if self._dynamic.multicast > 1:
+                self._copy_all[is_multicast=True]()
+            else:
+                self._copy_all[is_multicast=False]()
+            return False
         if self._walk and self._producer.is_empty():
             self._copy_next()
         return Bool(self._walk)
+
+    @always_inline
+    def _end_producing(mut self):
+        """A block must not leave while its cluster has still to signal its mbarriers.
+        """
+        if Self.is_dynamic and self._dynamic.multicast > 1:
+            for _ in range(self._producer.count):
+                no_unroll()
+                self._producer.wait_until_empty()
+                self._producer.advance()
 
     @always_inline
     def _end_task(mut self):

@@ -1,10 +1,11 @@
 """Tiles in registers, and their arithmetic."""
 
 from rune.gpu import block_idx, shuffle_xor
+from rune.gpu._arch.ptx import asm
 from rune.gpu._convert import convert
 
 from ._any_tile import AnyTile
-from ._layout import Layout
+from ._layout import STRIP_ROWS, Layout
 from ._number import Number
 
 
@@ -29,6 +30,7 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
     comptime _COLUMNS = Self.columns
     comptime _IS_SHARED = False
     comptime _IS_TRANSPOSED = False
+    comptime _IS_DYNAMIC = False
     comptime _layout = Layout(Self.rows, Self.columns, Self.warps)
     comptime _Values = SIMD[Self.dtype, Self._layout.width()]
     comptime _Of[dtype: DType] = Tile[
@@ -38,6 +40,9 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         dtype, max(Self.rows, rows), max(Self.columns, columns), Self.warps
     ]
     comptime _Column = Tile[Self.dtype, Self.rows, 1, Self.warps]
+    comptime _Part[width: Int] = Tile[
+        Self.dtype, STRIP_ROWS * Self.warps, width, Self.warps
+    ]
     comptime _Number = Scalar[Self.dtype]
     comptime _Combine = def(Self._Number, Self._Number) thin -> Self._Number
 
@@ -104,6 +109,47 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         comptime first = Self._layout.index(row_slot, column_slot)
         comptime for i in range(values.length):
             self._values[first + i] = values[i]
+
+    @always_inline
+    def _strip[
+        strip: Int, width: Int = Self.columns, first: Int = 0
+    ](self) -> Self._Part[width]:
+        """Returns some columns of one strip of each warp."""
+        comptime if Self.rows == STRIP_ROWS * Self.warps and width == Self.columns:
+            return rebind[Self._Part[width]](self)
+        else:
+            comptime offset = Self._layout.index(2 * strip, first // 4)
+            var part = Self._Part[width](Self._Number())
+            comptime for i in range(width // 2):
+                part._values[i] = self._values[offset + i]
+            return part
+
+    @always_inline
+    def _set_strip[strip: Int](mut self, part: Tile[Self.dtype, ...]):
+        comptime if part.rows == Self.rows:
+            self = rebind[Self](part)
+        else:
+            comptime for i in range(Self.columns // 2):
+                self._values[strip * Self.columns // 2 + i] = part._values[i]
+
+    @always_inline
+    def part[width: Int](self, row: Int, column: Int) -> Self._Part[width]:
+        """Returns `16 * warps` rows of `width` columns, from multiples of those.
+
+        A loop over a tile's parts compiles to less code than the same work on the whole tile.
+        """
+        comptime assert (
+            Self.rows > 1 and Self.columns % width == 0
+        ), "a part's columns must divide those of a matrix"
+        var part = Self._Part[width](Self._Number())
+        comptime for strip in range(Self._layout.strips()):
+            comptime for first in range(0, Self.columns, width):
+                comptime top = Self._layout.row(2 * strip)
+                if top + first == 0 or (row == top and column == first):
+                    part = self._strip[strip, width, first]()
+                    # A branch is quicker than a select for each register.
+                    asm[""]()
+        return part
 
     @always_inline
     def cast[to: DType](self) -> Self._Of[to]:

@@ -20,32 +20,45 @@ comptime Message = SIMD[.int32, 2]
 
 
 struct Ring[stages: Int](TrivialRegisterPassable):
-    """One side's position in the ring."""
+    """One side's position in the ring. If `stages` is 0, their number is known only at run time.
+    """
 
     var _barriers: UInt32
     var _position: UInt32
-    """It counts through two phases of each stage."""
+    """It counts through two phases of each stage, or through one if their number is not a constant."""
+    var _parity: UInt32
+    var count: UInt32
 
     @always_inline
-    def __init__(out self, barriers: UInt32):
-        self._barriers, self._position = barriers, 0
+    def __init__(
+        out self, barriers: UInt32, count: UInt32 = UInt32(Self.stages)
+    ):
+        self._barriers, self._position, self.count = barriers, 0, count
+        self._parity = 0
 
     @always_inline
     def set_up(self, *, producers: Int, consumers: Int):
         """One thread calls it, with the arrivals that fill a stage and that empty it.
         """
-        var ring = Self(self._barriers)
-        comptime for _ in range(Self.stages):
-            mbarrier_init(ring.full(), UInt32(producers))
-            mbarrier_init(ring.empty(), UInt32(consumers))
-            ring.advance()
+        comptime for stage in range(Self.stages):
+            self.set_up(UInt32(stage), producers=producers, consumers=consumers)
+
+    @always_inline
+    def set_up(var self, stage: UInt32, *, producers: Int, consumers: Int):
+        self._position = stage
+        mbarrier_init(self.full(), UInt32(producers))
+        mbarrier_init(self.empty(), UInt32(consumers))
 
     @always_inline
     def stage(self) -> UInt32:
+        comptime if not Self.stages:
+            return self._position
         return self._position % UInt32(Self.stages)
 
     @always_inline
     def _phase(self) -> UInt32:
+        comptime if not Self.stages:
+            return self._parity
         return self._position // UInt32(Self.stages) % 2
 
     @always_inline
@@ -94,7 +107,10 @@ struct Ring[stages: Int](TrivialRegisterPassable):
     @always_inline
     def advance(mut self):
         self._position += 1
-        comptime if not Self.stages.is_power_of_two():
+        comptime if not Self.stages:
+            if self._position == self.count:
+                self._position, self._parity = 0, self._parity ^ 1
+        elif not Self.stages.is_power_of_two():
             if self._position == UInt32(2 * Self.stages):
                 self._position = 0
 

@@ -2,7 +2,8 @@
 
 A block's first task is its own index. Once its producers have started a task's last copy, one of
 them draws the next from a counter in global memory, and passes it on through shared memory. So
-tasks start in order, and uneven ones balance.
+tasks start in order, and uneven ones balance. A static kernel needs none of that: its blocks
+take the tasks in turn.
 """
 
 from rune.gpu import Atomic, Ordering, block_idx, grid_dim, syncwarp, warp
@@ -16,7 +17,7 @@ from ._ring import Ring
 comptime STATIC_WAVES = 2
 
 
-struct Scheduler(TrivialRegisterPassable):
+struct Scheduler[is_static: Bool](TrivialRegisterPassable):
     var task: UInt32
     var _tasks: UInt32
     var _counter: Int
@@ -34,7 +35,8 @@ struct Scheduler(TrivialRegisterPassable):
     @always_inline
     def set_up(self, warps: Int):
         """`warps` counts all that call `advance`."""
-        self._ring.set_up(producers=1, consumers=32 * warps)
+        comptime if not Self.is_static:
+            self._ring.set_up(producers=1, consumers=32 * warps)
 
     @always_inline
     def has_task(self) -> Bool:
@@ -44,11 +46,14 @@ struct Scheduler(TrivialRegisterPassable):
     def release(self):
         """Lets the next task be drawn. Each warp calls it once for each task.
         """
-        mbarrier_arrive(self._ring.empty())
+        comptime if not Self.is_static:
+            mbarrier_arrive(self._ring.empty())
 
     @always_inline
     def draw(self, thread: Thread):
         """One producer warp calls it, after `release`."""
+        comptime if Self.is_static:
+            return
         var released = self._ring
         released.advance()
         released.wait_until_empty()
@@ -73,5 +78,8 @@ struct Scheduler(TrivialRegisterPassable):
 
     @always_inline
     def advance(mut self):
-        self.task = UInt32(warp.broadcast(self._ring.receive()[0]))
-        self._ring.advance()
+        comptime if Self.is_static:
+            self.task += UInt32(grid_dim.x)
+        else:
+            self.task = UInt32(warp.broadcast(self._ring.receive()[0]))
+            self._ring.advance()

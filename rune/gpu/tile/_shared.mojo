@@ -12,10 +12,16 @@ from ._target import IS_HOPPER
 
 # A lane's share of 16 rows of 32 bytes.
 comptime Fragment = SIMD[.uint32, 4]
+# Rows and columns, as they are stored.
+comptime Extents = SIMD[.uint32, 2]
 
 
 struct SharedTile[
-    dtype: DType, rows: Int, columns: Int, is_transposed: Bool = False
+    dtype: DType,
+    rows: Int,
+    columns: Int,
+    is_transposed: Bool = False,
+    is_dynamic: Bool = False,
 ](AnyTile):
     """A read-only matrix in shared memory, from a `Pipeline` or a `SharedBuffer`.
 
@@ -27,6 +33,7 @@ struct SharedTile[
         rows: The number of rows.
         columns: The number of columns.
         is_transposed: Whether it views the transpose of what was loaded.
+        is_dynamic: Whether it comes from a dynamic pipeline, which may have loaded only part of it.
     """
 
     comptime _DTYPE = Self.dtype
@@ -34,6 +41,7 @@ struct SharedTile[
     comptime _COLUMNS = Self.columns
     comptime _IS_SHARED = True
     comptime _IS_TRANSPOSED = Self.is_transposed
+    comptime _IS_DYNAMIC = Self.is_dynamic
     comptime _panels = Panels(
         Self.columns if Self.is_transposed else Self.rows,
         Self.rows if Self.is_transposed else Self.columns,
@@ -44,20 +52,36 @@ struct SharedTile[
     """The value that its pipeline's steps had for this tile, such as its first row, or else 0."""
     var _address: UInt32
     var _lease: Lease
+    var _loaded: Extents
 
     @doc_hidden
     @always_inline
-    def __init__(out self, address: UInt32, var lease: Lease, step: Int):
+    def __init__(
+        out self,
+        address: UInt32,
+        var lease: Lease,
+        step: Int,
+        loaded: Extents = 0,
+    ):
         self.step, self._address, self._lease = step, address, lease^
+        self._loaded = loaded
 
     @always_inline
     def transposed(
         self,
     ) -> SharedTile[
-        Self.dtype, Self.columns, Self.rows, not Self.is_transposed
+        Self.dtype,
+        Self.columns,
+        Self.rows,
+        not Self.is_transposed,
+        Self.is_dynamic,
     ]:
         """Views the transpose."""
-        return {self._address, self._lease, self.step}
+        return {self._address, self._lease, self.step, self._loaded}
+
+    @always_inline
+    def _loaded_columns(self) -> UInt32:
+        return self._loaded[Int(not Self.is_transposed)]
 
     @always_inline
     def _lane_address[
@@ -128,21 +152,29 @@ struct SharedTile[
 
 @always_inline
 def write_strip[
-    panels: Panels, strip: Int, column: Int = 0
+    panels: Panels, strip: Int, *, is_transposed: Bool = False
 ](address: UInt32, row: UInt32, thread: Thread, tile: Tile):
-    """Writes one of a warp's strips, from its `column` on, to the shared tile's rows from `row`.
+    """Writes one of a warp's strips to the shared tile's rows from `row`.
+
+    If it `is_transposed`, which needs Hopper and 16 bits, the shared tile has only those 16 columns.
     """
-    comptime first_slot = column // 4
-    comptime if IS_HOPPER and size_of[tile.dtype]() == 2:
+    comptime if is_transposed:
+        var first = address + offset_of[panels](
+            thread.lane // 16 * 8 + thread.lane % 8, thread.lane & 8
+        )
+        comptime for c in range(0, panels.rows // 4, 4):
+            st_matrix[4, transpose=True](
+                shared[.bfloat16](moved[panels, 4 * c, 0](first)),
+                bitcast[.float32, 4](tile._slice[2 * strip, c, 8]()),
+            )
+    elif IS_HOPPER and size_of[tile.dtype]() == 2:
         var first = address + offset_of[panels](
             row + thread.lane % 16, thread.lane // 16 * 8
         )
         comptime for c in range(0, panels.columns // 4, 4):
             st_matrix[4](
                 shared[.bfloat16](moved[panels, 0, 4 * c](first)),
-                bitcast[.float32, 4](
-                    tile._slice[2 * strip, first_slot + c, 8]()
-                ),
+                bitcast[.float32, 4](tile._slice[2 * strip, c, 8]()),
             )
     else:
         var first = address + offset_of[panels](
@@ -153,4 +185,4 @@ def write_strip[
                 var pair = moved[panels, 8 * r, 4 * c](first)
                 shared[tile.dtype](pair).unsafe_store[
                     alignment=2 * size_of[tile.dtype]()
-                ](tile._slice[2 * strip + r, first_slot + c, 2]())
+                ](tile._slice[2 * strip + r, c, 2]())

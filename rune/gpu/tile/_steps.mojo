@@ -91,6 +91,12 @@ struct Walk[S: Steps](Boolable, ImplicitlyCopyable):
         self._is_nested, self._outer_axis, self._outer = True, axis, steps
 
     @always_inline
+    def moves_along(self, axis: Int) -> Bool:
+        return axis == self._axis or (
+            self._is_nested and axis == self._outer_axis
+        )
+
+    @always_inline
     def __bool__(self) -> Bool:
         var has_outer = not self._is_nested or Bool(self._outer)
         return self.has_steps and has_outer and Bool(self._steps[0])

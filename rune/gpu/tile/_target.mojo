@@ -17,3 +17,10 @@ comptime MAX_SHARED_BYTES = 1024 * (
 comptime TILE_ALIGNMENT = 1024
 comptime VECTOR_BYTES = 16
 comptime WARPGROUP_WARPS = 4
+# The shared memory that CUDA keeps for each block.
+comptime _RESERVED_BYTES = 1024
+
+
+def shared_limit(blocks_per_sm: Int) -> Int:
+    var all = MAX_SHARED_BYTES + _RESERVED_BYTES
+    return all // blocks_per_sm - _RESERVED_BYTES

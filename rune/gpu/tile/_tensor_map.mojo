@@ -22,10 +22,13 @@ from ._swizzle import Panels
 from ._target import VECTOR_BYTES
 
 comptime TensorMap = SIMD[.uint64, 16]
+comptime TensorMaps = Pointer[TensorMap, MutUntrackedOrigin]
 comptime RANK = 4
 comptime ROW, COLUMN = 2, 3
 comptime Coordinates = SIMD[.int32, RANK]
 comptime MAX_EXTENT = 2**30 - 1
+# No tensor has this row, and a box that starts there ends within 32 bits.
+comptime OUTSIDE = 2**31 - 2**10
 comptime _MAX_STRIDE_BYTES = 2**40
 
 comptime bits_of[bytes: Int] = DType.uint8 if bytes == 1 else (
@@ -52,7 +55,9 @@ struct Matrices(TrivialRegisterPassable):
     var strides: SIMD[.int64, RANK]
 
     @no_inline
-    def __init__(out self, view: View, owner: StaticString) raises:
+    def __init__(
+        out self, view: View, owner: StaticString, max_extent: Int = MAX_EXTENT
+    ) raises:
         if not 2 <= view.shape.rank <= RANK:
             raise Error(
                 t"a {owner} takes a tensor of 2 to {RANK} axes, not the shape"
@@ -64,7 +69,7 @@ struct Matrices(TrivialRegisterPassable):
         self.strides[COLUMN] = Int64(view.element_bytes)
         for axis in range(self.rank):
             var own, extent = axis + RANK - self.rank, view.extent(axis)
-            if extent > MAX_EXTENT:
+            if extent > max_extent:
                 raise Error(
                     t"a {owner} takes extents below 2^30, not the shape"
                     t" {view.shape}"
@@ -157,7 +162,7 @@ struct Matrices(TrivialRegisterPassable):
         var is_wanted = max(at[ROW], 0) < self.rows_in(at, end)
         comptime for axis in range(ROW):
             at[axis] = at[axis] if self.strides[axis] else 0
-        at[ROW] = at[ROW] if is_wanted else MAX_EXTENT
+        at[ROW] = at[ROW] if is_wanted else OUTSIDE
         return at
 
     @always_inline

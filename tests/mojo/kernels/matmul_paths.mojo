@@ -1,76 +1,22 @@
 """Each of `matmul`'s kernels and tiles, in each layout, with plans that it would never choose."""
 
-from std.math import align_up
-
 from rune.gpu import Atomic, DeviceContext, Ordering, bitcast
 from rune.gpu import device_to_host, host_to_device
 from rune.gpu.kernels._matmul.arguments import in_buffer
-from rune.gpu.kernels._matmul.fp32 import TILE_CONFIGS
+from rune.gpu.kernels._matmul.epilogues import NoEpilogue, epilogue_of
 from rune.gpu.kernels._matmul.gemv.kernel import GemvAccess
-from rune.gpu.kernels._matmul.sm80.kernel import TILE_SIZES
 from rune.gpu.kernels._matmul.multiply import multiply, tiled_kernel
 from rune.gpu.kernels._matmul.plan import GemmKernel, GemmPlan, Problem
 from rune.gpu.kernels._matmul.product import Product
-from rune.gpu.kernels._matmul.results import no_epilogue
 from rune.gpu.kernels._matmul.params import OperandSpec
 from tests.support import SANITIZED, Random, assert_same
+from tests.support.plans import random_plan, split_at_random
 from tests.support.products import Case, Trial, mixed
 
-# Every tile width of the sm_90 kernel comes twice, and every cluster shape four times.
-comptime TILED_TURNS = 32
+comptime TILED_TURNS = 48
 comptime VECTOR_TURNS = 16
-# Every width of its tall tiles comes twice.
-comptime TALL_TURNS = 8
 # A second run must give the same bits. It would show a sanitizer nothing new.
 comptime RUNS = 1 if SANITIZED else 2
-
-
-def tiled_plan(kernel: GemmKernel, turn: Int, mut random: Random) -> GemmPlan:
-    var plan = GemmPlan(kernel, 0, 0)
-    if kernel == GemmKernel.FMA:
-        var shape = materialize[TILE_CONFIGS]()[
-            turn % comptime (len(TILE_CONFIGS))
-        ]
-        plan.tile_m, plan.tile_n = shape.tile_m, shape.tile_n
-    elif kernel == GemmKernel.MMA:
-        plan.tile_m = plan.tile_n = materialize[TILE_SIZES]()[
-            turn % comptime (len(TILE_SIZES))
-        ]
-    else:
-        var clusters = [
-            (1, 1),
-            (2, 1),
-            (1, 2),
-            (2, 2),
-            (4, 1),
-            (1, 4),
-            (3, 1),
-            (1, 3),
-        ]
-        plan.tile_m, plan.tile_n = (
-            16 + 16 * random.below(8),
-            16 + turn % 16 * 16,
-        )
-        plan.cluster_m, plan.cluster_n = clusters[(turn + turn // 8) % 8]
-        # With one or three persistent clusters, each takes many tasks, and its pipeline wraps
-        # around.
-        plan.max_clusters = [1, 3, 30][random.below(3)]
-        plan.is_half_sm = plan.tile_m <= 64 and random.below(2) == 0
-    return plan
-
-
-def tall_case(mut random: Random) -> Case:
-    var it = Case(random, 320)
-    it.m, it.n = it.m + random.below(600), align_up(it.n + random.below(400), 8)
-    it.offset, it.unit = 0, 8 if it.unit > 1 else 1
-    return it
-
-
-def tall_plan(turn: Int, mut random: Random) -> GemmPlan:
-    var plan = tiled_plan(GemmKernel.WGMMA, turn, random)
-    plan.tile_m = 256 if turn % 2 else 144 + 16 * random.below(7)
-    plan.tile_n, plan.is_half_sm = 144 + turn // 2 % 4 * 16, False
-    return plan
 
 
 def vector_plan(problem: Problem, mut random: Random) -> GemmPlan:
@@ -81,28 +27,13 @@ def vector_plan(problem: Problem, mut random: Random) -> GemmPlan:
     return GemmPlan(GemmKernel.GEMV, 1, lines)
 
 
-def split_and_swap(mut plan: GemmPlan, problem: Problem, mut random: Random):
-    plan.unsplit_tiles = random.below(4)
-    plan.splits = [1, 1, 1, 2, 3, 40][random.below(6)]
-    plan.is_swapped = (
-        plan.kernel == GemmKernel.WGMMA
-        and problem.may_swap()
-        and random.below(2) == 0
-    )
-    if plan.is_swapped and random.below(3) > 0:
-        # Only whole boxes use TMA stores.
-        plan.tile_m = align_up(plan.tile_m, 64)
-
-
 def check_paths[
     result: DType, operands: OperandSpec, *, is_mixed: Bool
 ](ctx: DeviceContext, mut random: Random) raises:
     comptime transpose_a, transpose_b = operands.transpose_a, operands.transpose_b
     comptime kernel = tiled_kernel(operands.dtype)
-    comptime has_tall = kernel == GemmKernel.WGMMA and result != .float32
-    for turn in range(TILED_TURNS + VECTOR_TURNS + TALL_TURNS * Int(has_tall)):
-        var is_tall = turn >= TILED_TURNS + VECTOR_TURNS
-        var is_vector = turn >= TILED_TURNS and not is_tall
+    for turn in range(TILED_TURNS + VECTOR_TURNS):
+        var is_vector = turn >= TILED_TURNS
         var it = Case(random, 1000 if is_vector else 320)
         if turn == 0:
             # These rows span several rasterization groups.
@@ -110,13 +41,14 @@ def check_paths[
         elif is_vector:
             it.m = 1 if turn % 2 else it.m
             it.n = it.n if turn % 2 else 1
-        elif is_tall:
-            it = tall_case(random)
-        if kernel == GemmKernel.WGMMA and not is_vector and turn % 5 == 4:
-            # A block with a whole SM reuses the pipeline's stages for its epilogue only if K is
-            # this long.
+        elif turn % 5 == 4:
+            # Every stage is used more than once.
             it.m, it.n, it.batch = min(it.m, 304), min(it.n, 304), 1
             it.k += 2048
+        elif turn % 7 == 3:
+            # Each block takes several tasks.
+            it.m, it.n, it.k = min(it.m, 40), min(it.n, 72), min(it.k, 72)
+            it.batch = 300
         var trial = Trial[result, operands.dtype, transpose_a, transpose_b](
             ctx, it
         )
@@ -142,15 +74,13 @@ def check_paths[
                 transpose_b,
             ),
         )
+        var problem = product.problem(operands, has_epilogue=is_mixed)
         var plan: GemmPlan
-        if is_tall:
-            plan = tall_plan(turn, random)
+        if is_vector:
+            plan = vector_plan(problem, random)
+            split_at_random(plan, random)
         else:
-            var problem = product.problem(operands)
-            plan = vector_plan(problem, random) if is_vector else tiled_plan(
-                kernel, turn, random
-            )
-            split_and_swap(plan, problem, random)
+            plan = random_plan[kernel](problem, turn, random)
         var c = trial.c.buffer.unsafe_ptr().as_unsafe_any_origin()
         # For each element, the maximum of the bits that the epilogue was given, and of their
         # complement.
@@ -178,9 +108,9 @@ def check_paths[
             if run:
                 first = trial.restart(ctx)
             comptime if is_mixed:
-                multiply[result, operands](ctx, product, plan, mix)
+                multiply[result, operands](ctx, product, plan, epilogue_of(mix))
             else:
-                multiply[result, operands](ctx, product, plan, no_epilogue)
+                multiply[result, operands](ctx, product, plan, NoEpilogue())
         trial.check(ctx, String(plan), is_mixed=is_mixed)
         comptime if RUNS > 1:
             assert_same("a second run", trial.c.read(ctx), first)

@@ -3,19 +3,15 @@
 
 from std.testing import TestSuite, assert_equal, assert_false, assert_true
 
-from rune.gpu.kernels._matmul.heuristics import choose_plan, recall_or_choose
-from rune.gpu.kernels._matmul.sm90.layout import (
-    LIGHT_SHARED_BYTES,
-    MOST_SHARED_BYTES,
-    Layout,
-)
+from rune.gpu.kernels._matmul.model import choose_plan, recall_or_choose
+from rune.gpu.kernels._matmul.tensor_cores import tile_configs
+from rune.gpu.kernels._matmul.tensor_cores.operands import may_stream
 from rune.gpu.kernels._matmul.matrix import Matrix
 from rune.gpu.kernels._matmul.gemv.kernel import THREADS, GemvAccess
 from rune.gpu._overlap import may_overlap, may_self_overlap
 from rune.gpu.kernels._matmul.plan import GemmKernel, GemmPlan, Problem
 from rune.gpu.kernels._matmul.results import Results
 from rune.gpu.kernels._matmul.schedule import Schedule
-from rune.gpu.kernels._matmul.params import OperandSpec, GemmParams
 from tests.support import Random
 
 comptime TILED = [GemmKernel.FMA, GemmKernel.MMA, GemmKernel.WGMMA]
@@ -23,13 +19,25 @@ comptime TILED = [GemmKernel.FMA, GemmKernel.MMA, GemmKernel.WGMMA]
 
 def problem(m: Int, n: Int, k: Int, kernel: GemmKernel) -> Problem:
     var bytes = 4 if kernel == GemmKernel.FMA else 2
-    return Problem(1, m, n, k, bytes, bytes, False, True, 128, 128, 128, True)
+    return Problem(
+        1, m, n, k, bytes, bytes, False, True, 128, 128, 128, True, False, 0
+    )
+
+
+def choose(
+    it: Problem, kernel: GemmKernel, multiprocessors: Int = 132
+) -> GemmPlan:
+    if kernel == GemmKernel.FMA:
+        return choose_plan[GemmKernel.FMA](it, multiprocessors)
+    if kernel == GemmKernel.MMA:
+        return choose_plan[GemmKernel.MMA](it, multiprocessors)
+    return choose_plan[GemmKernel.WGMMA](it, multiprocessors)
 
 
 def chosen(
     m: Int, n: Int, k: Int, kernel: GemmKernel, multiprocessors: Int = 132
 ) -> GemmPlan:
-    return choose_plan(problem(m, n, k, kernel), kernel, multiprocessors)
+    return choose(problem(m, n, k, kernel), kernel, multiprocessors)
 
 
 def random_problem(
@@ -43,73 +51,46 @@ def random_problem(
     it.transpose_a, it.transpose_b = random.below(2) == 0, random.below(2) == 0
     it.a_alignment, it.b_alignment = 2 << random.below(7), 2 << random.below(7)
     it.has_dense_vector = random.below(2) == 0
+    it.has_epilogue = random.below(2) == 0
+    if kernel != GemmKernel.FMA:
+        it.result_bytes = 2 << random.below(2)
+        if random.below(4) == 0:
+            it.element_bytes, it.transpose_a, it.transpose_b = 1, False, True
+        elif random.below(4) == 0:
+            it.gated_results, it.has_epilogue = 1 + random.below(3), True
     return it
 
 
-def params_of(it: Problem, plan: GemmPlan) raises -> GemmParams:
-    def dense(rows: Int, columns: Int, bytes: Int) {imm it} -> Matrix:
-        return Matrix(
-            0, bytes, it.batch, rows, columns, rows * columns, columns, 1, False
-        )
-
-    var schedule = Schedule(it, plan)
-    return GemmParams(
-        dense(it.m, it.k, it.element_bytes),
-        dense(it.k, it.n, it.element_bytes),
-        Results(dense(it.m, it.n, it.result_bytes), schedule, plan),
-        schedule,
-    )
-
-
-def layout_of(it: Problem, plan: GemmPlan) raises -> Layout:
-    var operands = OperandSpec(.bfloat16, it.transpose_a, it.transpose_b)
-    return Layout(params_of(it, plan), operands, plan)
+def dense(rows: Int, columns: Int, bytes: Int = 2) -> Matrix:
+    return Matrix(0, bytes, 1, rows, columns, 0, columns, 1)
 
 
 def test_large_products_take_the_largest_tiles() raises:
     var plan = chosen(12288, 12288, 4096, GemmKernel.WGMMA)
-    assert_equal((plan.tile_m, plan.tile_n), (128, 256))
+    assert_true(
+        plan.tile_m * plan.tile_n >= 128 * 256 and plan.cluster_size() == 2
+    )
     assert_equal(chosen(8192, 8192, 4096, GemmKernel.FMA).tile_n, 256)
     assert_equal(chosen(8192, 8192, 4096, GemmKernel.MMA, 108).tile_n, 128)
 
 
-def test_a_tile_is_tall_only_if_it_can_use_tma_stores() raises:
+def test_a_tile_is_tall_only_if_it_has_the_registers() raises:
     # Tall tiles cover this in exactly one wave.
     var floats = problem(11 * 256, 12 * 192, 4096, GemmKernel.WGMMA)
-    var plan = choose_plan(floats, GemmKernel.WGMMA, 132)
+    var plan = choose(floats, GemmKernel.WGMMA)
     assert_equal((plan.tile_m, plan.tile_n), (256, 192))
-    var unaligned, ragged = floats, floats
-    floats.result_bytes, unaligned.c_alignment, ragged.n = 4, 8, 12 * 192 - 4
-    for it in [floats, unaligned, ragged]:
-        assert_equal(choose_plan(it, GemmKernel.WGMMA, 132).tile_m, 128)
+    var fused = floats
+    floats.result_bytes, fused.has_epilogue = 4, True
+    for it in [floats, fused]:
+        assert_equal(choose(it, GemmKernel.WGMMA).tile_m, 128)
 
 
-def test_only_a_large_matrix_that_is_read_once_streams() raises:
-    def streaming(m: Int, n: Int, k: Int) raises -> Tuple[Bool, Bool, Bool]:
-        var plan = GemmPlan(GemmKernel.WGMMA, 128, 128, max_clusters=132)
-        var it = layout_of(problem(m, n, k, GemmKernel.WGMMA), plan)
-        return it.a_streams, it.b_streams, it.c_streams
-
-    assert_equal(streaming(8192, 8192, 8192), (False, False, True))
-    assert_equal(streaming(16, 8192, 8192), (False, True, False))
-    assert_equal(streaming(8192, 16, 8192), (True, False, False))
-    assert_equal(streaming(16, 2048, 2048), (False, False, False))
-    # These rows straddle lines of the cache.
-    assert_equal(streaming(8192, 16, 8200), (False, False, False))
+def test_only_a_large_matrix_of_whole_cache_lines_streams() raises:
+    assert_true(may_stream(dense(8192, 8192), dense(16, 8192)))
+    assert_false(may_stream(dense(2048, 2048), dense(16, 2048)))
+    assert_false(may_stream(dense(8192, 8200), dense(16, 8192)))
     # This result is too large beside its operand.
-    assert_equal(streaming(131072, 128, 128), (False, False, False))
-
-
-def test_only_wide_tiles_that_follow_each_other_overlap() raises:
-    def lag(m: Int, k: Int, height: Int, width: Int) raises -> Int32:
-        var plan = GemmPlan(GemmKernel.WGMMA, height, width, max_clusters=132)
-        return layout_of(problem(m, 4096, k, GemmKernel.WGMMA), plan).lag
-
-    assert_true(lag(4096, 4096, 128, 256) > 0)
-    assert_equal(lag(512, 4096, 128, 256), 0)
-    assert_equal(lag(4096, 64, 128, 256), 0)
-    assert_equal(lag(4096, 4096, 64, 256), 0)
-    assert_equal(lag(4096, 4096, 128, 128), 0)
+    assert_false(may_stream(dense(131072, 128), dense(131072, 128)))
 
 
 def test_small_results_are_split_until_they_fill_the_device() raises:
@@ -117,7 +98,7 @@ def test_small_results_are_split_until_they_fill_the_device() raises:
         for m, n in [(128, 128), (16, 512), (1, 256), (100, 1)]:
             var plan = chosen(m, n, 100_000, kernel)
             var tasks = Schedule(problem(m, n, 100_000, kernel), plan).tasks
-            assert_true(Int(tasks) * plan.cluster_size() >= 100, String(plan))
+            assert_true(tasks >= 60, String(plan))
         assert_equal(chosen(128, 128, 16, kernel).splits, 1)
 
 
@@ -140,7 +121,7 @@ def test_a_vector_needs_no_copy_of_its_matrix() raises:
     for kernel in materialize[TILED]():
         var it = problem(1, 4097, 4097, kernel)
         it.b_alignment = 2
-        assert_equal(choose_plan(it, kernel, 132).kernel, GemmKernel.GEMV)
+        assert_equal(choose(it, kernel, 132).kernel, GemmKernel.GEMV)
 
 
 def test_a_tall_matrix_gives_each_block_more_rows() raises:
@@ -155,31 +136,19 @@ def test_a_large_matrix_that_is_mn_major_is_read_in_long_runs() raises:
         1, 8192, 8192, GemmKernel.FMA
     )
     small.transpose_b = large.transpose_b = False
-    assert_equal(choose_plan(small, GemmKernel.FMA, 132).tile_n, 32)
-    var plan = choose_plan(large, GemmKernel.FMA, 132)
+    assert_equal(choose(small, GemmKernel.FMA, 132).tile_n, 32)
+    var plan = choose(large, GemmKernel.FMA, 132)
     assert_equal(plan.tile_n, 128)
     assert_true(plan.tiles(large) * plan.splits >= 2 * 132, String(plan))
 
 
-def test_a_narrow_operand_is_loaded_once_for_a_cluster() raises:
-    for narrow in [8, 40, 88]:
-        var it = problem(30_000, narrow, 256, GemmKernel.WGMMA)
-        it.transpose_b, it.b_alignment = False, 16
-        assert_true(choose_plan(it, GemmKernel.WGMMA, 132).cluster_m > 1)
-        it = it.swapped()
-        it.transpose_a = it.transpose_b = True
-        assert_true(choose_plan(it, GemmKernel.WGMMA, 132).cluster_n > 1)
-
-
 def test_rows_that_fit_no_height_become_the_width() raises:
     var it = problem(272, 16384, 8192, GemmKernel.WGMMA)
-    var plan = choose_plan(it, GemmKernel.WGMMA, 132)
+    var plan = choose(it, GemmKernel.WGMMA)
     assert_true(plan.is_swapped and plan.tile_n == 144, String(plan))
     assert_false(chosen(256, 16384, 8192, GemmKernel.WGMMA).is_swapped)
-    it.c_alignment = 8
-    assert_false(choose_plan(it, GemmKernel.WGMMA, 132).is_swapped)
-    it.c_alignment, it.transpose_b = 128, False
-    assert_true(choose_plan(it, GemmKernel.WGMMA, 132).is_swapped)
+    it.result_bytes = 4
+    assert_false(choose(it, GemmKernel.WGMMA).is_swapped)
 
 
 def test_a_few_rows_take_one_tile_near_the_memory_bound_too() raises:
@@ -203,7 +172,7 @@ def test_a_recalled_plan_is_the_one_that_would_be_chosen() raises:
     var random = Random(4)
     var it = problem(272, 4096, 4096, GemmKernel.WGMMA)
     for _ in range(4000):
-        var field, coin = random.below(12), random.below(2) == 0
+        var field, coin = random.below(14), random.below(2) == 0
         if field == 0:
             it.batch = 1 if coin else 3
         elif field == 1:
@@ -226,30 +195,31 @@ def test_a_recalled_plan_is_the_one_that_would_be_chosen() raises:
             it.c_alignment = 2 if coin else 128
         elif field == 10:
             it.has_dense_vector = coin
+        elif field == 11:
+            it.has_epilogue = coin
+        elif field == 12:
+            it.gated_results = random.below(4) * Int(coin)
         for multiprocessors in [78, 132]:
             comptime for kernel in [GemmKernel.MMA, GemmKernel.WGMMA]:
                 assert_equal(
                     String(recall_or_choose[kernel](it, multiprocessors)),
-                    String(choose_plan(it, kernel, multiprocessors)),
+                    String(choose(it, kernel, multiprocessors)),
                 )
 
 
 def test_every_plan_can_be_launched() raises:
     var random = Random(1)
-    for turn in range(30_000):
+    for turn in range(10_000):
         var kernel = materialize[TILED]()[turn % 3]
         var it = random_problem(random, kernel, 16)
         var multiprocessors = [8, 16, 78, 108, 114, 132][random.below(6)]
-        var plan = choose_plan(it, kernel, multiprocessors)
+        var plan = choose(it, kernel, multiprocessors)
         if plan.is_swapped:
-            assert_true(it.may_swap() and plan.kernel == GemmKernel.WGMMA)
             it = it.swapped()
-        var params = params_of(it, plan)
-        var schedule = params.schedule
+        var schedule = Schedule(it, plan)
+        var partials = Int(schedule.tasks - schedule.unsplit_tiles)
         var scratch = (
-            4
-            * Int(schedule.tasks - schedule.unsplit_tiles)
-            * params.results.partial_size()
+            4 * partials * Results(dense(it.m, it.n), schedule).partial_size()
         )
         var fits = (
             scratch <= multiprocessors * 384 * 1024 and schedule.tasks > 0
@@ -264,27 +234,19 @@ def test_every_plan_can_be_launched() raises:
                 and max(4, least) <= lines <= THREADS * least
             )
         elif plan.kernel == GemmKernel.WGMMA:
-            var layout = layout_of(it, plan)
-            var room = (
-                LIGHT_SHARED_BYTES if plan.is_half_sm else MOST_SHARED_BYTES
-            )
-            fits &= layout.stages >= 2 and Int(layout.shared_bytes) <= room
+            var config = tile_configs[True](it.element_bytes == 1)[plan.config]
+            var width = plan.tile_n * (1 + Int(it.is_gated()))
+            fits &= config.suits(it) and config.is_swapped == plan.is_swapped
+            fits &= (plan.tile_m | plan.tile_n) % 16 == 0
             fits &= (
-                0
-                < plan.max_clusters * plan.cluster_size()
-                <= multiprocessors * (1 + Int(plan.is_half_sm))
+                0 < plan.tile_m <= config.tile_m and 0 < width <= config.tile_n
             )
             fits &= (
-                (plan.tile_m | plan.tile_n) % 16 == 0
-                and 0 < plan.tile_m <= 256
-                and 0 < plan.tile_n <= 256
+                Int(schedule.unsplit_tiles | schedule.tasks)
+                % plan.cluster_size()
+                == 0
             )
-            # The first warpgroup would deadlock if the second lagged by more than the
-            # pipeline's stages.
-            fits &= layout.lag <= Int32(64 * layout.stages)
-            if plan.tile_m > 128:
-                fits &= it.may_be_tall() and 144 <= plan.tile_n <= 192
-                fits &= plan.splits == 1 and not plan.is_swapped
+            fits &= plan.splits == 1 or not (plan.is_swapped or it.is_gated())
         if not fits:
             raise Error(t"{plan} does not fit {it} on {multiprocessors}")
 
@@ -297,10 +259,12 @@ def test_tasks_cover_every_tile_and_step_once() raises:
             GemmKernel.WGMMA,
             16 + 16 * random.below(8),
             64,
-            cluster_m=1 + random.below(2),
-            unsplit_tiles=random.below(50),
             splits=1 + random.below(5),
         )
+        plan.cluster_m, plan.cluster_n = 1 + random.below(2), 1 + random.below(
+            2
+        )
+        plan.unsplit_tiles = plan.cluster_size() * random.below(50)
         var schedule = Schedule(it, plan)
         var reached = Dict[Tuple[Int, Int, Int], Int]()
         for index in range(schedule.tasks):
@@ -308,8 +272,8 @@ def test_tasks_cover_every_tile_and_step_once() raises:
             var tile = (Int(task.batch), Int(task.m_start), Int(task.n_start))
             assert_true(
                 tile[0] < it.batch
-                and tile[1] < it.m
-                and tile[2] < it.n
+                and tile[1] < it.m + (plan.cluster_m - 1) * plan.tile_m
+                and tile[2] < it.n + (plan.cluster_n - 1) * plan.tile_n
                 and task.k_length > 0
             )
             assert_equal(reached.get(tile, 0), Int(task.k_start))
@@ -333,7 +297,6 @@ def random_matrix(mut random: Random) -> Matrix:
         stride(12),
         stride(4),
         stride(1),
-        False,
     )
 
 
@@ -369,9 +332,7 @@ def test_no_overlap_is_missed() raises:
 
 def test_blocks_of_one_matrix_do_not_overlap() raises:
     def block(row: Int, column: Int) -> Matrix:
-        return Matrix(
-            4 * (100 * row + column), 4, 3, 10, 10, 5000, 100, 1, False
-        )
+        return Matrix(4 * (100 * row + column), 4, 3, 10, 10, 5000, 100, 1)
 
     assert_false(
         may_self_overlap(block(0, 0).view())

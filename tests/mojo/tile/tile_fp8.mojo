@@ -1,6 +1,6 @@
 """FP8 tiles: conversions, `dot` on each pair of formats and each swizzle, and a long sum."""
 
-from rune.gpu import DeviceContext, OutField, Shape, bitcast, ceildiv
+from rune.gpu import DeviceContext, OutField, Shape, bitcast
 from rune.gpu.tile import HAS_FP8, Block, Pipeline, SharedBuffer, TileKernel
 from rune.gpu.tile import launch_tiles
 from tests.support import Random, Strided, assert_close, assert_same
@@ -42,8 +42,7 @@ def check[
 ](ctx: DeviceContext, mut random: Random, depth: Int) raises:
     """No term is negative, so bits that the tensor cores drop would add up."""
     comptime rows, columns = m - 3, n - 1
-    # The error follows the depth of a tile, and not that of the sum.
-    comptime tolerance = 1e-3 * Float64(ceildiv(k, 128))
+    comptime tolerance = 1e-3
     var x = [abs(value) for value in random.values[.float32](rows * depth)]
     var y = [abs(value) for value in random.values[.float32](columns * depth)]
     var a = Strided[left](

@@ -115,6 +115,19 @@ def multiply[
     )
 
 
+def fused_products(ctx: DeviceContext) raises:
+    var x = Tensor(ctx.enqueue_create_buffer[.bfloat16](1))
+
+    def times(row: Int, column: Int, gate: Float32, up: Float32) -> Float32:
+        return gate * up
+
+    kernels.gated_matmul[a_is_row_major=True](ctx, x, x, x, x, times)
+    comptime if CARD >= 89 and CARD != 110:
+        var y = Tensor(ctx.enqueue_create_buffer[.float8_e4m3fn](1))
+        var scale = Tensor(ctx.enqueue_create_buffer[.float32](1))
+        kernels.scaled_matmul(ctx, x, y, y, scale, scale)
+
+
 def launch_all(ctx: DeviceContext) raises:
     comptime for i in range(len(DTYPES)):
         comptime dtype = DTYPES[i]
@@ -130,6 +143,7 @@ def launch_all(ctx: DeviceContext) raises:
     var cells = ctx.enqueue_create_buffer[.float32](1)
     Queue(ctx).fill(TileTensor(cells, row_major(1, 1)), Float32(0))
     comptime if CARD >= 80:
+        fused_products(ctx)
         comptime for i in range(4 * len(PRODUCTS)):
             comptime types = PRODUCTS[i // 4]
             multiply[types[0], types[1], i % 4](ctx)

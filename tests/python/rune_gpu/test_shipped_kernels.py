@@ -138,8 +138,8 @@ def test_every_shipped_kernel_fits_its_launch(card):
         if path.parent.name != "tile"
     )
     declared = set(re.findall(r'"(rune_\w+?)_?[{"]', source))
-    absent = {"rune_matmul_mma"} if card == 90 else {"rune_matmul_wgmma", "rune_cluster_probe"}
-    absent |= {name for name in declared if card < 80 and re.search("matmul|pad", name)}
+    absent = set() if card == 90 else {"rune_cluster_probe"}
+    absent |= {name for name in declared if card < 80 and "matmul" in name}
     assert {n for n in declared if not any(k.name.startswith(n) for k in kernels)} == absent
     instruction = {75: "dp4a", 90: "wgmma.mma_async"}.get(card, "mma.sync")
     assert any(instruction in kernel.ptx for kernel in kernels)

@@ -15,9 +15,10 @@ from .words import Words
 
 comptime MAX_INPUTS = 8
 
-comptime Captured[F: AnyType] = StaticTuple[
-    Words, max(1, ceildiv(_captured_bytes[F](), size_of[Words]()))
-]
+comptime captured_words[F: AnyType] = max(
+    1, ceildiv(_captured_bytes[F](), size_of[Words]())
+)
+comptime Captured[F: AnyType] = StaticTuple[Words, captured_words[F]]
 
 
 def _captured_bytes[F: AnyType]() -> Int:

@@ -3,7 +3,6 @@
 from rune.gpu import DeviceBuffer, TensorLayout, TileTensor, size_of
 from rune.gpu._view import View
 
-from .._core.words import VECTOR_BYTES
 from .matrix import Matrix
 from .product import require_shape, shape_of
 
@@ -40,7 +39,7 @@ def in_buffer(
     is_transposed: Bool = False,
 ) raises -> Matrix:
     var address, bytes = Int(buffer.unsafe_ptr()), size_of[buffer.dtype]()
-    var matrix = Matrix(address, bytes, batch, rows, columns, 0, 0, 0, False)
+    var matrix = Matrix(address, bytes, batch, rows, columns, 0, 0, 0)
     _set_strides(name, matrix, len(buffer), strides, is_transposed)
     return matrix
 
@@ -76,10 +75,6 @@ def _set_strides(
             t" {length} elements"
         )
     stored.batch_stride, stored.row_stride, stored.column_stride = batch, row, 1
-    var rest_of_vector = -stored.columns % (
-        VECTOR_BYTES // stored.element_bytes
-    )
-    stored.ends_mid_vector = Int(span) + rest_of_vector > length
     matrix = stored.transposed(is_transposed)
 
 
@@ -105,7 +100,6 @@ def in_view(view: View) -> Matrix:
         view.stride(0),
         view.stride(row),
         view.stride(row + 1),
-        ends_mid_vector=False,
     )
 
 

@@ -15,11 +15,14 @@ struct Batches(Movable):
     """
 
     var count: Int
+    var _name: StaticString
     var _matrices: Array[View, 3]
     var _leading: Operands
 
     @no_inline
-    def __init__(out self, var c: View, var a: View, var b: View) raises:
+    def __init__(
+        out self, name: StaticString, var c: View, var a: View, var b: View
+    ) raises:
         """Checks the shapes as NumPy's `matmul` does."""
         var given = [c.shape, a.shape, b.shape]
         if b.shape.rank == 1:
@@ -33,11 +36,12 @@ struct Batches(Movable):
         matches &= b.shape[-1] == c.shape[-1]
         if not (matches and _broadcast(a, c.shape) and _broadcast(b, c.shape)):
             raise Error(
-                t"matmul: cannot multiply {given[1]} and {given[2]} into"
+                t"{name}: cannot multiply {given[1]} and {given[2]} into"
                 t" {given[0]}"
             )
+        self._name = name
         self._matrices = [c, a, b]
-        self._leading = Operands("matmul", 1)
+        self._leading = Operands(name, 1)
         var axes = c.shape.rank - 2
         for view in self._matrices:
             self._leading.append(view)
@@ -47,9 +51,9 @@ struct Batches(Movable):
         self.count = shape.size() // max(shape[-1], 1)
         # `Product` checks only within a launch.
         if self.count > 1 and may_self_overlap(c):
-            raise Error("matmul: c's strides make its elements overlap")
+            raise Error(t"{name}: c's strides make its elements overlap")
         if self.count > 1 and (may_overlap(c, a) or may_overlap(c, b)):
-            raise Error("matmul: c overlaps an operand")
+            raise Error(t"{name}: c overlaps an operand")
         for i in range(3):
             ref view = self._matrices[i]
             for _ in range(axes):
@@ -65,7 +69,22 @@ struct Batches(Movable):
                 var offset = index % shape[axis] * self._leading[i].stride(axis)
                 views[i].address += offset * views[i].element_bytes
             index //= shape[axis]
-        return {in_view(views[0]), in_view(views[1]), in_view(views[2])}
+        return {
+            in_view(views[0]),
+            in_view(views[1]),
+            in_view(views[2]),
+            self._name,
+        }
+
+    @no_inline
+    def only(self) raises -> Product:
+        """Returns the one batch that an epilogue's rows can count through."""
+        if self.count > 1:
+            raise Error(
+                t"{self._name}: with an epilogue or scales, the leading axes"
+                t" must flatten to one in each tensor"
+            )
+        return self[0]
 
 
 def _broadcast(mut operand: View, var shape: Shape) -> Bool:

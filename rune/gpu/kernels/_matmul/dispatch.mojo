@@ -1,15 +1,16 @@
 """The overloads of `matmul`: on buffers or on tensors, and with or without an epilogue."""
 
 from rune.gpu import DeviceBuffer, In, Out, Queue, TileTensor
+from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._vendor import require_nvidia
 
 from .arguments import Strides, in_buffer, in_tensor, is_row_major
 from .batches import Batches
-from .matrix import Matrix
+from .epilogues import Epilogue, EpilogueFunction, NoEpilogue, epilogue_of
+from .layouts import has_layout, layouts
 from .multiply import choose_and_multiply
 from .params import OperandSpec
 from .product import Product
-from .results import Epilogue, no_epilogue
 
 
 def matmul[
@@ -60,24 +61,19 @@ def matmul[
         If a length does not match the shape, `c` overlaps an operand, or the launch fails.
     """
     require_nvidia["matmul"]()
-    matmul[transpose_a=transpose_a, transpose_b=transpose_b](
+    _multiply[result, OperandSpec(dtype, transpose_a, transpose_b)](
         ctx,
-        c,
-        a,
-        b,
-        no_epilogue,
-        m=m,
-        n=n,
-        k=k,
-        batch=batch,
-        c_strides=c_strides,
-        a_strides=a_strides,
-        b_strides=b_strides,
+        Product(
+            in_buffer("c", c, batch, m, n, c_strides),
+            in_buffer("a", a, batch, m, k, a_strides, transpose_a),
+            in_buffer("b", b, batch, k, n, b_strides, transpose_b),
+        ),
+        NoEpilogue(),
     )
 
 
 def matmul[
-    F: Epilogue,
+    F: EpilogueFunction,
     //,
     result: DType,
     dtype: DType,
@@ -106,14 +102,14 @@ def matmul[
     of `c` that it replaces.
     """
     require_nvidia["matmul"]()
-    choose_and_multiply[result, OperandSpec(dtype, transpose_a, transpose_b)](
+    _multiply[result, OperandSpec(dtype, transpose_a, transpose_b)](
         ctx,
         Product(
             in_buffer("c", c, batch, m, n, c_strides),
             in_buffer("a", a, batch, m, k, a_strides, transpose_a),
             in_buffer("b", b, batch, k, n, b_strides, transpose_b),
         ),
-        epilogue,
+        epilogue_of(epilogue),
     )
 
 
@@ -137,11 +133,11 @@ def matmul(
         If the shapes do not match, `c` overlaps an operand, or the launch fails.
     """
     require_nvidia["matmul"]()
-    matmul(ctx, c, a, b, no_epilogue)
+    _multiply_tiles(ctx, c, a, b, NoEpilogue())
 
 
 def matmul[
-    F: Epilogue, //
+    F: EpilogueFunction, //
 ](
     ctx: Queue,
     c: TileTensor[mut=True, ...],
@@ -152,6 +148,17 @@ def matmul[
     """Enqueues the product of tensors, with an epilogue like that for buffers.
     """
     require_nvidia["matmul"]()
+    _multiply_tiles(ctx, c, a, b, epilogue_of(epilogue))
+
+
+@always_inline
+def _multiply_tiles(
+    ctx: Queue,
+    c: TileTensor,
+    a: TileTensor,
+    b: TileTensor,
+    epilogue: Some[Epilogue],
+) raises:
     var product = Product(in_tensor(c), in_tensor(a), in_tensor(b))
     _multiply_views[
         c.dtype,
@@ -188,17 +195,19 @@ def matmul[
         If the shapes do not match, `c` overlaps an operand, or a launch fails.
     """
     require_nvidia["matmul"]()
-    var batches = Batches(c._rune_view(), a._rune_view(), b._rune_view())
+    var batches = Batches(
+        "matmul", c._rune_view(), a._rune_view(), b._rune_view()
+    )
     for i in range(batches.count):
         _multiply_views[result, dtype, a_is_row_major, b_is_row_major](
-            queue, batches[i], no_epilogue
+            queue, batches[i], NoEpilogue()
         )
 
 
 def matmul[
     result: DType,
     dtype: DType,
-    F: Epilogue,
+    F: EpilogueFunction,
     //,
     *,
     a_is_row_major: Optional[Bool] = None,
@@ -213,46 +222,44 @@ def matmul[
     """Enqueues the product of tensors with an epilogue. Their leading axes must flatten to one.
     """
     require_nvidia["matmul"]()
-    var batches = Batches(c._rune_view(), a._rune_view(), b._rune_view())
-    if batches.count > 1:
-        raise Error(
-            t"matmul: with an epilogue, the leading axes of {c.shape} must"
-            t" flatten to one in each tensor"
-        )
+    var batches = Batches(
+        "matmul", c._rune_view(), a._rune_view(), b._rune_view()
+    )
     if batches.count:
         _multiply_views[result, dtype, a_is_row_major, b_is_row_major](
-            queue, batches[0], epilogue
+            queue, batches.only(), epilogue_of(epilogue)
         )
 
 
 @always_inline
 def _multiply_views[
-    F: Epilogue,
+    E: Epilogue,
     //,
     result: DType,
     dtype: DType,
     a_is_row_major: Optional[Bool],
     b_is_row_major: Optional[Bool],
-](queue: Queue, product: Product, epilogue: F) raises:
-    comptime for transpose_a in [False, True]:
-        comptime for transpose_b in [False, True]:
-            comptime if _allows(a_is_row_major, transpose_a) and _allows(
-                b_is_row_major, transpose_b
-            ):
-                if _has[a_is_row_major](product.a, transpose_a) and _has[
-                    b_is_row_major
-                ](product.b, transpose_b):
-                    choose_and_multiply[
-                        result, OperandSpec(dtype, transpose_a, transpose_b)
-                    ](queue, product, epilogue)
-
-
-def _allows(row_major: Optional[Bool], transposed: Bool) -> Bool:
-    return row_major.or_else(not transposed) != transposed
+](queue: Queue, product: Product, epilogue: E) raises:
+    comptime for operands in layouts(dtype, a_is_row_major, b_is_row_major):
+        if has_layout[a_is_row_major, b_is_row_major](product, operands):
+            _multiply[result, operands](queue, product, epilogue)
 
 
 @always_inline
-def _has[row_major: Optional[Bool]](matrix: Matrix, transposed: Bool) -> Bool:
-    comptime if row_major:
-        return True
-    return transposed == (matrix.row_stride == 1 and matrix.column_stride != 1)
+def _multiply[
+    E: Epilogue, //, result: DType, operands: OperandSpec
+](queue: Queue, product: Product, epilogue: E) raises:
+    comptime dtype = operands.dtype
+    comptime assert (
+        dtype == .float32 or dtype == .bfloat16 or dtype == .float16
+    ), (
+        "matmul takes float32, bfloat16 or float16 operands. For FP8, call"
+        " scaled_matmul"
+    )
+    comptime assert (
+        result == dtype or result == .float32
+    ), "matmul's result has the type of its operands, or float32"
+    comptime assert (
+        COMPUTE_CAPABILITY >= 8.0
+    ), "matmul needs Ampere or later: build for sm_80 or above"
+    choose_and_multiply[result, operands](queue, product, epilogue)

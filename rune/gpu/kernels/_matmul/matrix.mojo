@@ -1,10 +1,10 @@
 """A strided batch of matrices in device memory, for both the host and the kernels."""
 
 from rune.gpu._view import View
+from rune.gpu.tile._aligned_copy import LINE_BYTES
+from rune.gpu.tile._tensor_map import OUTSIDE, Matrices
 
 from .._core.words import VECTOR_BYTES
-
-comptime LINE_BYTES = 128
 
 
 @fieldwise_init
@@ -20,8 +20,6 @@ struct Matrix(TrivialRegisterPassable):
     var batch_stride: Int
     var row_stride: Int
     var column_stride: Int
-    var ends_mid_vector: Bool
-    """Its memory ends inside a 16-byte vector, which a kernel must not copy whole."""
 
     @always_inline
     def offset(self, batch: Int, row: Int, column: Int) -> Int:
@@ -42,6 +40,9 @@ struct Matrix(TrivialRegisterPassable):
         view.stride(0), view.stride(1) = self.batch_stride, self.row_stride
         view.stride(2) = self.column_stride
         return view
+
+    def matrices(self) raises -> Matrices:
+        return {self.view(), "matmul", max_extent = OUTSIDE}
 
     def is_empty(self) -> Bool:
         return self.batch == 0 or self.rows == 0 or self.columns == 0
@@ -72,11 +73,13 @@ struct Matrix(TrivialRegisterPassable):
     def alignment(self) -> Int:
         """Returns the alignment of every row's start, in bytes, up to a cache line.
 
-        It is 0 unless the rows are contiguous, and their stride is positive and fits 32 bits.
+        Rows that are not whole vectors count as unaligned. It is 0 unless the rows are contiguous, and their stride is positive and fits 32 bits.
         """
         var strides = (self.batch_stride | self.row_stride) * self.element_bytes
-        var limit = self.element_bytes if self.ends_mid_vector else LINE_BYTES
-        var bits = self.address | strides | limit
+        var row_bytes = self.columns * self.element_bytes
+        var bits = (
+            self.address | strides | row_bytes % VECTOR_BYTES | LINE_BYTES
+        )
         var is_regular = (
             self.column_stride == 1
             and 0 < self.row_stride <= Int(UInt32.MAX)

@@ -2,7 +2,7 @@
 
 from std.collections.string.string_span import get_static_string
 
-from .._core.closures import Captured
+from .epilogues import Epilogue
 from .matrix import Matrix
 from .results import Results
 from .schedule import Schedule
@@ -16,13 +16,23 @@ struct OperandSpec(Equatable, TrivialRegisterPassable):
     var dtype: DType
     var transpose_a: Bool
     var transpose_b: Bool
+    var b_dtype: DType
+    """Only FP8 operands may differ."""
+
+    def __init__(out self, dtype: DType, transpose_a: Bool, transpose_b: Bool):
+        self = {dtype, transpose_a, transpose_b, dtype}
 
     def swapped(self, condition: Bool) -> Self:
         """Returns the spec of `b.T @ a.T` if `condition` holds, which exchanges NN and TT.
         """
         if not condition:
             return self
-        return Self(self.dtype, not self.transpose_b, not self.transpose_a)
+        return {
+            self.b_dtype,
+            not self.transpose_b,
+            not self.transpose_a,
+            self.dtype,
+        }
 
     def layout(self) -> StaticString:
         if self.transpose_a:
@@ -41,7 +51,7 @@ struct GemmParams(TrivialRegisterPassable):
     var schedule: Schedule
 
 
-comptime Job[F: AnyType] = Tuple[GemmParams, Captured[F]]
+comptime Job[E: Epilogue] = Tuple[GemmParams, E]
 
 # The name that a profiler shows.
 comptime kernel_name[text: String] = get_static_string[text]()

@@ -21,9 +21,15 @@ struct Problem(TrivialRegisterPassable, Writable):
     var c_alignment: Int
     var has_dense_vector: Bool
     """The GEMV's vector, which is B if `n` is 1 and otherwise A, is contiguous and aligned."""
+    var has_epilogue: Bool
+    var gated_results: Int
+    """Unless it is 0, there are two Bs and so many Cs. A tile's width is then that of each."""
 
-    def needs_padding(self) -> Tuple[Bool, Bool]:
-        """Tells, for A and for B, whether a tiled kernel needs a padded copy.
+    def is_gated(self) -> Bool:
+        return self.gated_results > 0
+
+    def needs_copies(self) -> Tuple[Bool, Bool]:
+        """Tells, for A and for B, whether a tiled kernel needs a copy with aligned rows.
 
         The float32 kernel reads a K-major operand at any alignment.
         """
@@ -32,18 +38,6 @@ struct Problem(TrivialRegisterPassable, Writable):
             self.a_alignment < (4 if is_float and not self.transpose_a else 16),
             self.b_alignment < (4 if is_float and self.transpose_b else 16),
         )
-
-    def may_swap(self) -> Bool:
-        """Tells whether the sm_90 kernel can compute the transpose of C instead.
-
-        The rows of C must consist of whole, aligned vectors.
-        """
-        return self.c_alignment >= 16 and self.n * self.result_bytes % 16 == 0
-
-    def may_be_tall(self) -> Bool:
-        """Tells whether the sm_90 kernel can use tiles of over 128 rows, which need TMA stores.
-        """
-        return self.result_bytes == 2 and self.may_swap()
 
     def swapped(self) -> Self:
         var result = self
@@ -55,8 +49,10 @@ struct Problem(TrivialRegisterPassable, Writable):
 
     def bytes(self) -> Int:
         """Returns the minimum memory traffic: each matrix once."""
-        var operands = (self.m + self.n) * self.k * self.element_bytes
-        return self.batch * (operands + self.m * self.n * self.result_bytes)
+        var columns = self.n * (1 + Int(self.is_gated()))
+        var operands = (self.m + columns) * self.k * self.element_bytes
+        var results = max(1, self.gated_results) * self.m * self.n
+        return self.batch * (operands + results * self.result_bytes)
 
 
 @fieldwise_init
@@ -76,28 +72,24 @@ struct GemmKernel(Equatable, TrivialRegisterPassable, Writable):
 struct GemmPlan(TrivialRegisterPassable, Writable):
     """A kernel and its launch configuration.
 
-    A block computes `tile_m` by `tile_n` results, and a cluster has `cluster_m` by `cluster_n`
-    blocks. The first `unsplit_tiles` cluster tiles each cover all of K. Each remaining tile is
-    split along K into at most `splits` partials, which a second kernel reduces.
+    A block computes `tile_m` by `tile_n` results, and a cluster has `cluster_m` by `cluster_n` blocks. The
+    first `unsplit_tiles` tiles each cover all of K. Each remaining tile is split along K into at
+    most `splits` partials, which a second kernel reduces.
     """
 
     var kernel: GemmKernel
+    var config: Int
+    """An index into the kernel's configurations."""
     var tile_m: Int
     var tile_n: Int
     var cluster_m: Int
     var cluster_n: Int
     var unsplit_tiles: Int
     var splits: Int
-    var max_clusters: Int
-    """Hopper only: the maximum number of persistent clusters."""
-    var is_half_sm: Bool
-    """Hopper only: a block uses at most half of an SM, so that two can be resident."""
-    var use_pdl: Bool
-    """Whether blocks may start while the previous kernel drains."""
+    var shares_sm: Bool
+    """Whether blocks may start beside others, such as the previous kernel's. They may then crowd."""
     var is_swapped: Bool
-    """Hopper only: the kernel computes `B.T @ A.T`, which the tiles describe, and stores its
-    transpose.
-    """
+    """Whether the kernel computes `B.T @ A.T`, which the tiles describe, and stores its transpose."""
 
     def __init__(
         out self,
@@ -105,45 +97,23 @@ struct GemmPlan(TrivialRegisterPassable, Writable):
         tile_m: Int,
         tile_n: Int,
         *,
-        cluster_m: Int = 1,
-        cluster_n: Int = 1,
-        unsplit_tiles: Int = 0,
+        config: Int = 0,
         splits: Int = 1,
-        max_clusters: Int = 1,
-        is_half_sm: Bool = False,
-        use_pdl: Bool = True,
-        is_swapped: Bool = False,
     ):
-        self.kernel, self.tile_m, self.tile_n = kernel, tile_m, tile_n
-        self.cluster_m = cluster_m
-        self.cluster_n = cluster_n
-        self.max_clusters = max_clusters
-        self.unsplit_tiles, self.splits = unsplit_tiles, splits
-        self.is_half_sm, self.use_pdl = is_half_sm, use_pdl
-        self.is_swapped = is_swapped
+        self.kernel, self.config = kernel, config
+        self.tile_m, self.tile_n = tile_m, tile_n
+        self.cluster_m, self.cluster_n = 1, 1
+        self.unsplit_tiles, self.splits = 0, splits
+        self.shares_sm, self.is_swapped = True, False
 
     def cluster_size(self) -> Int:
         return self.cluster_m * self.cluster_n
 
-    def without_clusters(self) -> Self:
-        """Returns a plan with the same block tile and number of blocks, but no clusters.
-        """
-        var plan = self
-        plan.cluster_m, plan.cluster_n = 1, 1
-        plan.unsplit_tiles *= self.cluster_size()
-        plan.max_clusters *= self.cluster_size()
-        return plan
-
-    def swaps_whole_boxes(self, rows: Int) -> Bool:
-        """Tells whether a swapped tile can use TMA stores, whose 64-row boxes must not overlap
-        the next tile.
-        """
-        return self.tile_m % 64 == 0 or rows <= self.tile_m
-
     def tiles(self, problem: Problem) -> Int:
-        """Returns the number of cluster tiles in the whole batch."""
+        """Returns the number of tiles in the whole batch, in whole clusters."""
         return (
             problem.batch
             * ceildiv(problem.m, self.tile_m * self.cluster_m)
             * ceildiv(problem.n, self.tile_n * self.cluster_n)
+            * self.cluster_size()
         )

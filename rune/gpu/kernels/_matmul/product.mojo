@@ -1,22 +1,20 @@
 """The three matrices of a product, checked, and their description as a `Problem`."""
 
 from rune.gpu._overlap import may_overlap, may_self_overlap
+from rune.gpu.tile._tensor_map import OUTSIDE
 
 from .matrix import Matrix
 from .params import OperandSpec
 from .plan import Problem
 
-# Kernels index each axis with 32 bits, and may run a few tiles past its end.
-comptime _MAX_EXTENT = 2**31 - 2**10
-
 
 @no_inline
 def require_shape(name: StaticString, matrix: Matrix) raises:
     var rows, columns, batch = matrix.rows, matrix.columns, matrix.batch
-    if min(rows, columns, batch) < 0 or max(rows, columns, batch) > _MAX_EXTENT:
+    if min(rows, columns, batch) < 0 or max(rows, columns, batch) > OUTSIDE:
         raise Error(
             t"matmul: {name} cannot be {shape_of(matrix)}; an axis is 0 to"
-            t" {_MAX_EXTENT} long"
+            t" {OUTSIDE} long"
         )
 
 
@@ -37,7 +35,9 @@ struct Product(TrivialRegisterPassable):
     var b: Matrix
 
     @no_inline
-    def __init__(out self, c: Matrix, a: Matrix, b: Matrix) raises:
+    def __init__(
+        out self, c: Matrix, a: Matrix, b: Matrix, name: StaticString = "matmul"
+    ) raises:
         """Checks the shapes and the aliasing. An operand with a batch of one is broadcast.
         """
         require_shape("c", c)
@@ -51,13 +51,13 @@ struct Product(TrivialRegisterPassable):
             and (b.batch == c.batch or b.batch == 1)
         ):
             raise Error(
-                t"matmul: cannot multiply {shape_of(a)} and {shape_of(b)} into"
+                t"{name}: cannot multiply {shape_of(a)} and {shape_of(b)} into"
                 t" {shape_of(c)}"
             )
         if may_self_overlap(c.view()):
-            raise Error("matmul: c's strides make its elements overlap")
+            raise Error(t"{name}: c's strides make its elements overlap")
         if may_overlap(c.view(), a.view()) or may_overlap(c.view(), b.view()):
-            raise Error("matmul: c overlaps an operand")
+            raise Error(t"{name}: c overlaps an operand")
         self.c, self.a, self.b = c.normalized(), a.normalized(), b.normalized()
         self.a.batch = self.b.batch = c.batch
 
@@ -71,7 +71,7 @@ struct Product(TrivialRegisterPassable):
             and not operands.transpose_a
             and self.a.is_stacked()
             and self.c.is_stacked()
-            and self.c.batch * self.c.rows <= _MAX_EXTENT
+            and self.c.batch * self.c.rows <= OUTSIDE
         ):
             result.c, result.a = self.c.stacked(), self.a.stacked()
             result.b.batch = 1
@@ -96,7 +96,9 @@ struct Product(TrivialRegisterPassable):
         )
 
     @no_inline
-    def problem(self, operands: OperandSpec) -> Problem:
+    def problem(
+        self, operands: OperandSpec, *, has_epilogue: Bool = False
+    ) -> Problem:
         var a, b = self.stored(operands)
         var vector = self.b.transposed() if self.c.columns == 1 else self.a
         return Problem(
@@ -112,4 +114,6 @@ struct Product(TrivialRegisterPassable):
             b_alignment=b.alignment(),
             c_alignment=self.c.alignment(),
             has_dense_vector=vector.has_aligned_rows(),
+            has_epilogue=has_epilogue,
+            gated_results=0,
         )

@@ -15,19 +15,17 @@ from rune.gpu import (
     unsafe_stack_allocation,
 )
 from rune.gpu._arch.control import force_compute, opaque
-from rune.gpu._launching.device import COMPUTE_CAPABILITY
 from rune.gpu._launching.pdl import wait_for_prior_grid
-from rune.gpu._warp import shfl_xor
 
-from .._core.closures import Captured, restore
 from .._core.kernel_launch import launch_body
 from .._core.words import in_global
+from .epilogues import Epilogue
 from .params import GemmParams, Job, kernel_name
-from .results import INTERLEAVE_COLUMNS, QUAD, Epilogue, Quad
+from .results import QUAD, Quad
 
 comptime _THREADS = 128
 # This leaves a thread registers for all its loads, and lets a block wait on an SM beside a
-# block of the sm_90 kernel.
+# block of the tensor cores' kernel.
 comptime _MIN_BLOCKS_PER_SM = 8
 comptime _IN_FLIGHT = 8
 # This many adjacent quads fill a cache line.
@@ -35,19 +33,19 @@ comptime _MIN_QUADS = 8
 
 
 def reduce_split_k[
-    F: Epilogue, //, result: DType
-](queue: Queue, params: GemmParams, captured: Captured[F], epilogue: F) raises:
+    E: Epilogue, //, result: DType
+](queue: Queue, params: GemmParams, epilogue: E) raises:
     """Enqueues the reduction. If K is 0 there are no partials, and the epilogue gets zeros.
     """
     var quads = _quads_per_block(params.schedule.splits)
     launch_body[
-        _reduce_split_k[F, result],
+        _reduce_split_k[E, result],
         kernel_name[String(t"rune_matmul_split_k_{result}")],
         _THREADS,
         min_blocks_per_sm=_MIN_BLOCKS_PER_SM,
     ](
         queue,
-        (params, captured),
+        (params, epilogue),
         grid=Dim(
             Int(params.schedule.split_tiles),
             ceildiv(params.results.partial_size() // QUAD, Int(quads)),
@@ -64,26 +62,9 @@ def _quads_per_block(splits: UInt32) -> UInt32:
 
 
 @always_inline
-def _exchange_pairs(accumulators: Quad, *, is_odd: Bool) -> Quad:
-    """Undoes the interleaving between two adjacent threads, which each hold two pairs.
-
-    The even thread gets both first pairs, and the odd thread both second pairs.
-    """
-    var low, high = accumulators.split()
-    var received = shfl_xor(low if is_odd else high, 1)
-    return rebind[Quad](received.join(high) if is_odd else low.join(received))
-
-
-@always_inline
-def _reduce_split_k[F: Epilogue, result: DType](job: Job[F]):
+def _reduce_split_k[E: Epilogue, result: DType](job: Job[E]) capturing:
     var results, schedule = job[0].results, job[0].schedule
     var task = schedule.task(schedule.unsplit_tiles + UInt32(block_idx.x))
-    var width = schedule.tile_n
-    # Only sm_90 plans swap the operands, and other architectures have no registers to spare for it.
-    comptime if COMPUTE_CAPABILITY == 9.0:
-        if results.is_swapped:
-            results, task = results.unswapped(), task.transposed()
-            width = schedule.tile_m
     var thread, quads = UInt32(thread_idx.x), _quads_per_block(schedule.splits)
     var groups, group = _THREADS // quads, thread // quads
     var index = QUAD * (UInt32(block_idx.y) * quads + thread % quads)
@@ -92,12 +73,9 @@ def _reduce_split_k[F: Epilogue, result: DType](job: Job[F]):
     var column = (
         task.n_start + Int32(index) - tile_row * results.partial_columns
     )
-    var end = min(Int32(results.c.columns), task.n_start + Int32(width))
-    var is_interleaved = (
-        comptime (COMPUTE_CAPABILITY == 9.0) and results.is_interleaved
+    var end = min(
+        Int32(results.c.columns), task.n_start + Int32(schedule.tile_n)
     )
-    if is_interleaved:
-        column -= 2 * Int32(thread % (INTERLEAVE_COLUMNS // QUAD))
     var columns_left = end - column
     var is_inside = (
         tile_row < results.partial_rows
@@ -134,15 +112,9 @@ def _reduce_split_k[F: Epilogue, result: DType](job: Job[F]):
         while group == 0 and other < _THREADS:
             accumulators += shared_partials[unsafe_offset=Int(other)]
             other += quads
-    if is_interleaved:
-        accumulators = _exchange_pairs(accumulators, is_odd=thread % 2 == 1)
-        # An odd thread's quad now starts at the even one's second pair.
-        column += Int32(thread % 2 * (INTERLEAVE_COLUMNS // 2 - 2))
-        columns_left = end - column
-        is_inside &= columns_left > 0
     if group > 0 or not is_inside:
         return
-    ref epilogue = restore[F](job[1])
+    ref epilogue = job[1]
     if results.has_aligned_quads and columns_left >= QUAD:
         results.store[result](epilogue, task, row, column, accumulators)
     else:

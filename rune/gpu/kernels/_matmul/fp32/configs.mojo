@@ -4,7 +4,7 @@ from rune.gpu import WARP_SIZE
 
 
 @fieldwise_init
-struct TileConfig(TrivialRegisterPassable):
+struct FmaConfig(TrivialRegisterPassable):
     """A block's tile, a thread's tile, and the depth and number of the pipeline's stages.
 
     A warp's lanes form `lane_rows` rows, and each thread's tile is made of 4 by 4 squares.
@@ -27,20 +27,20 @@ struct TileConfig(TrivialRegisterPassable):
         return WARP_SIZE // self.lane_rows
 
 
-comptime TILE_CONFIGS = [
-    TileConfig(
+comptime FMA_CONFIGS = [
+    FmaConfig(
         128, 256, 8, 16, lane_rows=8, tile_k=8, stages=4, min_blocks_per_sm=1
     ),
-    TileConfig(
+    FmaConfig(
         64, 64, 8, 8, lane_rows=8, tile_k=16, stages=3, min_blocks_per_sm=6
     ),
-    TileConfig(
+    FmaConfig(
         16, 128, 8, 4, lane_rows=2, tile_k=16, stages=4, min_blocks_per_sm=5
     ),
-    TileConfig(
+    FmaConfig(
         128, 16, 8, 4, lane_rows=8, tile_k=16, stages=4, min_blocks_per_sm=5
     ),
-    TileConfig(
+    FmaConfig(
         64, 32, 8, 4, lane_rows=8, tile_k=16, stages=4, min_blocks_per_sm=8
     ),
 ]

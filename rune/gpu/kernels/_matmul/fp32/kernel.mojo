@@ -9,6 +9,7 @@ run one step ahead. The tiles with a side of 16 serve skinny products, which are
 """
 
 from rune.gpu import (
+    DeviceBuffer,
     Queue,
     async_copy_commit_group,
     async_copy_wait_all,
@@ -19,20 +20,23 @@ from rune.gpu import (
 )
 from rune.gpu._arch.shared_memory import dynamic_shared, note_dynamic_shared
 from rune.gpu._launching.pdl import wait_for_prior_grid
+from rune.gpu.tile._aligned_copy import align_rows
+from rune.gpu.tile._tensor_map import ROW
 
-from ..._core.closures import Captured, restore
 from ..._core.kernel_launch import launch_body
-from ..epilogue_tile import EpilogueTile
+from ..epilogues import Epilogue
+from ..matrix import Matrix
 from ..params import GemmParams, Job, OperandSpec, kernel_name
-from ..plan import GemmPlan
-from ..results import QUAD, Epilogue
-from .configs import TILE_CONFIGS, TileConfig
+from ..plan import GemmPlan, Problem
+from ..results import QUAD
+from .configs import FMA_CONFIGS, FmaConfig
+from .epilogue_tile import EpilogueTile
 from .loader import TileLoader
 from .shared_tile import FragmentReader, SharedTile
 
 
 def _shared_tiles(
-    config: TileConfig, operands: OperandSpec
+    config: FmaConfig, operands: OperandSpec
 ) -> Tuple[SharedTile, SharedTile]:
     return (
         SharedTile(config, config.tile_m, k_major=not operands.transpose_a),
@@ -40,28 +44,33 @@ def _shared_tiles(
     )
 
 
-def _shared_bytes(config: TileConfig, operands: OperandSpec) -> Int:
+def _shared_bytes(config: FmaConfig, operands: OperandSpec) -> Int:
     var a, b = _shared_tiles(config, operands)
     var epilogue_bytes = config.threads() * QUAD * config.thread_n * 4
     return max(config.stages * (a.bytes() + b.bytes()), epilogue_bytes)
 
 
 def fma_matmul[
-    F: Epilogue, //, operands: OperandSpec
+    E: Epilogue, //, operands: OperandSpec
 ](
     queue: Queue,
-    params: GemmParams,
+    var params: GemmParams,
+    problem: Problem,
     plan: GemmPlan,
-    captured: Captured[F],
-    epilogue: F,
+    epilogue: E,
 ) raises:
-    """Enqueues the kernel. Rows must be contiguous, and 16-byte aligned in an MN-major operand.
-    """
-    comptime for config in TILE_CONFIGS:
+    """Enqueues the kernel, after any copies of its operands."""
+    var copies = List[DeviceBuffer[.uint8]]()
+    if problem.needs_copies()[0]:
+        copies.append(_align_rows(queue, params.a))
+    if problem.needs_copies()[1]:
+        copies.append(_align_rows(queue, params.b))
+    comptime for index in range(len(FMA_CONFIGS)):
+        comptime config = FMA_CONFIGS[index]
         comptime shared_bytes = _shared_bytes(config, operands)
-        if plan.tile_m == config.tile_m and plan.tile_n == config.tile_n:
+        if plan.config == index:
             launch_body[
-                _multiply[F, operands, config],
+                _multiply[E, operands, config],
                 kernel_name[
                     String(
                         t"rune_matmul_fma_{config.tile_m}x{config.tile_n}_{operands.layout()}"
@@ -71,11 +80,24 @@ def fma_matmul[
                 config.min_blocks_per_sm,
             ](
                 queue,
-                (params, captured),
+                (params, epilogue),
                 grid=Int(params.schedule.tasks),
                 shared_bytes=shared_bytes,
-                use_pdl=plan.use_pdl,
+                use_pdl=plan.shares_sm,
             )
+    _ = copies^
+
+
+@no_inline
+def _align_rows(
+    queue: Queue, mut matrix: Matrix
+) raises -> DeviceBuffer[.uint8]:
+    var copy = matrix.matrices()
+    var memory = align_rows[.float32](queue, copy)
+    matrix.address, matrix.column_stride = copy.address, 1
+    matrix.row_stride = Int(copy.strides[ROW]) // 4
+    matrix.batch_stride = Int(copy.strides[ROW - 1]) // 4
+    return memory
 
 
 @always_inline
@@ -99,8 +121,8 @@ def _outer_product[
 
 @always_inline
 def _multiply[
-    F: Epilogue, operands: OperandSpec, config: TileConfig
-](job: Job[F]):
+    E: Epilogue, operands: OperandSpec, config: FmaConfig
+](job: Job[E]) capturing:
     comptime thread_m, thread_n = config.thread_m, config.thread_n
     comptime lane_rows, lane_columns = config.lane_rows, config.lane_columns()
     comptime a_tile = _shared_tiles(config, operands)[0]
@@ -199,7 +221,7 @@ def _multiply[
                         )
         epilogue_tile.store[.float32](
             params.results,
-            restore[F](job[1]),
+            job[1],
             task,
             task.m_start + Int32(warp_row) + step * Int32(WarpTile.rows),
             task.n_start + Int32(warp_column),

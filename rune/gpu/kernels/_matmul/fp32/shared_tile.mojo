@@ -7,7 +7,7 @@ adjacent `mn`, and it reads only whole 16-byte vectors.
 from rune.gpu._arch.shared_memory import shared
 
 from ..results import QUAD, Quad
-from .configs import TileConfig
+from .configs import FmaConfig
 
 
 struct SharedTile(TrivialRegisterPassable):
@@ -23,9 +23,7 @@ struct SharedTile(TrivialRegisterPassable):
     var k_major: Bool
     var stays_k_major: Bool
 
-    def __init__(
-        out self, config: TileConfig, extent_mn: Int, *, k_major: Bool
-    ):
+    def __init__(out self, config: FmaConfig, extent_mn: Int, *, k_major: Bool):
         self.extent_mn = extent_mn
         self.tile_k = config.tile_k
         self.k_major = k_major

@@ -17,7 +17,6 @@ from rune.gpu._arch.control import opaque
 from rune.gpu._arch.shared_memory import Shared
 from rune.gpu._launching.pdl import wait_for_prior_grid
 
-from ..._core.closures import Captured, restore
 from ..._core.kernel_launch import launch_body
 from ..._core.words import (
     VECTOR_BYTES,
@@ -26,11 +25,12 @@ from ..._core.words import (
     load_words,
     vector_width,
 )
+from ..epilogues import Epilogue
 from ..matrix import Matrix
 from ..params import GemmParams, kernel_name
 from ..plan import Problem
 from ..product import Product
-from ..results import Epilogue, store_global
+from ..results import store_global
 from ..schedule import Task
 
 comptime THREADS = 256
@@ -85,14 +85,13 @@ struct _GemvParams(TrivialRegisterPassable):
 
 
 def gemv_matmul[
-    F: Epilogue, //, result: DType, dtype: DType
+    E: Epilogue, //, result: DType, dtype: DType
 ](
     queue: Queue,
     params: GemmParams,
     product: Product,
     access: GemvAccess,
-    captured: Captured[F],
-    epilogue: F,
+    epilogue: E,
 ) raises:
     """Enqueues the kernel. A tile has a power of two of rows, from 4 to `THREADS *
     rows_per_thread()`.
@@ -101,11 +100,11 @@ def gemv_matmul[
     if not access.is_column:
         swap(gemv.matrix, gemv.vector)
     launch_body[
-        _multiply[F, result, dtype],
+        _multiply[E, result, dtype],
         kernel_name[String(t"rune_matmul_gemv_{dtype}_{result}")],
         THREADS,
         min_blocks_per_sm=3,
-    ](queue, (params, gemv, captured), grid=Int(params.schedule.tasks))
+    ](queue, (params, gemv, epilogue), grid=Int(params.schedule.tasks))
 
 
 @always_inline
@@ -212,8 +211,8 @@ def _accumulate_mn_major[
 
 @always_inline
 def _multiply[
-    F: Epilogue, result: DType, dtype: DType
-](job: Tuple[GemmParams, _GemvParams, Captured[F]]):
+    E: Epilogue, result: DType, dtype: DType
+](job: Tuple[GemmParams, _GemvParams, E]) capturing:
     comptime width = vector_width[dtype]
     var params, gemv = job[0], job[1]
     var task = params.schedule.task(UInt32(block_idx.x))
@@ -256,6 +255,6 @@ def _multiply[
             )
         else:
             params.results.store[result](
-                restore[F](job[2]), task, row, matrix_row - row, sum
+                job[2], task, row, matrix_row - row, sum
             )
         i += THREADS

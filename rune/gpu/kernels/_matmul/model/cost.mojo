@@ -1,0 +1,154 @@
+"""The time that a plan takes: waves of blocks, each bound by arithmetic, bandwidth or latency."""
+
+from std.math import sqrt
+
+from rune.gpu import ceildiv
+from rune.gpu.tile._aligned_copy import LINE_BYTES
+from rune.gpu.tile._dynamic import usable_multiprocessors
+
+from ..plan import GemmPlan, Problem
+from ..schedule import RASTER_GROUP_ROWS
+from .blocks import BlockShape
+
+comptime _SCHEDULERS = 4
+
+
+@fieldwise_init
+struct Costs(TrivialRegisterPassable):
+    """One kernel's constants. All but four ratios are nanoseconds, on one SM of a busy card.
+    """
+
+    var multiply: Float32
+    """A multiply-add."""
+    var shared_read: Float32
+    """A byte that is read from shared memory."""
+    var shared_write: Float32
+    var stall: Float32
+    """The time that a scheduler with one warp waits, over the time that it works."""
+    var crowding: Float32
+    """How much slower a lone wave runs if its blocks may share SMs."""
+    var l2: Float32
+    """A byte from the L2 cache."""
+    var straddling: Float32
+    """How much more that costs if its row straddles two cache lines."""
+    var merging: Float32
+    """How well the L2 cache merges the requests of blocks that share a tile."""
+    var dram: Float32
+    """A byte to or from device memory."""
+    var latency: Float32
+    """A load. The pipeline's other stages must last so long."""
+    var step: Float32
+    """The main loop's own instructions."""
+    var task: Float32
+    var store: Float32
+    """A result."""
+    var slow_store: Float32
+    """What a result adds if it is transposed, or its tile ends within a cache line."""
+    var launch: Float32
+    var late_start: Float32
+    """A kernel that cannot start beside the previous one."""
+    var cluster: Float32
+    var reduction: Float32
+    """The second kernel of a split."""
+    var partial: Float32
+    """A partial result, written and read back."""
+
+
+def predict(
+    problem: Problem, plan: GemmPlan, block: BlockShape, costs: Costs, sms: Int
+) -> Float32:
+    """Returns nanoseconds. The problem is the one that the kernel computes, after any swap.
+    """
+    var tiles = plan.tiles(problem)
+    var whole = plan.unsplit_tiles if plan.splits > 1 else tiles
+    var partials = (tiles - whole) * plan.splits
+    var places = usable_multiprocessors(sms, plan.cluster_size())
+    var waves = ceildiv(whole, places) + ceildiv(partials, places)
+    var busy = Float32(whole + partials) / Float32(waves * sms)
+
+    # One block's step along K.
+    var work = (
+        costs.multiply * Float32(block.multiplies)
+        + costs.shared_read * Float32(block.read_bytes)
+        + costs.shared_write * Float32(block.written_bytes)
+    )
+    if plan.shares_sm and waves < block.resident:
+        work *= 1 + costs.crowding
+    var l2 = costs.l2 * busy * _requests(problem, plan, block, costs, sms)
+    var latency = costs.latency / Float32(block.stages - 1)
+
+    # The busiest SM decides, and there the scheduler with the most warps.
+    var results = Float32(block.results)
+    var store = costs.store + costs.slow_store * Float32(
+        Int(block.has_slow_stores)
+    )
+    var steps = ceildiv(problem.k, block.depth)
+    var time = Float32(0)
+    for tasks, length in [
+        (whole, steps),
+        (partials, ceildiv(steps, plan.splits)),
+    ]:
+        var blocks = ceildiv(tasks, places)
+        if blocks == 0:
+            continue
+        var rounds = Float32(ceildiv(blocks, block.resident))
+        var warps = Float32(ceildiv(blocks * block.warps, _SCHEDULERS))
+        var issue = (
+            (warps + costs.stall * rounds) * _SCHEDULERS / Float32(block.warps)
+        )
+        var each = Float32(blocks)
+        time += Float32(length) * _slowest(
+            {issue * work, each * l2, each * costs.step, rounds * latency}
+        )
+        time += rounds * costs.task + each * store * results
+
+    var dram = costs.dram * Float32(problem.bytes()) / Float32(sms)
+    time = costs.launch + _slowest({time, dram, 0, 0})
+    # Nothing hides the first loads.
+    time += costs.l2 * Float32(block.a_bytes + block.b_bytes)
+    if not (plan.shares_sm and block.resident > 1):
+        time += costs.late_start
+    if plan.cluster_size() > 1:
+        time += costs.cluster
+    if partials:
+        time += costs.reduction + costs.partial * results * Float32(
+            partials
+        ) / Float32(sms)
+    return time
+
+
+@always_inline
+def _requests(
+    problem: Problem, plan: GemmPlan, block: BlockShape, costs: Costs, sms: Int
+) -> Float32:
+    """Returns the bytes that a block's step costs the L2 cache.
+
+    The clusters in flight form a patch, whose rows share A and whose columns share B.
+    """
+    var height = plan.tile_m * plan.cluster_m
+    var rows = ceildiv(min(problem.m, RASTER_GROUP_ROWS), height)
+    var columns = ceildiv(problem.n, plan.tile_n * plan.cluster_n)
+    columns = max(1, min(columns, sms // (plan.cluster_size() * rows)))
+    var bytes = SIMD[.float32, 2](
+        Float32(block.a_bytes), Float32(block.b_bytes)
+    )
+    var multicast = SIMD[.float32, 2](
+        Float32(plan.cluster_n), Float32(plan.cluster_m)
+    )
+    var others = SIMD[.float32, 2](Float32(columns - 1), Float32(rows - 1))
+    var straddles = 1 - block.alignments.cast[.float32]() / LINE_BYTES
+    return (
+        bytes
+        * (1 + costs.straddling * straddles)
+        / (multicast * (1 + costs.merging * sqrt(others)))
+    ).reduce_add()
+
+
+@always_inline
+def _slowest(times: SIMD[.float32, 4]) -> Float32:
+    """Returns a little more than the largest, since work that overlaps never does so fully.
+    """
+    var largest = times.reduce_max()
+    var squares = (times / largest) * (times / largest)
+    var fourths = squares * squares
+    return largest * sqrt(sqrt(sqrt((fourths * fourths).reduce_add())))

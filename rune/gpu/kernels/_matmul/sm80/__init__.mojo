@@ -1,1 +1,0 @@
-"""The 16-bit GEMM on `mma.sync` tensor cores, for every GPU from Ampere on but Hopper."""

@@ -1,0 +1,74 @@
+"""The tiles that the tensor cores' kernel is compiled for."""
+
+from ..plan import Problem
+
+
+struct TileConfig(TrivialRegisterPassable):
+    """On Hopper the tile is a maximum, and there are as many stages as fit."""
+
+    var tile_m: Int
+    var tile_n: Int
+    var k_bytes: Int
+    var stages: Int
+    var warps: Int
+    var blocks_per_sm: Int
+    var is_swapped: Bool
+
+    def __init__(
+        out self,
+        tile_m: Int,
+        tile_n: Int,
+        *,
+        warps: Int,
+        k_bytes: Int = 128,
+        stages: Int = 3,
+        blocks_per_sm: Int = 1,
+        is_swapped: Bool = False,
+    ):
+        self.tile_m, self.tile_n, self.k_bytes = tile_m, tile_n, k_bytes
+        self.stages, self.warps = stages, warps
+        self.blocks_per_sm, self.is_swapped = blocks_per_sm, is_swapped
+
+    def may_gate(self) -> Bool:
+        return not self.is_swapped and self.tile_m <= 128
+
+    def suits(self, problem: Problem) -> Bool:
+        if problem.is_gated():
+            return self.may_gate()
+        return self.suits(
+            problem.result_bytes, has_epilogue=problem.has_epilogue
+        )
+
+    def suits(self, result_bytes: Int, *, has_epilogue: Bool) -> Bool:
+        """Only 16-bit results can be stored transposed. An epilogue needs registers to spare.
+        """
+        var accumulators = self.tile_m * self.tile_n // (32 * self.warps)
+        return (result_bytes == 2 or not self.is_swapped) and (
+            accumulators <= 128 or (result_bytes == 2 and not has_epilogue)
+        )
+
+
+@always_inline
+def tile_configs[
+    is_hopper: Bool
+](is_fp8: Bool) -> Array[TileConfig, 4 if is_hopper else 2]:
+    """An FP8 product takes a second set of accumulators, and more warps to hide their sums.
+
+    Before Hopper, two blocks of 48 kB share an SM on every architecture.
+    """
+    var configs = Array[TileConfig, 4 if is_hopper else 2](
+        fill=TileConfig(64, 64, warps=4, blocks_per_sm=2)
+    )
+    comptime if is_hopper:
+        var width = 192 if is_fp8 else 256
+        configs[0] = {64, 128, warps = 4, stages = 2, blocks_per_sm = 2}
+        configs[1] = {128, width, warps = 8}
+        configs[2] = {128, width, warps = 8, is_swapped = True}
+        configs[3] = TileConfig(192, 128, warps=12) if is_fp8 else TileConfig(
+            256, 192, warps=8
+        )
+    else:
+        configs[1] = TileConfig(128, 128, warps=8) if is_fp8 else TileConfig(
+            128, 128, warps=4, k_bytes=64, blocks_per_sm=2
+        )
+    return configs^

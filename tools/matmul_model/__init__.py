@@ -1,0 +1,1 @@
+"""Refitting `matmul`'s cost model to a card. docs/matmul.md has the commands."""
