@@ -1,4 +1,4 @@
-"""FP8 and gated products, by the ops of `rune_py.kernels`. Their operands rotate out of the L2 cache."""
+"""FP8 and gated products, by the ops of `rune_py.kernels`, on operands that rotate out of L2."""
 
 import itertools
 import math

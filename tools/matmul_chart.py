@@ -10,6 +10,10 @@ TITLES = {
     "bf16": "bfloat16, over cuBLAS",
     "fp32": "float32, over cuBLAS",
     "fused": "bias and GELU fused, over torch.compile",
+    "fp8": "FP8 with a scale for each tensor, over torch._scaled_mm",
+    "fp8 rows": "FP8 with a scale for each row, over torch._scaled_mm",
+    "gated": "SwiGLU fused, over torch.compile",
+    "gated, saving": "SwiGLU fused, saving both products, over torch.compile",
 }
 # In pixels: where the ratio 1 lies, the length of a doubling, and the height of a row.
 LEVEL, DOUBLING, ROW = 470, 170, 16

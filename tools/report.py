@@ -17,8 +17,12 @@ RESULTS = ROOT / "benchmarks"
 README, PAGE, CHART = ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/matmul.svg"
 # The rows of the README's table, by their titles in performance.md.
 HEADLINE = (
+    "attention, heads of 128, causal",
+    "attention's gradient, heads of 128, causal",
     "matmul bfloat16, random shapes",
     "matmul float32, random shapes",
+    "matmul FP8, a scale for each row",
+    "gated matmul, SwiGLU",
     "RMSNorm and gradients",
     "sum",
     "scan",
@@ -156,6 +160,7 @@ def headline(tables: Iterable[tuple[Document, list[dict[str, str]]]]) -> str:
         for row in rows
         if row["kernel"] in HEADLINE
     ]
+    chosen.sort(key=lambda row: HEADLINE.index(row["kernel"]))
     return table(chosen, ["kernel", "compared with", "mean", "worst", "GPU"])
 
 
@@ -177,13 +182,14 @@ def generate() -> dict[Path, str]:
     kernels = results, summarize(kernel_cases(results))
     fixed_shapes = matmul, summarize(fixed_matmul_cases(matmul))
     random_shapes = spread, summarize(random_matmul_cases(spread))
+    on_tiles = [(each, summarize(tile_cases(each))) for each in tiles]
     return {
-        README: filled(README, headline=headline([random_shapes, kernels])),
+        README: filled(README, headline=headline([*on_tiles, fixed_shapes, random_shapes, kernels])),
         PAGE: filled(
             PAGE,
             kernels=with_machines([kernels]),
             matmul=with_machines([fixed_shapes, random_shapes]),
-            tiles=with_machines((each, summarize(tile_cases(each))) for each in tiles),
+            tiles=with_machines(on_tiles),
             overhead=with_machines((each, overheads(each)) for each in (results, matmul)),
         ),
         CHART: matmul_chart.chart(matmul),

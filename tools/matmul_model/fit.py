@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matmul_model.model import Costs, Model, build_model, read_constants, write_constants
+from matmul_model.model import SCHEMA, Costs, Model, build_model, read_constants, write_constants
 
 # A plan that is predicted to take so much longer is chosen 1/e as often. That smooths the loss.
 _SOFTNESS = 0.015
@@ -89,14 +89,18 @@ def refit(model: Model, products: list[dict[str, Any]], costs: Costs, *, ablate:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("times", type=Path, nargs="+", help="of any families and cards")
+    parser.add_argument("folders", type=Path, nargs="+", help="from sweeps of one or more cards")
     parser.add_argument("--ablate", action="store_true", help="also fit without each constant")
     parser.add_argument("--write", action="store_true", help="update constants.mojo")
     args = parser.parse_args()
     products: dict[str, list[dict[str, Any]]] = {}
-    for path in args.times:
+    for path in (path for folder in args.folders for path in sorted(folder.glob("*.json"))):
         stored = json.loads(path.read_text())
+        if stored.get("schema") != SCHEMA:
+            parser.error(f"{path} does not hold a sweep's times of schema {SCHEMA}")
         products.setdefault(stored["family"], []).extend(stored["products"])
+    if not products:
+        parser.error("there are no times in those folders: run the sweep first")
     constants = read_constants()
     with tempfile.TemporaryDirectory() as scratch:
         build_model(folder := Path(scratch, "model"))

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from rune_py.build import BuildOptions
 from rune_py.bundle import create_bundle
 
+# That of the files of times.
+SCHEMA = 1
 HERE = Path(__file__).resolve().parent
 CONSTANTS = HERE.parents[1] / "rune/gpu/kernels/_matmul/model/constants.mojo"
 # Each family of constants has a number in `GemmKernel`, and the size of its operands' elements.

@@ -18,14 +18,13 @@ from typing import Any
 import numpy as np
 
 import rune_py
-from matmul_model.model import FAMILIES, HERE, Case, Model, build_model, read_constants
+from matmul_model.model import FAMILIES, HERE, SCHEMA, Case, Model, build_model, read_constants
 from rune_py.build import BuildOptions
 from rune_py.interop import create_python_bundle
 
 sys.path.append(str(HERE.parents[1] / "benchmarks"))
 import shapes
 
-SCHEMA = 1
 # The benchmarks draw with another, so their shapes are held out.
 SEED = 1
 # The result's and the operands' dtypes, by the size of the latter.
