@@ -184,7 +184,9 @@ def generate() -> dict[Path, str]:
     random_shapes = spread, summarize(random_matmul_cases(spread))
     on_tiles = [(each, summarize(tile_cases(each))) for each in tiles]
     return {
-        README: filled(README, headline=headline([*on_tiles, fixed_shapes, random_shapes, kernels])),
+        README: filled(
+            README, headline=headline([*on_tiles, fixed_shapes, random_shapes, kernels])
+        ),
         PAGE: filled(
             PAGE,
             kernels=with_machines([kernels]),

@@ -22,8 +22,8 @@ def random_plan[
         var config = materialize[FMA_CONFIGS]()[index]
         plan = {kernel, config.tile_m, config.tile_n, config = index}
     else:
-        var configs = tile_configs[kernel == GemmKernel.WGMMA](
-            problem.element_bytes == 1
+        var configs = tile_configs(
+            kernel == GemmKernel.WGMMA, problem.element_bytes == 1
         )
         var usable = [
             i for i in range(len(configs)) if configs[i].suits(problem)

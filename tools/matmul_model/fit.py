@@ -18,7 +18,7 @@ from matmul_model.model import SCHEMA, Costs, Model, build_model, read_constants
 # A plan that is predicted to take so much longer is chosen 1/e as often. That smooths the loss.
 _SOFTNESS = 0.015
 # The weights of large losses, and of wrong times, which keep each constant near its meaning.
-_OUTLIERS, _ACCURACY = 3, 0.3
+_OUTLIERS, _ACCURACY = 3, 0.5
 _FACTORS = (1.6, 1.3, 1.3, 1.12, 1.12, 1.05)
 _MIN_GAIN = 1e-5
 

@@ -40,11 +40,6 @@ def ld_global_or(address: Int, otherwise: UInt64) -> UInt64:
 
 
 @always_inline
-def prefetch_global_l1(address: Int):
-    asm["prefetch.global.L1 [$0];", "l"](Int64(address))
-
-
-@always_inline
 def prefetch_global_l2(address: Int):
     asm["prefetch.global.L2 [$0];", "l"](Int64(address))
 

@@ -268,7 +268,9 @@ def _start_strip[
     comptime n = product.n
     comptime a_words = 1 if A._IS_SHARED else product.k_bytes // 8
     var registers = _accumulators[3 + a_words](total)
-    registers[n // 2] = _start_field[product.b](rebind[_Shared[B]](b)._address)
+    registers[n // 2] = _start_field[product.b](
+        thread, rebind[_Shared[B]](b)._address
+    )
     registers[n // 2 + 1] = (
         rebind[_Shared[B]](b)._loaded_columns() - 1
     ) // WGMMA_N_STEP
@@ -282,7 +284,7 @@ def _start_strip[
             0 if A._IS_TRANSPOSED else row, row if A._IS_TRANSPOSED else 0
         )
         registers[n // 2 + 3] = _start_field[product.a](
-            rebind[_Shared[A]](a)._address + offset
+            thread, rebind[_Shared[A]](a)._address + offset
         )
     else:
         var values = rebind[_InRegisters[A, total.warps]](a)._values
@@ -295,10 +297,13 @@ def _start_strip[
 
 
 @always_inline
-def _start_field[operand: WgmmaOperand](address: UInt32) -> UInt32:
-    """In a cluster an address has the block's rank above it, where a descriptor has a field that only K-major operands ignore.
+def _start_field[
+    operand: WgmmaOperand
+](thread: Thread, address: UInt32) -> UInt32:
+    """In a cluster, an address has its block's rank above it. Only a K-major descriptor ignores those bits.
     """
-    return (address if operand.is_k_major else address % 2**18) >> 4
+    var has_rank = thread.may_cluster and not operand.is_k_major
+    return (address % 2**18 if has_rank else address) >> 4
 
 
 @always_inline

@@ -156,7 +156,7 @@ def run_block[
     forbid_calls()
     note_dynamic_shared[all.shared_bytes(1)]()
     pool.memory = dynamic_shared[TILE_ALIGNMENT]()
-    var thread = Thread()
+    var thread = Thread(may_cluster=all.pooled_bytes > 0)
     var memory = pool.memory + (pool.bytes() if all.pooled_bytes else 0)
     var barriers = memory + UInt32(all.tile_bytes + all.box_bytes)
     var turn = UInt32(0)

@@ -7,8 +7,9 @@ from rune.gpu import (
     async_copy_commit_group,
     async_copy_wait_all,
     async_copy_wait_group,
+    block_idx,
 )
-from rune.gpu._arch.wgmma import wgmma_wait_group
+from rune.gpu._arch.wgmma import MAX_FP8_TERMS, wgmma_wait_group
 from rune.gpu._failure import fail
 
 from ._any_tile import AnyTile
@@ -20,11 +21,12 @@ from ._dot import (
     product_error,
     start_wgmma,
 )
+from ._layout import Layout
 from ._lease import Release
 from ._pipeline import Pipeline
 from ._register import Tile
 from ._shared import SharedTile
-from ._target import IS_HOPPER
+from ._target import IS_HOPPER, WARPGROUP_WARPS
 from ._tensor_map import Coordinates
 
 comptime Viewed[T: AnyTile, transpose: Bool] = SharedTile[
@@ -109,6 +111,9 @@ def dot_all[
     elif not IS_HOPPER:
         _by_copy_groups[transpose_a, transpose_b](total, block, a, b)
         meanwhile()
+    elif a.dtype.is_float8() and _has_room_for_two(total._layout, a.columns):
+        _double_buffered[transpose_a, transpose_b](total, block, a, b)
+        meanwhile()
     elif a.dtype.is_float8():
         while a:
             var x, y = a.next(), b.next()
@@ -162,6 +167,60 @@ def _overlapped[
         total = {0}
         # Otherwise the compiler would clear the registers before every loop.
         pin_accumulators(total)
+
+
+def _has_room_for_two(total: Layout, depth: Int) -> Bool:
+    return (
+        depth <= MAX_FP8_TERMS
+        and total.count() <= 64
+        and total.warps <= 2 * WARPGROUP_WARPS
+    )
+
+
+@always_inline
+def _double_buffered[
+    transpose_a: Bool, transpose_b: Bool
+](
+    mut total: Tile[.float32, ...],
+    block: Block,
+    mut a: Pipeline,
+    mut b: Pipeline,
+):
+    """Each FP8 product starts from zero, and runs while the one before it is added in Float32.
+    """
+    var earlier_a = Release(0, False, a.is_dynamic)
+    var earlier_b = Release(0, False, b.is_dynamic)
+    # This is 0. If ptxas knew that, it would serialize products of several widths.
+    var adds = UInt32(block_idx.z)
+    var products = Array[type_of(total), 2](fill={0})
+    if not a:
+        return
+    while True:
+        comptime for own in range(2):
+            var x, y = a.next(), b.next()
+            start_wgmma[True, may_replace=True](
+                products[own],
+                block._thread,
+                viewed[transpose_a](x),
+                viewed[transpose_b](y),
+                adds,
+            )
+            wgmma_wait_group[1]()
+            earlier_a.run()
+            earlier_b.run()
+            earlier_a, earlier_b = (
+                x._lease.take_release(),
+                y._lease.take_release(),
+            )
+            pin_accumulators(products[1 - own])
+            total += products[1 - own]
+            if not a:
+                wgmma_wait_group[0]()
+                earlier_a.run()
+                earlier_b.run()
+                pin_accumulators(products[own])
+                total += products[own]
+                return
 
 
 @always_inline

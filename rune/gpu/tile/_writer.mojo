@@ -5,7 +5,7 @@ waits for another warp, and TMA writes them while the warp starts its next task.
 """
 
 from rune.gpu import Out, OutField, elect_one_sync, size_of, syncwarp
-from rune.gpu._arch.control import force_compute, no_unroll
+from rune.gpu._arch.control import force_compute, no_unroll, opaque
 from rune.gpu._arch.shared_memory import shared
 from rune.gpu._arch.tma import (
     cp_async_bulk_commit_group,
@@ -303,7 +303,9 @@ struct TileWriter[
         comptime down, across = 32 // lanes, lanes * width
         comptime Vector = SIMD[Self.dtype, width]
         comptime in_flight = 4
-        var first, lane = divmod(self._place.thread.lane, UInt32(lanes))
+        # Otherwise this rare path would keep its addresses in registers throughout.
+        var own = opaque(self._place.thread.lane)
+        var first, lane = divmod(own, UInt32(lanes))
         var rows = UInt32(self._target.rows_in(corner, stop[ROW]))
         var jump = down * Int(self._target.strides[ROW])
         for column in range(

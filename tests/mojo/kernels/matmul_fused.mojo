@@ -141,6 +141,7 @@ def check_long_sum(ctx: DeviceContext, mut random: Random) raises:
     plan.splits = 1
     var one = ones.tensor().broadcast_to(Shape(n))
     multiply[.float32, operands](ctx, it, plan, Scaled(one, one, NoEpilogue()))
+    _ = ones^
     require_close(
         "a long sum", c.read(ctx), product(a, b, m, n, k), 1e-3 * Float64(k)
     )

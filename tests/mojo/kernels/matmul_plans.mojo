@@ -234,7 +234,7 @@ def test_every_plan_can_be_launched() raises:
                 and max(4, least) <= lines <= THREADS * least
             )
         elif plan.kernel == GemmKernel.WGMMA:
-            var config = tile_configs[True](it.element_bytes == 1)[plan.config]
+            var config = tile_configs(True, it.element_bytes == 1)[plan.config]
             var width = plan.tile_n * (1 + Int(it.is_gated()))
             fits &= config.suits(it) and config.is_swapped == plan.is_swapped
             fits &= (plan.tile_m | plan.tile_n) % 16 == 0

@@ -150,7 +150,7 @@ struct GatedTensors(Movable):
 def multiply_gated[
     E: GatedEpilogue, //, result: DType, operands: OperandSpec
 ](queue: Queue, it: GatedTensors, plan: GemmPlan, epilogue: E) raises:
-    comptime configs = tile_configs[IS_HOPPER](is_fp8=False)
+    comptime configs = tile_configs(IS_HOPPER, is_fp8=False)
     comptime for index in range(len(configs)):
         comptime config = configs[index]
         comptime if config.may_gate():

@@ -20,9 +20,11 @@ struct Costs(TrivialRegisterPassable):
 
     var multiply: Float32
     """A multiply-add."""
-    var shared_read: Float32
-    """A byte that is read from shared memory."""
-    var shared_write: Float32
+    var load: Float32
+    """The instructions that read a byte of shared memory, and that write one."""
+    var staging: Float32
+    var shared: Float32
+    """A byte through shared memory."""
     var stall: Float32
     """The time that a scheduler with one warp waits, over the time that it works."""
     var crowding: Float32
@@ -69,11 +71,12 @@ def predict(
     # One block's step along K.
     var work = (
         costs.multiply * Float32(block.multiplies)
-        + costs.shared_read * Float32(block.read_bytes)
-        + costs.shared_write * Float32(block.written_bytes)
+        + costs.load * Float32(block.read_bytes)
+        + costs.staging * Float32(block.written_bytes)
     )
     if plan.shares_sm and waves < block.resident:
         work *= 1 + costs.crowding
+    var shared = costs.shared * Float32(block.read_bytes + block.written_bytes)
     var l2 = costs.l2 * busy * _requests(problem, plan, block, costs, sms)
     var latency = costs.latency / Float32(block.stages - 1)
 
@@ -83,27 +86,37 @@ def predict(
         Int(block.has_slow_stores)
     )
     var steps = ceildiv(problem.k, block.depth)
-    var time = Float32(0)
-    for tasks, length in [
-        (whole, steps),
-        (partials, ceildiv(steps, plan.splits)),
+    var dram = costs.dram * Float32(problem.bytes()) / Float32(sms)
+    var last = whole % (places * block.resident)
+    var time = costs.launch
+    for tasks, splits in [
+        (whole - last, 1),
+        (last, 1),
+        (partials, plan.splits),
     ]:
-        var blocks = ceildiv(tasks, places)
-        if blocks == 0:
+        if tasks == 0:
             continue
-        var rounds = Float32(ceildiv(blocks, block.resident))
+        var blocks = ceildiv(tasks, places)
+        var each, rounds = Float32(blocks), Float32(
+            ceildiv(blocks, block.resident)
+        )
         var warps = Float32(ceildiv(blocks * block.warps, _SCHEDULERS))
         var issue = (
             (warps + costs.stall * rounds) * _SCHEDULERS / Float32(block.warps)
         )
-        var each = Float32(blocks)
-        time += Float32(length) * _slowest(
-            {issue * work, each * l2, each * costs.step, rounds * latency}
+        var step = _slowest(
+            {
+                _slowest({issue * work, each * shared, 0, 0}),
+                each * l2,
+                each * costs.step * Float32(1 + Int(problem.is_gated())),
+                rounds * latency,
+            }
         )
-        time += rounds * costs.task + each * store * results
+        var on_sms = Float32(ceildiv(steps, splits)) * step
+        on_sms += rounds * costs.task + each * store * results
+        var share = Float32(tasks) / Float32(splits * tiles)
+        time += _slowest({on_sms, share * dram, 0, 0})
 
-    var dram = costs.dram * Float32(problem.bytes()) / Float32(sms)
-    time = costs.launch + _slowest({time, dram, 0, 0})
     # Nothing hides the first loads.
     time += costs.l2 * Float32(block.a_bytes + block.b_bytes)
     if not (plan.shares_sm and block.resident > 1):

@@ -8,7 +8,7 @@ from rune.gpu.tile._dynamic import usable_multiprocessors
 from ..fp32 import FMA_CONFIGS
 from ..plan import GemmKernel, GemmPlan, Problem
 from ..schedule import split_length
-from ..tensor_cores import TileConfig, tile_configs
+from ..tensor_cores import TileConfig, tile_config, tile_configs
 from . import constants
 from .blocks import BlockShape
 from .cost import Costs, predict
@@ -57,13 +57,9 @@ def time_of[
     comptime if tiled == GemmKernel.FMA:
         block = {problem, plan, materialize[FMA_CONFIGS]()[plan.config]}
     else:
-        block = {
-            problem,
-            plan,
-            tile_configs[tiled == GemmKernel.WGMMA](problem.element_bytes == 1)[
-                plan.config
-            ],
-        }
+        var is_fp8 = problem.element_bytes == 1
+        var config = tile_config(plan.config, tiled == GemmKernel.WGMMA, is_fp8)
+        block = {problem, plan, config}
     return predict(problem, plan, block, costs, sms)
 
 
@@ -78,7 +74,7 @@ def candidates[tiled: GemmKernel](problem: Problem, sms: Int) -> List[GemmPlan]:
             _add_splits(plans, problem, plan, config.min_blocks_per_sm, sms)
     else:
         for index, config in enumerate(
-            tile_configs[tiled == GemmKernel.WGMMA](problem.element_bytes == 1)
+            tile_configs(tiled == GemmKernel.WGMMA, problem.element_bytes == 1)
         ):
             var width = config.tile_n // (1 + Int(problem.is_gated()))
             var plan = GemmPlan(tiled, config.tile_m, width, config=index)

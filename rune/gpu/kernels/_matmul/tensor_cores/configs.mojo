@@ -48,27 +48,25 @@ struct TileConfig(TrivialRegisterPassable):
         )
 
 
-@always_inline
-def tile_configs[
-    is_hopper: Bool
-](is_fp8: Bool) -> Array[TileConfig, 4 if is_hopper else 2]:
-    """An FP8 product takes a second set of accumulators, and more warps to hide their sums.
+def tile_configs(is_hopper: Bool, is_fp8: Bool) -> List[TileConfig]:
+    var count = 4 + Int(is_fp8) if is_hopper else 2
+    return [tile_config(index, is_hopper, is_fp8) for index in range(count)]
 
-    Before Hopper, two blocks of 48 kB share an SM on every architecture.
+
+@always_inline
+def tile_config(index: Int, is_hopper: Bool, is_fp8: Bool) -> TileConfig:
+    """Before Hopper, two blocks of 48 kB share an SM on every architecture.
+
+    An FP8 product needs registers for one or two more sets of accumulators.
     """
-    var configs = Array[TileConfig, 4 if is_hopper else 2](
-        fill=TileConfig(64, 64, warps=4, blocks_per_sm=2)
-    )
-    comptime if is_hopper:
-        var width = 192 if is_fp8 else 256
-        configs[0] = {64, 128, warps = 4, stages = 2, blocks_per_sm = 2}
-        configs[1] = {128, width, warps = 8}
-        configs[2] = {128, width, warps = 8, is_swapped = True}
-        configs[3] = TileConfig(192, 128, warps=12) if is_fp8 else TileConfig(
-            256, 192, warps=8
-        )
-    else:
-        configs[1] = TileConfig(128, 128, warps=8) if is_fp8 else TileConfig(
-            128, 128, warps=4, k_bytes=64, blocks_per_sm=2
-        )
-    return configs^
+    if index == 0:
+        var is_wide = is_hopper and not is_fp8
+        return {64, 128 if is_wide else 64, warps = 4, blocks_per_sm = 2}
+    if is_fp8:
+        var warps = 8 if index <= 2 else 12
+        return {16 * warps, 128, warps = warps, is_swapped = index % 2 == 0}
+    if not is_hopper:
+        return {128, 128, warps = 4, k_bytes = 64, blocks_per_sm = 2}
+    if index <= 2:
+        return {128, 256, warps = 8, is_swapped = index == 2}
+    return {256, 192, warps = 8}

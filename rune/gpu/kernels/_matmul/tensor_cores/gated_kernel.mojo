@@ -4,7 +4,15 @@ Its configurations are the plain kernel's, with half of the columns for each B.
 """
 
 from rune.gpu import Queue
-from rune.gpu.tile import Block, Tile, TileKernel, TileWriter, launch_tiles
+from rune.gpu.tile import (
+    IS_HOPPER,
+    AnyTile,
+    Block,
+    Tile,
+    TileKernel,
+    TileWriter,
+    launch_tiles,
+)
 from rune.gpu.tile._main_loop import viewed
 from rune.gpu.tile._map import map_inside
 
@@ -55,23 +63,33 @@ struct _Gated[
         return it
 
     def compute(mut self, mut block: Block, task: Task):
-        comptime transpose_b = Self.operands.transpose_b
         var gates = block.zeros[Self.config.tile_m, Self._WIDTH]()
         var ups = gates
         while self.a:
-            # Shared memory is too slow for both products to read A from it.
-            var a = block.load(viewed[Self.operands.transpose_a](self.a.next()))
-            var gate = block.dot_async(
-                a, viewed[transpose_b](self.gate.next()), gates
-            )
-            var up = block.dot_async(
-                a, viewed[transpose_b](self.up.next()), ups
-            )
-            ups = block.wait(up^)
-            gates = block.wait(gate^)
+            var a = viewed[Self.operands.transpose_a](self.a.next())
+            comptime if IS_HOPPER and block.warps == 4:
+                self._step(block, a, gates, ups)
+            else:
+                # Shared memory is too slow for both of a large tile's products to read A.
+                self._step(block, block.load(a), gates, ups)
         self._finish(
             block, gates, ups, Region(task, self.schedule, self.m, self.n)
         )
+
+    def _step(
+        mut self,
+        mut block: Block,
+        a: Some[AnyTile],
+        mut gates: Tile[.float32, ...],
+        mut ups: type_of(gates),
+    ):
+        var gate = viewed[Self.operands.transpose_b](self.gate.next())
+        var up = viewed[Self.operands.transpose_b](self.up.next())
+        # Both have one width, and the loop has few registers to spare.
+        up._loaded = gate._loaded
+        var first = block.dot_async(a, gate, gates)
+        ups = block.dot(a, up, ups)
+        gates = block.wait(first^)
 
     def _finish(
         mut self,

@@ -7,9 +7,8 @@ that exist. On Hopper a tile's size is an argument, so that a plan can fit it to
 
 from std.sys.intrinsics import unlikely
 
-from rune.gpu import InField, Out, Queue, Shape, size_of, thread_idx
+from rune.gpu import InField, Out, Queue, Shape, size_of
 from rune.gpu._arch.control import no_unroll, opaque
-from rune.gpu._arch.global_memory import prefetch_global_l1
 from rune.gpu._view import View
 from rune.gpu.tile import IS_HOPPER, Block, Tile, TileKernel, TileWriter
 from rune.gpu.tile import dot_all, launch_tiles
@@ -58,6 +57,8 @@ struct _Gemm[
         var region = Region(task, self.schedule, self.m, self.n)
 
         var c = self.c
+        # A small tile's last product is too short to hide that arithmetic.
+        comptime is_early = Self.config.blocks_per_sm > 1
 
         def find_region() {imm c, imm region}:
             comptime if Self.E.HAS_FUNCTION:
@@ -66,14 +67,17 @@ struct _Gemm[
                 region.find_now(c, Self.config.tile_n)
 
         def meanwhile() {imm find_region}:
-            comptime if not Self.E.HAS_SCALES and Self.config.blocks_per_sm == 1:
+            comptime if not is_early:
                 find_region()
 
-        comptime if Self.E.HAS_SCALES:
-            self._prefetch_scales(region)
-        elif Self.config.blocks_per_sm > 1:
-            # A small tile's last product is too short to hide it.
+        comptime if is_early:
             find_region()
+        # These loads overlap the products.
+        var of_rows, of_all = block.zeros[Self.config.tile_m, 1](), Float32(1)
+        comptime if Self.E.HAS_SCALES:
+            var down, top = self._scales[0](region)
+            of_rows = block.load[Self.config.tile_m, 1](down, top)
+            of_all = self._scales[1](region)[0].get(0, default=0)
         var total = dot_all[
             transpose_a=Self.operands.transpose_a,
             transpose_b=Self.operands.transpose_b,
@@ -84,30 +88,15 @@ struct _Gemm[
                 var zero = Int(opaque(task.partial) >> 31)
                 return self.partials.store(total, Int(task.partial), zero, zero)
         comptime if Self.E.HAS_SCALES:
-            self._scale(block, total, region)
+            var across, left = self._scales[1](region)
+            if across.stride(0):
+                total *= of_rows * block.load[1, total.columns](across, left)
+            else:
+                total *= of_rows * of_all
         comptime if Self.E.HAS_FUNCTION:
             self._finish(block, total, region)
         else:
             region.store(self.c, total, region.top, region.left)
-
-    def _prefetch_scales(self, region: Region):
-        comptime for axis in range(2):
-            var scales, first = self._scales[axis](region)
-            var index = min(first + thread_idx.x, scales.shape[0] - 1)
-            prefetch_global_l1(
-                Int(scales.unsafe_ptr()) + 4 * index * scales.stride(0)
-            )
-
-    def _scale(
-        self, block: Block, mut total: Tile[.float32, ...], region: Region
-    ):
-        var down, top = self._scales[0](region)
-        var across, left = self._scales[1](region)
-        var of_rows = block.load[total.rows, 1](down, top)
-        if across.stride(0) == 0:
-            total *= of_rows * across.get(0, default=0)
-        else:
-            total *= of_rows * block.load[1, total.columns](across, left)
 
     def _scales[
         axis: Int
@@ -161,7 +150,7 @@ struct _Gemm[
 def tensor_core_matmul[
     E: Epilogue, //, result: DType, operands: OperandSpec
 ](queue: Queue, params: GemmParams, plan: GemmPlan, epilogue: E,) raises:
-    comptime configs = tile_configs[IS_HOPPER](operands.dtype.is_float8())
+    comptime configs = tile_configs(IS_HOPPER, operands.dtype.is_float8())
     comptime for index in range(len(configs)):
         comptime config = configs[index]
         comptime if config.suits(
