@@ -302,8 +302,9 @@ def _start_field[
 ](thread: Thread, address: UInt32) -> UInt32:
     """In a cluster, an address has its block's rank above it. Only a K-major descriptor ignores those bits.
     """
-    var has_rank = thread.may_cluster and not operand.is_k_major
-    return (address % 2**18 if has_rank else address) >> 4
+    return (
+        address if operand.is_k_major else address & thread.address_mask
+    ) >> 4
 
 
 @always_inline

@@ -88,7 +88,7 @@ struct Place(TrivialRegisterPassable):
             0,
             0,
             0,
-            Thread(0, 0, False),
+            Thread(0, 0, 0),
             Pool(0, 0, 0),
             Boxes(0, 0, Boxes.Turn.unsafe_dangling()),
         }

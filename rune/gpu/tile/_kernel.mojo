@@ -170,28 +170,15 @@ def run_block[
     var scheduler = Scheduler[K.is_static](
         barriers + UInt32(all.header_bytes), tasks, counter
     )
-    comptime for i in range(reflect[K].field_count()):
-        comptime T = reflect[K].field_types()[i]
-        comptime if conforms_to(T, SharedField):
-            comptime earlier = fields_of[K](warps, before=i)
-            reflect[K].field_ref[i](kernel)._bind(
-                Place(
-                    memory + UInt32(earlier.tile_bytes),
-                    barriers + UInt32(earlier.header_bytes),
-                    Int64(
-                        tensor_maps + earlier.tensor_maps * size_of[TensorMap]()
-                    ),
-                    warps,
-                    thread,
-                    pool,
-                    boxes,
-                )
-            )
+    var first = Place(
+        memory, barriers, Int64(tensor_maps), warps, thread, pool, boxes
+    )
     comptime if all.is_specialized():
         if thread.warp >= UInt32(warps):
             return _run_producers[warps, blocks_per_sm](
-                kernel, scheduler, thread, tensor_maps
+                kernel, scheduler, first
             )
+    _bind[warps](kernel, first)
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
             reflect[K].field_ref[i](kernel)._set_up()
@@ -208,6 +195,22 @@ def run_block[
 
 
 @always_inline
+def _bind[K: TileKernel, //, warps: Int](mut kernel: K, first: Place):
+    """Each kind of warp calls it in its own branch, since producers have no registers to spare.
+    """
+    comptime for i in range(reflect[K].field_count()):
+        comptime if conforms_to(reflect[K].field_types()[i], SharedField):
+            comptime earlier = fields_of[K](warps, before=i)
+            var place = first
+            place.memory += UInt32(earlier.tile_bytes)
+            place.barriers += UInt32(earlier.header_bytes)
+            place.tensor_map += Int64(
+                earlier.tensor_maps * size_of[TensorMap]()
+            )
+            reflect[K].field_ref[i](kernel)._bind(place)
+
+
+@always_inline
 def _await_set_up[K: TileKernel]():
     """No thread may use an mbarrier before it is set up. Each calls this once, in any branch.
     """
@@ -221,15 +224,19 @@ def _await_set_up[K: TileKernel]():
 @always_inline
 def _run_producers[
     K: TileKernel, //, warps: Int, blocks_per_sm: Int
-](mut kernel: K, scheduler: Scheduler, thread: Thread, tensor_maps: Int):
+](mut kernel: K, scheduler: Scheduler, first: Place):
     comptime all = fields_of[K](warps)
+    var thread = first.thread
     comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
         warpgroup_reg_dealloc[_producer_registers(warps)]()
     if thread.warp == UInt32(warps + WARPGROUP_WARPS - 1) and elect_one_sync():
         comptime for i in range(all.tensor_maps):
-            prefetch_tensormap(Int64(tensor_maps + i * size_of[TensorMap]()))
+            prefetch_tensormap(
+                first.tensor_map + Int64(i * size_of[TensorMap]())
+            )
     comptime for producer in range(min(all.pipelines, WARPGROUP_WARPS)):
         if thread.warp == UInt32(warps + producer):
+            _bind[warps](kernel, first)
             return _produce[producer](kernel, scheduler, thread)
     _await_set_up[K]()
 

@@ -81,12 +81,12 @@ struct Thread(TrivialRegisterPassable):
 
     var warp: UInt32
     var lane: UInt32
-    var may_cluster: Bool
-    """A constant: whether its kernel may run in clusters."""
+    var address_mask: UInt32
+    """A constant, which takes its block's rank in any cluster out of a shared address."""
 
     @always_inline
     def __init__(out self, *, may_cluster: Bool):
-        self.may_cluster = may_cluster
+        self.address_mask = 2**18 - 1 if may_cluster else UInt32.MAX
         # The shuffle tells ptxas that a warp's lanes agree, so it uses uniform registers.
         self.warp = warp.broadcast(UInt32(thread_idx.x) // 32)
         self.lane = UInt32(thread_idx.x) % 32

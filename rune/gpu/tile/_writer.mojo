@@ -71,8 +71,9 @@ struct TileWriter[
     var _target: Matrices
     """The tensor, or its transpose if it is column-major, as `_box` is."""
     var _place: Place
-    var _has_descriptor: Bool
-    var _is_streamed: Bool
+    # These two are not Bools, which a copy of the writer would keep in local memory.
+    var _has_descriptor: UInt32
+    var _is_streamed: UInt32
 
     @implicit
     def __init__(out self, tensor: Out[Self.dtype]) raises:
@@ -105,8 +106,8 @@ struct TileWriter[
         self._target = _target
         self._target.extents = Self._oriented(self._target.extents)
         self._target.strides = Self._oriented(self._target.strides)
-        self._has_descriptor = self._target.is_copyable()
-        self._is_streamed = (
+        self._has_descriptor = UInt32(self._target.is_copyable())
+        self._is_streamed = UInt32(
             tensor.size() * size_of[Self.dtype]() >= _STREAMED_BYTES
         )
 
@@ -200,7 +201,7 @@ struct TileWriter[
         corner[ROW] += Int32(self._place.thread.strip()) + Int32(row)
         var start, end = Self._oriented(corner), Self._oriented(stop)
         var extents = Self._oriented(self._target.extents)
-        var is_aligned = self._has_descriptor & (
+        var is_aligned = Bool(self._has_descriptor) & (
             (start[COLUMN] | end[COLUMN]) % vector == 0
         )
         var width = min(stop[COLUMN] - corner[COLUMN], Int32(columns))
@@ -288,7 +289,7 @@ struct TileWriter[
                 at,
                 buffer,
                 cache_policy(
-                    is_streamed=operation == STORE and self._is_streamed
+                    is_streamed=operation == STORE and Bool(self._is_streamed)
                 ),
             )
         cp_async_bulk_commit_group()
