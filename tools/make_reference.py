@@ -18,9 +18,10 @@ PACKAGE = PAGE.parents[1] / "rune/gpu"
 # `mojo doc` leaves a package's private files out, so each is named.
 KERNELS = """core/markers core/numbers elementwise/add elementwise/lists elementwise/transform
 reduce/columns reduce/extremes reduce/reduce reduce/sum rows/dispatch rows/row scan/scan scan/select
-segments/dispatch segments/segments sort/dispatch matmul/arguments matmul/dispatch"""
+segments/dispatch segments/segments sort/dispatch matmul/arguments matmul/dispatch
+matmul/gated matmul/scaled"""
 TILE = """kernel launch block any_tile register shared pipeline steps writer buffer dot softmax grid
-sequences mask interval target"""
+sequences mask interval main_loop target"""
 MODULES = """copy queue launch bench vectors shape tensor tensor_list random graph _measurement
 _block _block_extremes _launching/device"""
 HEAD = """\

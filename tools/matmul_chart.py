@@ -45,7 +45,7 @@ def _bar(result: Result, top: int) -> list[str]:
     colour = "#3b6ea5" if length >= 0 else "#c0392b"
     microseconds = 1e6 * statistics.median(result["our_seconds"])
     return [
-        _text(12, top, result["kind"]),
+        _text(12, top, result.get("kind", "")),
         _text(80, top, result["name"].partition(", ")[2]),
         _text(400, top, f"{microseconds:,.1f} µs", 'text-anchor="end"'),
         f'<rect x="{LEVEL + min(length, 0)}" y="{top - 11}" width="{abs(length)}" height="12" '

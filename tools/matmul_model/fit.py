@@ -37,8 +37,7 @@ class Timings:
         self._losses = self._above_least(self._times)
 
     def _above_least(self, values: NDArray[Any]) -> NDArray[Any]:
-        least: NDArray[Any] = np.minimum.reduceat(values, self._starts)[self._product]
-        return np.subtract(values, least)
+        return np.asarray(values - np.minimum.reduceat(values, self._starts)[self._product])
 
     def _predicted(self, costs: Costs) -> NDArray[Any]:
         return np.log(self._model.predict(self._cases, self._plans, costs))
@@ -54,7 +53,7 @@ class Timings:
     def shares(self, costs: Costs) -> NDArray[Any]:
         """Return the speed of each product's chosen plan, over that of its best."""
         order = np.lexsort((self._predicted(costs), self._product))
-        return np.exp(-self._losses[order[self._starts]])
+        return np.asarray(np.exp(-self._losses[order[self._starts]]))
 
 
 def fit(timings: Timings, costs: Costs, factors: tuple[float, ...] = _FACTORS) -> Costs:

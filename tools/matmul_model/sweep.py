@@ -10,7 +10,7 @@ import json
 import math
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ def draw_cases(family: str, multiprocessors: int) -> Iterator[Case]:
             yield Case(kernel, multiprocessors, batch, m, n, k, size, a, b, *alignments)
 
 
-def time_calls(calls: list[Callable[..., None]], sets: list[Any], repeats: int) -> list[float]:
+def time_calls(calls: Sequence[Callable[..., None]], sets: list[Any], repeats: int) -> list[float]:
     """Return each call's nanoseconds, back to back in one graph, on operands that take turns."""
     import torch
 

@@ -27,8 +27,8 @@ struct Preparation(Movable):
     @no_inline
     def __init__(out self, queue: Queue):
         self.queue = queue
-        self.reads = []
-        self.writes = []
+        self.reads = List[View](capacity=4)
+        self.writes = List[View](capacity=4)
         self.buffers = []
         self.stage_bytes, self.cluster = 0, 1
 

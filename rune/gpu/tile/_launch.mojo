@@ -2,6 +2,7 @@
 
 from std.builtin.device_passable import DeviceTypeEncoder
 from std.collections import OptionalReg
+from std.memory import unsafe_memcpy
 from std.reflection import reflect
 from std.sys import llvm_intrinsic
 from std.traits import IsTriviallyDeinitable
@@ -188,7 +189,11 @@ struct _Words[count: Int](DevicePassable, ImplicitlyCopyable):
     def _to_device_type(
         self, mut encoder: Some[DeviceTypeEncoder], target: MutOpaquePointer[_]
     ):
-        encoder.encode(self, target)
+        unsafe_memcpy(
+            dest=target.unsafe_bitcast[UInt8](),
+            src=Pointer(to=self).unsafe_bitcast[UInt8](),
+            count=size_of[Self](),
+        )
 
     @staticmethod
     def get_type_name() -> String:

@@ -5,6 +5,7 @@ behalf of a box that is out of bounds. So a broadcast axis has an extent of 1 th
 """
 
 from max.gpu.host.nvidia.tma import TensorMapL2Promotion
+from std.bit import log2_floor
 
 from rune.gpu import (
     DeviceBuffer,
@@ -83,13 +84,13 @@ struct Matrices(TrivialRegisterPassable):
     @no_inline
     def view(self) raises -> View:
         """Leaves out the repeats of a broadcast leading axis."""
-        var view = View(self.address, self.element_bytes, Shape())
-        for axis in range(RANK):
-            var stride = Int(self.strides[axis]) // self.element_bytes
-            var is_broadcast = axis < ROW and stride == 0
-            view.insert_axis(
-                axis, 1 if is_broadcast else Int(self.extents[axis]), stride
-            )
+        var view = View(self.address, self.element_bytes, length=1)
+        view.shape.rank = RANK
+        var strides = self.strides >> Int64(log2_floor(self.element_bytes))
+        comptime for axis in range(RANK):
+            var is_broadcast = axis < ROW and strides[axis] == 0
+            view.extent(axis) = 1 if is_broadcast else Int(self.extents[axis])
+            view.stride(axis) = Int(strides[axis])
         return view
 
     @always_inline

@@ -81,7 +81,7 @@ def check_layout(layout: Layout) raises:
     var holders = List(length=layout.rows * layout.columns, fill=0)
     var slots = List(length=layout.count(), fill=0)
     for id in range(UInt32(32 * layout.warps)):
-        var thread = Thread(id // 32, id % 32)
+        var thread = Thread(id // 32, id % 32, 0)
         for r in range(layout.row_slots()):
             for c in range(layout.column_slots()):
                 var row = Int(thread.row()) + layout.row(r)

@@ -11,6 +11,8 @@ from ..schedule import RASTER_GROUP_ROWS
 from .blocks import BlockShape
 
 comptime _SCHEDULERS = 4
+# A number for A, and one for B.
+comptime _Both = SIMD[.float32, 2]
 
 
 @fieldwise_init
@@ -35,6 +37,8 @@ struct Costs(TrivialRegisterPassable):
     """How much more that costs if its row straddles two cache lines."""
     var merging: Float32
     """How well the L2 cache merges the requests of blocks that share a tile."""
+    var contention: Float32
+    """What each cluster adds to a step if all ask for one tile whose rows straddle."""
     var dram: Float32
     """A byte to or from device memory."""
     var latency: Float32
@@ -77,7 +81,7 @@ def predict(
     if plan.shares_sm and waves < block.resident:
         work *= 1 + costs.crowding
     var shared = costs.shared * Float32(block.read_bytes + block.written_bytes)
-    var l2 = costs.l2 * busy * _requests(problem, plan, block, costs, sms)
+    var l2 = _l2_time(problem, plan, block, costs, sms, busy)
     var latency = costs.latency / Float32(block.stages - 1)
 
     # The busiest SM decides, and there the scheduler with the most warps.
@@ -131,30 +135,37 @@ def predict(
 
 
 @always_inline
-def _requests(
-    problem: Problem, plan: GemmPlan, block: BlockShape, costs: Costs, sms: Int
+def _l2_time(
+    problem: Problem,
+    plan: GemmPlan,
+    block: BlockShape,
+    costs: Costs,
+    sms: Int,
+    busy: Float32,
 ) -> Float32:
-    """Returns the bytes that a block's step costs the L2 cache.
-
-    The clusters in flight form a patch, whose rows share A and whose columns share B.
+    """The clusters in flight form a patch, whose rows share A and whose columns share B.
     """
-    var height = plan.tile_m * plan.cluster_m
-    var rows = ceildiv(min(problem.m, RASTER_GROUP_ROWS), height)
+    var height, clusters = (
+        plan.tile_m * plan.cluster_m,
+        sms // plan.cluster_size(),
+    )
     var columns = ceildiv(problem.n, plan.tile_n * plan.cluster_n)
-    columns = max(1, min(columns, sms // (plan.cluster_size() * rows)))
-    var bytes = SIMD[.float32, 2](
-        Float32(block.a_bytes), Float32(block.b_bytes)
-    )
-    var multicast = SIMD[.float32, 2](
-        Float32(plan.cluster_n), Float32(plan.cluster_m)
-    )
-    var others = SIMD[.float32, 2](Float32(columns - 1), Float32(rows - 1))
+    var rows = max(ceildiv(RASTER_GROUP_ROWS, height), clusters // columns)
+    rows = min(rows, ceildiv(problem.m, height))
+    columns = max(1, min(columns, clusters // rows))
+    var sharers = _Both(Float32(columns), Float32(rows))
+    var multicast = _Both(Float32(plan.cluster_n), Float32(plan.cluster_m))
     var straddles = 1 - block.alignments.cast[.float32]() / LINE_BYTES
-    return (
-        bytes
-        * (1 + costs.straddling * straddles)
-        / (multicast * (1 + costs.merging * sqrt(others)))
-    ).reduce_add()
+    var bytes = (
+        _Both(Float32(block.a_bytes), Float32(block.b_bytes)) / multicast
+    )
+    bytes *= (1 + costs.straddling * straddles) / (
+        1 + costs.merging * sqrt(sharers - 1)
+    )
+    return max(
+        costs.l2 * busy * bytes.reduce_add(),
+        costs.contention * (sharers * straddles * straddles).reduce_max(),
+    )
 
 
 @always_inline
