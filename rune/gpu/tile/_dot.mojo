@@ -158,12 +158,14 @@ struct PendingDot[A: AnyTile, B: AnyTile, warps: Int, accumulates: Bool](
     def _finish(
         deinit self, thread: Thread, mut groups: WgmmaGroups
     ) -> Self._Result:
-        comptime if Self._IS_PROMOTED or product_error[Self.A, Self.B]():
+        comptime if product_error[Self.A, Self.B]():
             pass
         elif IS_HOPPER:
+            # A promoted product has ended, but `groups` must not count it as running.
             groups.wait_for(self._ticket)
-            pin_accumulators(self._total)
-        elif Self._IS_DEFERRED:
+            comptime if not Self._IS_PROMOTED:
+                pin_accumulators(self._total)
+        elif Self._IS_DEFERRED and not Self._IS_PROMOTED:
             _run_mma(self._total, thread, self._a, self._b)
         _ = self._a^
         _ = self._b^
