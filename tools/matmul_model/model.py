@@ -50,7 +50,9 @@ def read_constants(path: Path = CONSTANTS) -> dict[str, Costs]:
 def write_constants(families: dict[str, Costs], path: Path = CONSTANTS) -> None:
     text = '"""Written by tools/matmul_model/fit.py."""\n\nfrom .cost import Costs\n'
     for family, costs in families.items():
-        lines = "".join(f"    {name}={value:.3g},\n" for name, value in costs.items())
+        # Three digits, without the "e+03" that the formatter would rewrite.
+        rounded = {name: float(f"{value:.3g}") for name, value in costs.items()}
+        lines = "".join(f"    {name}={value:g},\n" for name, value in rounded.items())
         text += f"\ncomptime {family} = Costs(\n{lines})\n"
     path.write_text(text)
 
