@@ -43,6 +43,7 @@ def scaled_matmul[
     Raises:
         If the shapes do not match, `c` overlaps an input, or a launch fails.
     """
+    require_nvidia["scaled_matmul"]()
     _multiply(queue, c, a, b, a_scale, b_scale, NoEpilogue())
 
 
@@ -58,6 +59,7 @@ def scaled_matmul[
     ref[ImmutAnyOrigin] epilogue: F,
 ) raises:
     """Also applies an epilogue like `matmul`'s, to the scaled values."""
+    require_nvidia["scaled_matmul"]()
     _multiply(queue, c, a, b, a_scale, b_scale, epilogue_of(epilogue))
 
 
@@ -73,7 +75,6 @@ def _multiply[
     b_scale: In[.float32],
     epilogue: E,
 ) raises:
-    require_nvidia["scaled_matmul"]()
     comptime assert HAS_FP8, (
         "scaled_matmul needs a GPU with FP8 tensor cores: build for sm_89 or"
         " later"
