@@ -28,6 +28,9 @@ struct Problem(TrivialRegisterPassable, Writable):
     def is_gated(self) -> Bool:
         return self.gated_results > 0
 
+    def b_operands(self) -> Int:
+        return 2 if self.is_gated() else 1
+
     def needs_copies(self) -> Tuple[Bool, Bool]:
         """Tells, for A and for B, whether a tiled kernel needs a copy with aligned rows.
 
@@ -49,7 +52,7 @@ struct Problem(TrivialRegisterPassable, Writable):
 
     def bytes(self) -> Int:
         """Returns the minimum memory traffic: each matrix once."""
-        var columns = self.n * (1 + Int(self.is_gated()))
+        var columns = self.n * self.b_operands()
         var operands = (self.m + columns) * self.k * self.element_bytes
         var results = max(1, self.gated_results) * self.m * self.n
         return self.batch * (operands + results * self.result_bytes)

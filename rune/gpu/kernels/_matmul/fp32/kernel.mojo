@@ -61,9 +61,10 @@ def fma_matmul[
 ) raises:
     """Enqueues the kernel, after any copies of its operands."""
     var copies = List[DeviceBuffer[.uint8]]()
-    if problem.needs_copies()[0]:
+    var copies_a, copies_b = problem.needs_copies()
+    if copies_a:
         copies.append(_align_rows(queue, params.a))
-    if problem.needs_copies()[1]:
+    if copies_b:
         copies.append(_align_rows(queue, params.b))
     comptime for index in range(len(FMA_CONFIGS)):
         comptime config = FMA_CONFIGS[index]

@@ -67,7 +67,7 @@ struct BlockShape(TrivialRegisterPassable):
     def __init__(
         out self, problem: Problem, plan: GemmPlan, config: TileConfig
     ):
-        var bytes, products = problem.element_bytes, 1 + Int(problem.is_gated())
+        var bytes, products = problem.element_bytes, problem.b_operands()
         var width = products * plan.tile_n
         self = {problem, plan, depth = config.k_bytes // bytes}
         self.warps, self.stages = config.warps, config.stages

@@ -112,7 +112,7 @@ def predict(
             {
                 _slowest({issue * work, each * shared, 0, 0}),
                 each * l2,
-                each * costs.step * Float32(1 + Int(problem.is_gated())),
+                each * costs.step * Float32(problem.b_operands()),
                 rounds * latency,
             }
         )

@@ -76,7 +76,7 @@ def candidates[tiled: GemmKernel](problem: Problem, sms: Int) -> List[GemmPlan]:
         for index, config in enumerate(
             tile_configs(tiled == GemmKernel.WGMMA, problem.element_bytes == 1)
         ):
-            var width = config.tile_n // (1 + Int(problem.is_gated()))
+            var width = config.tile_n // problem.b_operands()
             var plan = GemmPlan(tiled, config.tile_m, width, config=index)
             plan.is_swapped = config.is_swapped
             if not config.suits(problem):

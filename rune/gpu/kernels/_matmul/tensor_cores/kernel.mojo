@@ -149,7 +149,7 @@ struct _Gemm[
 
 def tensor_core_matmul[
     E: Epilogue, //, result: DType, operands: OperandSpec
-](queue: Queue, params: GemmParams, plan: GemmPlan, epilogue: E,) raises:
+](queue: Queue, params: GemmParams, plan: GemmPlan, epilogue: E) raises:
     comptime configs = tile_configs(IS_HOPPER, operands.dtype.is_float8())
     comptime for index in range(len(configs)):
         comptime config = configs[index]
@@ -164,7 +164,7 @@ def tensor_core_matmul[
 
 def _launch[
     E: Epilogue, //, result: DType, operands: OperandSpec, config: TileConfig
-](queue: Queue, params: GemmParams, plan: GemmPlan, epilogue: E,) raises:
+](queue: Queue, params: GemmParams, plan: GemmPlan, epilogue: E) raises:
     var results, schedule = params.results, params.schedule
     var c = results.c
     var partials = Shape(
