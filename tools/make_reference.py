@@ -21,7 +21,7 @@ reduce/columns reduce/extremes reduce/reduce reduce/sum rows/dispatch rows/row s
 segments/dispatch segments/segments sort/dispatch matmul/arguments matmul/dispatch
 matmul/gated matmul/scaled"""
 TILE = """kernel launch block any_tile register shared pipeline steps writer buffer dot softmax grid
-sequences mask interval main_loop target"""
+sequences mask interval mainloop target"""
 MODULES = """copy queue launch bench vectors shape tensor tensor_list random graph _measurement
 _block _block_extremes _launching/device"""
 HEAD = """\

@@ -15,7 +15,7 @@ from ._steps import Outer, Steps
 from ._writer import TileWriter
 from ._buffer import SharedBuffer
 from ._dot import PendingDot
-from ._main_loop import dot_all
+from ._mainloop import mainloop
 from ._softmax import OnlineSoftmax
 from ._grid import TileGrid
 from ._sequences import Sequences

@@ -30,12 +30,18 @@ from rune.gpu._failure import forbid_calls
 from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from ._block import Block
-from ._field import BOX_BYTES, Boxes, Place, Pool, SharedField
+from ._field import (
+    BOX_BYTES,
+    AnyPipeline,
+    Boxes,
+    Place,
+    Pool,
+    SharedField,
+    fields_of,
+)
 from ._layout import Thread
-from ._pipeline import AnyPipeline
-from ._ring import STAGE_HEADER_BYTES
 from ._scheduler import Scheduler
-from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS, shared_limit
+from ._target import IS_HOPPER, TILE_ALIGNMENT, WARPGROUP_WARPS
 from ._tensor_map import TensorMap
 
 # Each of an SM's four schedulers has so many registers for each lane.
@@ -51,7 +57,7 @@ trait TileKernel(Copyable, Deinitable):
     comptime Task: Deinitable & Movable = Int
     """What `load` tells `compute` about a task. By default it is the task's number."""
 
-    comptime is_static: Bool = False
+    comptime has_static_schedule: Bool = False
     """Whether all tasks take about as long, and `load` reads no memory.
 
     The blocks then take them in turn, which needs no counter, and find their first one while the
@@ -76,78 +82,6 @@ trait TileKernel(Copyable, Deinitable):
         ...
 
 
-struct Fields(TrivialRegisterPassable):
-    """Totals over some of a kernel's fields. Its shared memory has the dynamic pipelines' pool, the
-    other fields' tiles, the writers' boxes, the stages' headers, and then the scheduler's.
-    """
-
-    var tile_bytes: Int
-    var boxes: Int
-    var box_bytes: Int
-    var header_bytes: Int
-    var tensor_maps: Int
-    var pipelines: Int
-    var pooled_bytes: Int
-    """The size of the largest tile of every dynamic pipeline."""
-    var _largest_pooled: Int
-    var min_stages: Int
-
-    def __init__(out self):
-        self.tile_bytes, self.header_bytes = 0, 0
-        self.boxes, self.box_bytes = 0, 0
-        self.tensor_maps, self.pipelines = 0, 0
-        self.pooled_bytes, self._largest_pooled, self.min_stages = 0, 0, 0
-
-    def fixed_bytes(self) -> Int:
-        """`wgmma` reads the undefined part of a dynamic tile, so the pool must not come last.
-        """
-        return max(
-            self.tile_bytes
-            + self.box_bytes
-            + self.header_bytes
-            + STAGE_HEADER_BYTES,
-            self._largest_pooled,
-        )
-
-    def pool_bytes(self, blocks_per_sm: Int) -> Int:
-        if not self.pooled_bytes:
-            return 0
-        var spare = shared_limit(blocks_per_sm) - self.fixed_bytes()
-        return max(
-            align_down(spare, TILE_ALIGNMENT),
-            self.min_stages * self.pooled_bytes,
-        )
-
-    def shared_bytes(self, blocks_per_sm: Int) -> Int:
-        return self.pool_bytes(blocks_per_sm) + self.fixed_bytes()
-
-    def is_specialized(self) -> Bool:
-        return IS_HOPPER and self.pipelines > 0
-
-    def threads(self, warps: Int) -> Int:
-        return 32 * (warps + WARPGROUP_WARPS * Int(self.is_specialized()))
-
-
-def fields_of[K: AnyType](warps: Int, before: Int = Int.MAX) -> Fields:
-    var totals = Fields()
-    comptime for i in range(reflect[K].field_count()):
-        comptime T = reflect[K].field_types()[i]
-        comptime if conforms_to(T, SharedField):
-            if i < before:
-                totals.tile_bytes += T._shared_bytes()
-                totals.boxes = max(totals.boxes, T._BOXES)
-                totals.box_bytes = warps * totals.boxes * BOX_BYTES
-                totals.header_bytes += T._STAGES * STAGE_HEADER_BYTES
-                totals.tensor_maps += T._TENSOR_MAPS
-                totals.pipelines += Int(conforms_to(T, AnyPipeline))
-                totals.pooled_bytes += T._POOLED_BYTES
-                totals._largest_pooled = max(
-                    totals._largest_pooled, T._POOLED_BYTES
-                )
-                totals.min_stages = max(totals.min_stages, T._MIN_POOLED_STAGES)
-    return totals
-
-
 @always_inline
 def run_block[
     K: TileKernel, //, warps: Int, blocks_per_sm: Int
@@ -167,7 +101,7 @@ def run_block[
         all.boxes,
         Pointer(to=turn).unsafe_origin_cast[MutUntrackedOrigin](),
     )
-    var scheduler = Scheduler[K.is_static](
+    var scheduler = Scheduler[K.has_static_schedule](
         barriers + UInt32(all.header_bytes), tasks, counter
     )
     var first = Place(
@@ -257,7 +191,7 @@ def _consumer_registers(warps: Int, blocks_per_sm: Int) -> Int:
 @always_inline
 def _load[K: TileKernel](mut kernel: K, number: UInt32) -> K.Task:
     # This is as late as it can be, so that all the setting up overlaps the previous kernel.
-    comptime if not K.is_static or not IS_HOPPER:
+    comptime if not K.has_static_schedule or not IS_HOPPER:
         wait_for_prior_grid()
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
@@ -274,11 +208,11 @@ def _produce[
     K: TileKernel, //, producer: Int
 ](mut kernel: K, var scheduler: Scheduler, thread: Thread):
     """A warp takes every fourth pipeline, and polls them if it has several."""
-    comptime if not K.is_static:
+    comptime if not K.has_static_schedule:
         _await_set_up[K]()
     while True:
         _ = _load(kernel, scheduler.task)
-        comptime if K.is_static:
+        comptime if K.has_static_schedule:
             comptime for i in range(reflect[K].field_count()):
                 comptime if conforms_to(
                     reflect[K].field_types()[i], AnyPipeline
@@ -324,7 +258,7 @@ def _consume[
         comptime if is_persistent:
             scheduler.release()
         var task = _load(kernel, scheduler.task)
-        comptime if K.is_static and IS_HOPPER:
+        comptime if K.has_static_schedule and IS_HOPPER:
             wait_for_prior_grid()
         kernel.compute(block, task)
         comptime if not is_persistent:

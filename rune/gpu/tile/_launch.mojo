@@ -24,8 +24,8 @@ from rune.gpu._launching.signals import new_signals
 from rune.gpu._vendor import require_nvidia
 
 from ._dynamic import MAX_DYNAMIC_STAGES, usable_multiprocessors
-from ._field import BOX_BYTES, Pool, Preparation, SharedField
-from ._kernel import TileKernel, fields_of, run_block
+from ._field import BOX_BYTES, Fields, Pool, Preparation, SharedField, fields_of
+from ._kernel import TileKernel, run_block
 from ._scheduler import STATIC_WAVES
 from ._target import IS_HOPPER, WARPGROUP_WARPS, shared_limit
 from ._tensor_map import TensorMap
@@ -75,7 +75,9 @@ def launch_tiles[
         .unsafe_bitcast[TensorMap]()
         .unsafe_origin_cast[MutUntrackedOrigin]()
     )
-    var prepared = kernel.copy()
+    var bits = _Bits[K]()
+    _copy_bytes(bits, kernel)
+    ref prepared = Pointer(to=bits).unsafe_bitcast[K]()[]
     var host = Preparation(queue)
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], SharedField):
@@ -84,49 +86,75 @@ def launch_tiles[
                 host, first_map.unsafe_offset(slot)
             )
     host.require_no_overlap()
-    var grid, counter, stages = tasks, 0, 0
-    var shared_bytes = comptime (all.shared_bytes(blocks_per_sm))
-    var cluster = OptionalReg[Dim]()
-    comptime if all.is_specialized():
-        var sms = usable_multiprocessors(multiprocessors(queue), host.cluster)
-        grid = min(tasks, blocks_per_sm * sms if shares_sm else sms)
-        if not K.is_static and tasks > STATIC_WAVES * grid:
-            var zeroed = new_signals(queue, 1)
-            counter = Int(zeroed.unsafe_ptr())
-            host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
-    comptime if all.pooled_bytes:
-        var pool_bytes = comptime (all.pool_bytes(blocks_per_sm))
-        if not shares_sm:
-            pool_bytes = comptime (all.pool_bytes(1))
-            shared_bytes = comptime (all.shared_bytes(1))
-        stages = min(pool_bytes // host.stage_bytes, MAX_DYNAMIC_STAGES)
-        if host.cluster > 1:
-            if tasks % host.cluster:
-                raise Error(
-                    t"launch_tiles: {tasks} tasks do not divide into clusters"
-                    t" of {host.cluster}"
-                )
-            cluster = Dim(host.cluster)
-    var bits = _Bits[K]()
-    _copy_bytes(bits, prepared)
+    var config = _configure[all.is_specialized() and not K.has_static_schedule](
+        host, comptime (all), blocks_per_sm, tasks, shares_sm
+    )
     comptime if not error:
         queue.enqueue_function[_entry[K, warps, blocks_per_sm, type_of(maps)]](
             maps,
             bits,
             UInt32(tasks),
-            Int64(counter),
+            Int64(config.counter),
             UInt32(host.stage_bytes),
-            UInt32(stages),
-            grid_dim=grid,
+            UInt32(config.stages),
+            grid_dim=config.grid,
             block_dim=all.threads(warps),
-            cluster_dim=cluster,
-            shared_mem_bytes=shared_bytes,
+            cluster_dim=config.cluster,
+            shared_mem_bytes=config.shared_bytes,
             func_attribute=FuncAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES(
                 comptime (UInt32(all.shared_bytes(1)))
             ),
             attributes=pdl_attributes(),
         )
     _ = host^
+
+
+@fieldwise_init
+struct _Config(TrivialRegisterPassable):
+    var grid: Int
+    var cluster: OptionalReg[Dim]
+    var shared_bytes: Int
+    var stages: Int
+    """Those of the dynamic pipelines."""
+    var counter: Int
+    """The address of the scheduler's counter, or 0."""
+
+
+@no_inline
+def _configure[
+    may_count: Bool
+](
+    mut host: Preparation,
+    all: Fields,
+    blocks_per_sm: Int,
+    tasks: Int,
+    shares_sm: Bool,
+) raises -> _Config:
+    """A program compiles it once, for all of its kernels."""
+    var config = _Config(tasks, None, all.shared_bytes(blocks_per_sm), 0, 0)
+    if not all.is_specialized():
+        return config
+    var resident = blocks_per_sm if shares_sm else 1
+    var sms = usable_multiprocessors(multiprocessors(host.queue), host.cluster)
+    config.grid = min(tasks, resident * sms)
+    comptime if may_count:
+        if tasks > STATIC_WAVES * config.grid:
+            var zeroed = new_signals(host.queue, 1)
+            config.counter = Int(zeroed.unsafe_ptr())
+            host.buffers.append(zeroed.create_sub_buffer[.uint8](0, 1))
+    if all.pooled_bytes:
+        config.shared_bytes = all.shared_bytes(resident)
+        config.stages = min(
+            all.pool_bytes(resident) // host.stage_bytes, MAX_DYNAMIC_STAGES
+        )
+    if host.cluster > 1:
+        if tasks % host.cluster:
+            raise Error(
+                t"launch_tiles: {tasks} tasks do not divide into clusters of"
+                t" {host.cluster}"
+            )
+        config.cluster = Dim(host.cluster)
+    return config
 
 
 def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
@@ -138,7 +166,7 @@ def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
         return "blocks_per_sm must be 1, or 2 with 4 warps"
     var all = fields_of[K](warps)
     if all.pooled_bytes and not (
-        K.is_static and all.pipelines <= WARPGROUP_WARPS
+        K.has_static_schedule and all.pipelines <= WARPGROUP_WARPS
     ):
         return (
             "a kernel with a dynamic Pipeline must be static, and have at most"
@@ -186,6 +214,7 @@ struct _Words[count: Int](DevicePassable, ImplicitlyCopyable):
     def __init__(out self):
         self.words = {fill = 0}
 
+    @no_inline
     def _to_device_type(
         self, mut encoder: Some[DeviceTypeEncoder], target: MutOpaquePointer[_]
     ):

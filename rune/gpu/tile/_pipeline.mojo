@@ -34,50 +34,15 @@ from ._copies import (
     copy_pages_by_tma,
 )
 from ._dynamic import MAX_DYNAMIC_STAGES, DynamicCopies
-from ._field import Place, Preparation, SharedField
+from ._field import AnyPipeline, Place, Preparation
 from ._lease import MAX_STAGES, Leases
 from ._pages import PageTable
 from ._ring import STAGE_HEADER_BYTES, Message, Ring
 from ._shared import SharedTile
-from ._steps import Outer, Range, Steps, StridedRange, Walk
+from ._steps import Range, Steps, Walk
 from ._swizzle import MAX_ROW_BYTES, Panels
 from ._target import IS_HOPPER, TILE_ALIGNMENT, VECTOR_BYTES
-from ._tensor_map import (
-    COLUMN,
-    RANK,
-    ROW,
-    Coordinates,
-    Matrices,
-    TensorMaps,
-    bits_of,
-)
-
-
-trait AnyPipeline(SharedField):
-    def _set_up(self):
-        """Every consumer calls it, before the block's first barrier."""
-        ...
-
-    def _begin_task(mut self):
-        ...
-
-    def _end_loading(mut self):
-        ...
-
-    def _find_first_tile(mut self):
-        """Keeps the compiler from putting that work off."""
-        ...
-
-    def _produce(mut self) -> Bool:
-        """Starts the next copy if its stage is free, and tells whether any remain (Hopper).
-        """
-        ...
-
-    def _end_producing(mut self):
-        ...
-
-    def _end_task(mut self):
-        ...
+from ._tensor_map import COLUMN, ROW, Coordinates, Matrices, TensorMaps, bits_of
 
 
 struct Pipeline[
@@ -275,39 +240,7 @@ struct Pipeline[
             self._end = self._source.clipped(end)
         if Self.is_dynamic and end != Int.MAX:
             fail["a dynamic Pipeline takes no end"]()
-        comptime outer = _count[Outer, *Ts]()
-        comptime inner = len(Ts) - _count[Int, *Ts]() - outer
-        comptime assert inner <= 1 and outer <= 1, (
-            "a Pipeline steps along one axis. For a second, mark the slower one"
-            " as an Outer"
-        )
-        if repeat:
-            if outer:
-                fail["a Pipeline takes an Outer or a repeat, and not both"]()
-            self._walk.set_outer(-1, Range(0, Int32(repeat.value()), 1))
-        comptime for i in range(len(Ts)):
-            comptime axis = i + RANK - len(Ts)
-            comptime if Ts[i] == Int:
-                self._walk.corner[axis] = Int32(rebind[Int](index[i]))
-            elif Ts[i] == Outer:
-                self._walk.set_outer(axis, rebind[Outer](index[i])._range)
-            else:
-                self._start(axis, index[i])
-        comptime if not inner:
-            self._start(-1, Range(0, 1, 1))
-
-    @always_inline
-    def _start[T: AnyType](mut self, axis: Int, steps: T):
-        comptime if T == StridedRange:
-            self._start(axis, Range(rebind[StridedRange](steps)))
-        elif T == Self.S:
-            self._walk.set_inner(axis, rebind[Self.S](steps))
-        else:
-            comptime assert False, (
-                "a Pipeline's indices are Ints and its steps, which are a"
-                " range(start, end, step) unless its parameter S names their"
-                " type"
-            )
+        self._walk.start(repeat, *index)
 
     @doc_hidden
     @always_inline
@@ -569,10 +502,3 @@ struct Pipeline[
         comptime if not IS_HOPPER:
             # Copies must not land in the memory of the next block.
             async_copy_wait_all()
-
-
-def _count[T: AnyType, *Ts: AnyType]() -> Int:
-    var count = 0
-    comptime for i in range(len(Ts)):
-        count += Int(Ts[i] == T)
-    return count

@@ -17,7 +17,7 @@ from ._ring import Ring
 comptime STATIC_WAVES = 2
 
 
-struct Scheduler[is_static: Bool](TrivialRegisterPassable):
+struct Scheduler[has_static_schedule: Bool](TrivialRegisterPassable):
     var task: UInt32
     var _tasks: UInt32
     var _counter: Int
@@ -35,7 +35,7 @@ struct Scheduler[is_static: Bool](TrivialRegisterPassable):
     @always_inline
     def set_up(self, warps: Int):
         """`warps` counts all that call `advance`."""
-        comptime if not Self.is_static:
+        comptime if not Self.has_static_schedule:
             self._ring.set_up(producers=1, consumers=32 * warps)
 
     @always_inline
@@ -46,13 +46,13 @@ struct Scheduler[is_static: Bool](TrivialRegisterPassable):
     def release(self):
         """Lets the next task be drawn. Each warp calls it once for each task.
         """
-        comptime if not Self.is_static:
+        comptime if not Self.has_static_schedule:
             mbarrier_arrive(self._ring.empty())
 
     @always_inline
     def draw(self, thread: Thread):
         """One producer warp calls it, after `release`."""
-        comptime if Self.is_static:
+        comptime if Self.has_static_schedule:
             return
         var released = self._ring
         released.advance()
@@ -78,7 +78,7 @@ struct Scheduler[is_static: Bool](TrivialRegisterPassable):
 
     @always_inline
     def advance(mut self):
-        comptime if Self.is_static:
+        comptime if Self.has_static_schedule:
             self.task += UInt32(grid_dim.x)
         else:
             self.task = UInt32(warp.broadcast(self._ring.receive()[0]))

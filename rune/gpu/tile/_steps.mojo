@@ -1,5 +1,9 @@
 """The positions along one axis at which a pipeline loads its tiles."""
 
+from std.collections import OptionalReg
+
+from rune.gpu._failure import fail
+
 from ._tensor_map import RANK, Coordinates
 
 
@@ -81,12 +85,45 @@ struct Walk[S: Steps](Boolable, ImplicitlyCopyable):
         self = {}
 
     @always_inline
-    def set_inner(mut self, axis: Int, steps: Self.S):
-        self.has_steps, self._axis = True, axis
-        self._steps[0], self._steps[1] = steps, steps
+    def start[*Ts: AnyType](mut self, repeat: OptionalReg[Int], *index: *Ts):
+        """Takes the arguments of `Pipeline.load`."""
+        comptime outer = _count[Outer, *Ts]()
+        comptime inner = len(Ts) - _count[Int, *Ts]() - outer
+        comptime assert inner <= 1 and outer <= 1, (
+            "a Pipeline steps along one axis. For a second, mark the slower one"
+            " as an Outer"
+        )
+        if repeat:
+            if outer:
+                fail["a Pipeline takes an Outer or a repeat, and not both"]()
+            self._set_outer(-1, Range(0, Int32(repeat.value()), 1))
+        comptime for i in range(len(Ts)):
+            comptime axis = i + RANK - len(Ts)
+            comptime if Ts[i] == Int:
+                self.corner[axis] = Int32(rebind[Int](index[i]))
+            elif Ts[i] == Outer:
+                self._set_outer(axis, rebind[Outer](index[i])._range)
+            else:
+                self._set_inner(axis, index[i])
+        comptime if not inner:
+            self._set_inner(-1, Range(0, 1, 1))
 
     @always_inline
-    def set_outer(mut self, axis: Int, steps: Range):
+    def _set_inner[T: AnyType](mut self, axis: Int, steps: T):
+        comptime if T == StridedRange:
+            self._set_inner(axis, Range(rebind[StridedRange](steps)))
+        elif T == Self.S:
+            self.has_steps, self._axis = True, axis
+            self._steps[0] = self._steps[1] = rebind[Self.S](steps)
+        else:
+            comptime assert False, (
+                "a Pipeline's indices are Ints and its steps, which are a"
+                " range(start, end, step) unless its parameter S names their"
+                " type"
+            )
+
+    @always_inline
+    def _set_outer(mut self, axis: Int, steps: Range):
         """An axis of -1 only repeats the inner steps."""
         self._is_nested, self._outer_axis, self._outer = True, axis, steps
 
@@ -113,3 +150,10 @@ struct Walk[S: Steps](Boolable, ImplicitlyCopyable):
             _ = self._outer.next()
             self._steps[0] = self._steps[1]
         return at, step
+
+
+def _count[T: AnyType, *Ts: AnyType]() -> Int:
+    var count = 0
+    comptime for i in range(len(Ts)):
+        count += Int(Ts[i] == T)
+    return count

@@ -95,17 +95,19 @@ def gated_matmul[
 def _has_work(
     results: List[View], a: View, gate: View, up: Shape
 ) raises -> Bool:
-    """Checks the shapes."""
+    """Checks the shapes, apart from those that `GatedTensors` will."""
     if gate.shape != up:
         raise Error(t"gated_matmul: gate is {gate.shape}, and up is {up}")
     for result in results:
-        _ = Batches("gated_matmul", result, a, gate)
         if result.shape != results[0].shape:
             raise Error(
                 t"gated_matmul: one result is {results[0].shape}, and another"
                 t" is {result.shape}"
             )
-    return results[0].shape.size() > 0
+    if results[0].shape.size() > 0:
+        return True
+    _ = Batches("gated_matmul", results[0], a, gate)
+    return False
 
 
 struct GatedTensors(Movable):

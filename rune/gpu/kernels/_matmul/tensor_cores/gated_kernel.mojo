@@ -13,7 +13,7 @@ from rune.gpu.tile import (
     TileWriter,
     launch_tiles,
 )
-from rune.gpu.tile._main_loop import viewed
+from rune.gpu.tile._mainloop import viewed
 from rune.gpu.tile._map import map_inside
 
 from ..epilogues import GatedEpilogue
@@ -38,7 +38,7 @@ struct _Gated[
     E: GatedEpilogue, result: DType, operands: OperandSpec, config: TileConfig
 ](TileKernel):
     comptime Task = Task
-    comptime is_static = True
+    comptime has_static_schedule = True
     comptime _NAME = String(
         t"rune_matmul_gated_{Self.config.tile_m}x{Self.config.tile_n}_{Self.operands.layout()}"
     )

@@ -11,7 +11,7 @@ from rune.gpu import InField, Out, Queue, Shape, size_of
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._view import View
 from rune.gpu.tile import IS_HOPPER, Block, Tile, TileKernel, TileWriter
-from rune.gpu.tile import dot_all, launch_tiles
+from rune.gpu.tile import mainloop, launch_tiles
 
 from ..epilogues import Epilogue
 from ..params import GemmParams, OperandSpec
@@ -33,7 +33,7 @@ struct _Gemm[
     E: Epilogue, result: DType, operands: OperandSpec, config: TileConfig
 ](TileKernel):
     comptime Task = Task
-    comptime is_static = True
+    comptime has_static_schedule = True
     comptime _NAME = String(
         t"rune_matmul_mma_{Self.config.tile_m}x{Self.config.tile_n}_{Self.operands.layout()}{'_swapped' if Self.config.is_swapped else ''}"
     )
@@ -78,7 +78,7 @@ struct _Gemm[
             var down, top = self._scales[0](region)
             of_rows = block.load[Self.config.tile_m, 1](down, top)
             of_all = self._scales[1](region)[0].get(0, default=0)
-        var total = dot_all[
+        var total = mainloop[
             transpose_a=Self.operands.transpose_a,
             transpose_b=Self.operands.transpose_b,
         ](block, self.a, self.b, meanwhile)

@@ -1,4 +1,4 @@
-"""The main loop of a matrix product.
+"""The mainloop of a matrix product.
 
 It takes two pipelines in step, which lets it synchronize less than a loop of `next` and `dot`.
 """
@@ -54,7 +54,7 @@ def viewed[
 
 
 @always_inline
-def dot_all[
+def mainloop[
     *, transpose_a: Bool = False, transpose_b: Bool = False
 ](mut block: Block, mut a: Pipeline, mut b: Pipeline) -> _Sum[
     a._Tile, transpose_a, b._Tile, transpose_b, block.warps
@@ -79,13 +79,13 @@ def dot_all[
     def nothing():
         pass
 
-    return dot_all[transpose_a=transpose_a, transpose_b=transpose_b](
+    return mainloop[transpose_a=transpose_a, transpose_b=transpose_b](
         block, a, b, nothing
     )
 
 
 @always_inline
-def dot_all[
+def mainloop[
     F: def() -> None,
     //,
     *,
@@ -99,12 +99,12 @@ def dot_all[
     comptime error = product_error[
         Viewed[a._Tile, transpose_a], Viewed[b._Tile, transpose_b]
     ]()
-    comptime assert not error, "dot_all: " + error
+    comptime assert not error, "mainloop: " + error
     comptime assert (
         min(a.stages, b.stages) > 1 and not a.is_paged and not b.is_paged
-    ), "dot_all: each pipeline needs at least 2 stages, and no pages"
+    ), "mainloop: each pipeline needs at least 2 stages, and no pages"
     if a._leases.span() or b._leases.span():
-        fail["dot_all was called while a tile of its pipelines was in use"]()
+        fail["mainloop was called while a tile of its pipelines was in use"]()
     var total = _Sum[a._Tile, transpose_a, b._Tile, transpose_b, block.warps](0)
     comptime if error:
         pass
@@ -124,8 +124,30 @@ def dot_all[
     else:
         _overlapped[transpose_a, transpose_b](total, block, a, b, meanwhile)
     if b:
-        fail["dot_all's second pipeline had more tiles than its first"]()
+        fail["mainloop's second pipeline had more tiles than its first"]()
     return total
+
+
+struct _HeldStages(TrivialRegisterPassable):
+    """The stages that a running product reads, after their tiles have gone out of scope.
+    """
+
+    var _a: Release
+    var _b: Release
+
+    @always_inline
+    def __init__(out self, a: Pipeline, b: Pipeline):
+        self._a = {0, False, a.is_dynamic}
+        self._b = {0, False, b.is_dynamic}
+
+    @always_inline
+    def hold(mut self, mut a: SharedTile, mut b: SharedTile):
+        self._a, self._b = a._lease.take_release(), b._lease.take_release()
+
+    @always_inline
+    def release(self):
+        self._a.run()
+        self._b.run()
 
 
 @always_inline
@@ -140,8 +162,7 @@ def _overlapped[
 ):
     """Each `wgmma` starts before the last has ended. The first replaces the total.
     """
-    var earlier_a = Release(0, False, a.is_dynamic)
-    var earlier_b = Release(0, False, b.is_dynamic)
+    var earlier = _HeldStages(a, b)
     var adds = UInt32(0)
     forget_accumulators(total)
     while a:
@@ -154,15 +175,13 @@ def _overlapped[
             adds,
         )
         wgmma_wait_group[1]()
-        earlier_a.run()
-        earlier_b.run()
-        earlier_a, earlier_b = x._lease.take_release(), y._lease.take_release()
+        earlier.release()
+        earlier.hold(x, y)
         adds = 1
     meanwhile()
     wgmma_wait_group[0]()
     pin_accumulators(total)
-    earlier_a.run()
-    earlier_b.run()
+    earlier.release()
     if not adds:
         total = {0}
         # Otherwise the compiler would clear the registers before every loop.
@@ -188,8 +207,7 @@ def _double_buffered[
 ):
     """Each FP8 product starts from zero, and runs while the one before it is added in Float32.
     """
-    var earlier_a = Release(0, False, a.is_dynamic)
-    var earlier_b = Release(0, False, b.is_dynamic)
+    var earlier = _HeldStages(a, b)
     # This is 0. If ptxas knew that, it would serialize products of several widths.
     var adds = UInt32(block_idx.z)
     var products = Array[type_of(total), 2](fill={0})
@@ -206,18 +224,13 @@ def _double_buffered[
                 adds,
             )
             wgmma_wait_group[1]()
-            earlier_a.run()
-            earlier_b.run()
-            earlier_a, earlier_b = (
-                x._lease.take_release(),
-                y._lease.take_release(),
-            )
+            earlier.release()
+            earlier.hold(x, y)
             pin_accumulators(products[1 - own])
             total += products[1 - own]
             if not a:
                 wgmma_wait_group[0]()
-                earlier_a.run()
-                earlier_b.run()
+                earlier.release()
                 pin_accumulators(products[own])
                 total += products[own]
                 return

@@ -1,11 +1,11 @@
-"""`dot_all`, dynamic pipelines, and stores and maps that stop at a column."""
+"""`mainloop`, dynamic pipelines, and stores and maps that stop at a column."""
 
 from std.os import abort
 from std.testing import assert_raises
 
 from rune.gpu import DeviceContext, Shape, Tensor, ceildiv
 from rune.gpu.tile import IS_HOPPER, Block, Pipeline, TileKernel, TileWriter
-from rune.gpu.tile import dot_all, launch_tiles
+from rune.gpu.tile import mainloop, launch_tiles
 from tests.support import Random, Strided, assert_same, small_integers
 
 comptime M, N, K = 128, 128, 64
@@ -17,7 +17,7 @@ struct Product[is_dynamic: Bool, is_column_major: Bool](TileKernel):
     """
 
     comptime Task = Tuple[Int, Int]
-    comptime is_static = Self.is_dynamic
+    comptime has_static_schedule = Self.is_dynamic
 
     var c: TileWriter[.float16, is_column_major=Self.is_column_major]
     var a: Pipeline[.float16, M, K, 3, is_dynamic=Self.is_dynamic]
@@ -40,10 +40,10 @@ struct Product[is_dynamic: Bool, is_column_major: Bool](TileKernel):
         var top, left = task
         var bottom, right = top + self.height, left + self.width
         var first = block.zeros[M, N]()
-        # An odd column of tiles starts `dot_all` from its second step.
+        # An odd column of tiles starts `mainloop` from its second step.
         if left // self.width % 2 and self.a:
             first = block.dot(self.a.next(), self.b.next())
-        var total = dot_all(block, self.a, self.b) + first
+        var total = mainloop(block, self.a, self.b) + first
 
         def raised(
             x: Float32, i: Int, j: Int
@@ -126,4 +126,4 @@ def main() raises:
             check[True, True](ctx, random)
     comptime if IS_HOPPER:
         check_errors(ctx)
-    print("PASS rune-gpu-tile-main-loop")
+    print("PASS rune-gpu-tile-mainloop")
