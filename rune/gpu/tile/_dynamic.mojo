@@ -135,10 +135,15 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
         self.bytes = self._count * rows * MAX_ROW_BYTES
 
     @always_inline
+    def rank_bits(self) -> UInt32:
+        """The ranks of the blocks that get the same tiles differ only in these bits.
+        """
+        return (self.multicast - 1) * self._stride
+
+    @always_inline
     def bind(mut self, place: Place):
         var rank = UInt32(cluster_ctarank())
-        # The ranks of those blocks differ only in these bits.
-        var bits = (self.multicast - 1) * self._stride
+        var bits = self.rank_bits()
         var first = rank & ~bits
         self._turn = (rank & bits) >> (self._stride - 1)
         var in_row = (1 << self.multicast) - 1

@@ -155,6 +155,15 @@ trait AnyPipeline(SharedField):
         """Keeps the compiler from putting that work off."""
         ...
 
+    def _first_sharer(self, task: UInt32) -> UInt32:
+        """Returns the first of the tasks whose tiles are multicast to this one, or else `task`.
+        """
+        ...
+
+    def _hash_tiles(mut self) -> UInt32:
+        """Goes through the task's tiles, and copies none."""
+        ...
+
     def _produce(mut self) -> Bool:
         """Starts the next copy if its stage is free, and tells whether any remain (Hopper).
         """

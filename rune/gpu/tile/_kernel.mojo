@@ -26,7 +26,7 @@ from rune.gpu._arch.cluster import (
 from rune.gpu._arch.control import no_unroll, opaque
 from rune.gpu._arch.shared_memory import dynamic_shared, note_dynamic_shared
 from rune.gpu._arch.tma import prefetch_tensormap
-from rune.gpu._failure import forbid_calls
+from rune.gpu._failure import fail, forbid_calls
 from rune.gpu._launching.pdl import wait_for_prior_grid
 
 from ._block import Block
@@ -58,10 +58,14 @@ trait TileKernel(Copyable, Deinitable):
     """What `load` tells `compute` about a task. By default it is the task's number."""
 
     comptime has_static_schedule: Bool = False
-    """Whether all tasks take about as long, and `load` reads no memory.
+    """Whether the blocks take the tasks in turn. That needs no counter, and suits tasks of equal length.
+    """
 
-    The blocks then take them in turn, which needs no counter, and find their first one while the
-    previous kernel ends.
+    comptime unsafe_trust_load: Bool = False
+    """Promises that `load` reads no memory, and that tasks which multicast load the same tiles.
+
+    On Hopper, a static schedule then finds its first tiles while the previous kernel ends, and
+    checks no multicast. A broken promise gives a wrong result or a hang.
     """
 
     comptime _NAME: String = ""
@@ -163,7 +167,8 @@ def _run_producers[
     var thread = first.thread
     comptime if warps * blocks_per_sm > WARPGROUP_WARPS:
         warpgroup_reg_dealloc[_producer_registers(warps)]()
-    if thread.warp == UInt32(warps + WARPGROUP_WARPS - 1) and elect_one_sync():
+    var is_last = thread.warp == UInt32(warps + WARPGROUP_WARPS - 1)
+    if is_last and elect_one_sync():
         comptime for i in range(all.tensor_maps):
             prefetch_tensormap(
                 first.tensor_map + Int64(i * size_of[TensorMap]())
@@ -173,6 +178,28 @@ def _run_producers[
             _bind[warps](kernel, first)
             return _produce[producer](kernel, scheduler, thread)
     _await_set_up[K]()
+    comptime if all.pooled_bytes and not K.unsafe_trust_load:
+        if is_last:
+            _bind[warps](kernel, first)
+            _check_multicast(kernel, scheduler)
+
+
+@always_inline
+def _check_multicast[K: TileKernel](mut kernel: K, var scheduler: Scheduler):
+    """A spare warp runs it. Blocks that disagree would get the wrong tiles, or wait for ever.
+    """
+    while scheduler.has_task():
+        comptime for i in range(reflect[K].field_count()):
+            comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
+                ref pipeline = reflect[K].field_ref[i](kernel)
+                var first = pipeline._first_sharer(scheduler.task)
+                if first != scheduler.task:
+                    _ = _load(kernel, first)
+                    var expected = pipeline._hash_tiles()
+                    _ = _load(kernel, scheduler.task)
+                    if pipeline._hash_tiles() != expected:
+                        fail["tasks that multicast must load the same tiles"]()
+        scheduler.advance()
 
 
 def _producer_registers(warps: Int) -> Int:
@@ -188,10 +215,15 @@ def _consumer_registers(warps: Int, blocks_per_sm: Int) -> Int:
     return align_down(spare // consumers, 8)
 
 
+comptime _LOADS_EARLY[K: TileKernel] = (
+    IS_HOPPER and K.has_static_schedule and K.unsafe_trust_load
+)
+
+
 @always_inline
 def _load[K: TileKernel](mut kernel: K, number: UInt32) -> K.Task:
     # This is as late as it can be, so that all the setting up overlaps the previous kernel.
-    comptime if not K.has_static_schedule or not IS_HOPPER:
+    comptime if not _LOADS_EARLY[K]:
         wait_for_prior_grid()
     comptime for i in range(reflect[K].field_count()):
         comptime if conforms_to(reflect[K].field_types()[i], AnyPipeline):
@@ -208,11 +240,11 @@ def _produce[
     K: TileKernel, //, producer: Int
 ](mut kernel: K, var scheduler: Scheduler, thread: Thread):
     """A warp takes every fourth pipeline, and polls them if it has several."""
-    comptime if not K.has_static_schedule:
+    comptime if not _LOADS_EARLY[K]:
         _await_set_up[K]()
     while True:
         _ = _load(kernel, scheduler.task)
-        comptime if K.has_static_schedule:
+        comptime if _LOADS_EARLY[K]:
             comptime for i in range(reflect[K].field_count()):
                 comptime if conforms_to(
                     reflect[K].field_types()[i], AnyPipeline
@@ -258,7 +290,7 @@ def _consume[
         comptime if is_persistent:
             scheduler.release()
         var task = _load(kernel, scheduler.task)
-        comptime if K.has_static_schedule and IS_HOPPER:
+        comptime if _LOADS_EARLY[K]:
             wait_for_prior_grid()
         kernel.compute(block, task)
         comptime if not is_persistent:

@@ -165,12 +165,13 @@ def _error[K: TileKernel](warps: Int, blocks_per_sm: Int) -> String:
     if blocks_per_sm != 1 and (blocks_per_sm != 2 or warps != 4):
         return "blocks_per_sm must be 1, or 2 with 4 warps"
     var all = fields_of[K](warps)
+    # The fourth producer warp checks the multicasts.
     if all.pooled_bytes and not (
-        K.has_static_schedule and all.pipelines <= WARPGROUP_WARPS
+        K.has_static_schedule and all.pipelines < WARPGROUP_WARPS
     ):
         return (
-            "a kernel with a dynamic Pipeline must be static, and have at most"
-            " 4 pipelines"
+            "a kernel with a dynamic Pipeline needs has_static_schedule, and"
+            " has at most 3 pipelines"
         )
     var sizes = String()
     comptime for i in range(reflect[K].field_count()):

@@ -44,6 +44,9 @@ from ._swizzle import MAX_ROW_BYTES, Panels
 from ._target import IS_HOPPER, TILE_ALIGNMENT, VECTOR_BYTES
 from ._tensor_map import COLUMN, ROW, Coordinates, Matrices, TensorMaps, bits_of
 
+# It is odd, so that a change to one coordinate always changes the hash.
+comptime _HASH_MULTIPLIER = 0x9E3779B1
+
 
 struct Pipeline[
     dtype: DType,
@@ -454,7 +457,9 @@ struct Pipeline[
     @always_inline
     def _end_loading(mut self):
         self._has_next, self._is_loading = Bool(self._walk), False
-        comptime if not IS_HOPPER:
+        comptime if Self.is_dynamic:
+            self._dynamic.begin_task(self._place, self._source, self._walk)
+        elif not IS_HOPPER:
             self._refill()
 
     @always_inline
@@ -462,9 +467,24 @@ struct Pipeline[
         var corner = self._walk.corner
         var found = self._source.box(corner, self._end).reduce_or()
         comptime if Self.is_dynamic:
-            self._dynamic.begin_task(self._place, self._source, self._walk)
             found |= Int32(self._dynamic.bytes)
         force_compute(found)
+
+    @always_inline
+    def _first_sharer(self, task: UInt32) -> UInt32:
+        comptime if Self.is_dynamic:
+            return task & ~self._dynamic.rank_bits()
+        return task
+
+    @always_inline
+    def _hash_tiles(mut self) -> UInt32:
+        var hashed = self._dynamic.bytes
+        while self._walk:
+            no_unroll()
+            var box = self._source.box(self._walk.next()[0], self._end)
+            comptime for axis in range(box.length):
+                hashed = hashed * _HASH_MULTIPLIER + UInt32(box[axis]) + 1
+        return hashed
 
     @always_inline
     def _produce(mut self) -> Bool:

@@ -4,12 +4,16 @@ from std.sys import argv
 
 from rune.gpu import DeviceContext, Tensor
 from rune.gpu.tile import (
+    IS_HOPPER,
     Block,
     Pipeline,
     SharedBuffer,
     TileKernel,
     launch_tiles,
 )
+
+# More than any card runs at once.
+comptime TASKS = 1000
 
 
 @fieldwise_init
@@ -38,10 +42,34 @@ struct Misuse(TileKernel):
             self.x.load(0, 0)
 
 
+@fieldwise_init
+struct Multicast(TileKernel):
+    comptime has_static_schedule = True
+
+    var x: Pipeline[.float16, 64, 64, is_dynamic=True]
+    var mistake: Int
+
+    def load(mut self, task: Int) -> Int:
+        var is_last = task == TASKS - 1
+        var end = 64 if is_last and self.mistake == 7 else 128
+        var column = 8 if is_last and self.mistake == 8 else 0
+        self.x.load(range(0, end, 64), column)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        pass
+
+
 def main() raises:
     var ctx = DeviceContext()
+    var mistake = Int(argv()[1]) if len(argv()) > 1 else 0
     var x = Tensor(ctx.enqueue_create_buffer[.float16](128 * 64)).reshape(
         128, 64
     )
-    launch_tiles(ctx, Misuse(x, {}, Int(argv()[1])), tasks=1)
+    launch_tiles(ctx, Misuse(x, {}, mistake), tasks=1)
+    comptime if IS_HOPPER:
+        var kernel = Multicast(
+            {x, height = 64, width = 64, multicast = 2}, mistake
+        )
+        launch_tiles(ctx, kernel, tasks=TASKS)
     ctx.synchronize()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.helpers import DATA
+from support.ptx import reads_before_it_waits
 
 from rune_py.build import BuildOptions, build
 from rune_py.resources import KernelResources, inspect_kernels
@@ -39,13 +40,6 @@ def misfits(kernel):
         *(["it reads before it waits"] if reads_before_it_waits(kernel.ptx) else []),
         *kernel.remarks,
     ]
-
-
-def reads_before_it_waits(ptx):
-    """The kernel before may still be writing. ptxas may move a non-coherent load past the wait."""
-    entry = ptx[max(ptx.find(".entry"), 0) :]
-    before, wait, _ = entry.partition("griddepcontrol.wait")
-    return bool(wait) and ("ld.global.nc" in ptx or "ld.global" in before)
 
 
 def stores_part_of_a_float(ptx):
@@ -100,6 +94,8 @@ def test_each_way_not_to_fit_is_noticed():
     load, wait = "ld.global.b32 v, [p];", "griddepcontrol.wait;"
     assert misfits(replace(good, ptx=ptx + load + wait)) == ["it reads before it waits"]
     assert misfits(replace(good, ptx=ptx + wait + load)) == []
+    around = f"{ptx} @p bra $L1; {wait}\n$L1:\n{load}"
+    assert misfits(replace(good, ptx=around)) == ["it reads before it waits"]
     for undeclared in ("", ".maxntid 512 .extern .shared"):
         assert misfits(replace(good, ptx=undeclared)) == ["it does not declare its launch"]
 

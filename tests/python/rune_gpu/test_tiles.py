@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.helpers import TOP, call, made_once, write
+from support.ptx import reads_before_it_waits
 
 from rune_py.build import BuildError, BuildOptions, build
 from rune_py.resources import inspect_kernels
@@ -175,6 +176,42 @@ def test_fp8_needs_a_card_that_has_it_and_operands_along_the_inner_axis():
         build_kernel("sm_80", statement=statement, **fp8)
     with pytest.raises(BuildError, match="stored along the inner axis"):
         build_kernel("sm_90", statement=statement.replace(".transposed()", ""), **fp8)
+
+
+STATIC = """\
+from rune.gpu import DeviceContext, InField, Tensor
+from rune.gpu.tile import Block, Pipeline, TileKernel, TileWriter, launch_tiles
+
+@fieldwise_init
+struct Gather[trusts: Bool](TileKernel):
+    comptime has_static_schedule = True
+    comptime unsafe_trust_load = Self.trusts
+    comptime _NAME = "trusting" if Self.trusts else "checking"
+    var y: TileWriter[.float16]
+    var x: Pipeline[.float16, 64, 64, is_dynamic=True]
+    var rows: InField[.int32]
+
+    def load(mut self, task: Int) -> Int:
+        self.x.load(Int(self.rows[task]), 0)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        self.y.store(block.load(self.x.next()), 64 * task, 0)
+
+def main() raises:
+    var ctx = DeviceContext()
+    var x = Tensor(ctx.enqueue_create_buffer[.float16](1))
+    var rows = Tensor(ctx.enqueue_create_buffer[.int32](1))
+    launch_tiles(ctx, Gather[False](x, x, rows), tasks=1)
+    launch_tiles(ctx, Gather[True](x, x, rows), tasks=1)
+"""
+
+
+def test_load_waits_for_the_kernel_before_unless_it_is_trusted():
+    build(write("static.mojo", STATIC), Path("static"), BuildOptions(arch="sm_90"))
+    ptx = {kernel.name: kernel.ptx for kernel in inspect_kernels(Path("static"))}
+    assert reads_before_it_waits(ptx["trusting"])
+    assert not reads_before_it_waits(ptx["checking"])
 
 
 def test_shared_memory_is_limited_by_the_smallest_card_that_runs_the_build():

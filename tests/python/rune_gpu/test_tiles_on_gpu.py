@@ -18,14 +18,16 @@ MESSAGES = [
     "a tile that was not loaded",
     "only a TileKernel's load",
 ]
+ON_HOPPER = ["must load the same tiles"] * 2
 
 
 @pytest.mark.parametrize(("arch", "prints"), [(None, True), ("sm_80", True), (None, False)])
-def test_a_mistake_fails_the_launch(arch, prints):
+def test_a_mistake_fails_the_launch(torch, arch, prints):
     options = BuildOptions(arch=arch, defines=("ASSERT=all",) * prints)
     program = build(DATA / "tile_misuse.mojo", Path("misuse"), options).path.absolute()
     call(program, 0)
-    for number, message in enumerate(MESSAGES, 1):
+    is_hopper = not arch and torch.cuda.get_device_capability() == (9, 0)
+    for number, message in enumerate(MESSAGES + ON_HOPPER * is_hopper, 1):
         failed = call(program, number, status=None)
         assert failed.returncode != 0
         assert (message in failed.stdout + failed.stderr) == prints

@@ -39,6 +39,7 @@ struct _Gated[
 ](TileKernel):
     comptime Task = Task
     comptime has_static_schedule = True
+    comptime unsafe_trust_load = True
     comptime _NAME = String(
         t"rune_matmul_gated_{Self.config.tile_m}x{Self.config.tile_n}_{Self.operands.layout()}"
     )

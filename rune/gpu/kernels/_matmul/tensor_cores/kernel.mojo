@@ -34,6 +34,7 @@ struct _Gemm[
 ](TileKernel):
     comptime Task = Task
     comptime has_static_schedule = True
+    comptime unsafe_trust_load = True
     comptime _NAME = String(
         t"rune_matmul_mma_{Self.config.tile_m}x{Self.config.tile_n}_{Self.operands.layout()}{'_swapped' if Self.config.is_swapped else ''}"
     )
