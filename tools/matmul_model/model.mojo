@@ -23,7 +23,6 @@ def _problem(it: Case) -> Problem:
         b_alignment=it[10],
         c_alignment=it[11],
         has_dense_vector=True,
-        has_epilogue=False,
         gated_results=0,
     )
 

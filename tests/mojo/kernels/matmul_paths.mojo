@@ -74,7 +74,7 @@ def check_paths[
                 transpose_b,
             ),
         )
-        var problem = product.problem(operands, has_epilogue=is_mixed)
+        var problem = product.problem(operands)
         var plan: GemmPlan
         if is_vector:
             plan = vector_plan(problem, random)

@@ -20,7 +20,7 @@ comptime TILED = [GemmKernel.FMA, GemmKernel.MMA, GemmKernel.WGMMA]
 def problem(m: Int, n: Int, k: Int, kernel: GemmKernel) -> Problem:
     var bytes = 4 if kernel == GemmKernel.FMA else 2
     return Problem(
-        1, m, n, k, bytes, bytes, False, True, 128, 128, 128, True, False, 0
+        1, m, n, k, bytes, bytes, False, True, 128, 128, 128, True, 0
     )
 
 
@@ -51,13 +51,12 @@ def random_problem(
     it.transpose_a, it.transpose_b = random.below(2) == 0, random.below(2) == 0
     it.a_alignment, it.b_alignment = 2 << random.below(7), 2 << random.below(7)
     it.has_dense_vector = random.below(2) == 0
-    it.has_epilogue = random.below(2) == 0
     if kernel != GemmKernel.FMA:
         it.result_bytes = 2 << random.below(2)
         if random.below(4) == 0:
             it.element_bytes, it.transpose_a, it.transpose_b = 1, False, True
         elif random.below(4) == 0:
-            it.gated_results, it.has_epilogue = 1 + random.below(3), True
+            it.gated_results = 1 + random.below(3)
     return it
 
 
@@ -72,17 +71,6 @@ def test_large_products_take_the_largest_tiles() raises:
     )
     assert_equal(chosen(8192, 8192, 4096, GemmKernel.FMA).tile_n, 256)
     assert_equal(chosen(8192, 8192, 4096, GemmKernel.MMA, 108).tile_n, 128)
-
-
-def test_a_tile_is_tall_only_if_it_has_the_registers() raises:
-    # Tall tiles cover this in exactly one wave.
-    var floats = problem(11 * 256, 12 * 192, 4096, GemmKernel.WGMMA)
-    var plan = choose(floats, GemmKernel.WGMMA)
-    assert_equal((plan.tile_m, plan.tile_n), (256, 192))
-    var fused = floats
-    floats.result_bytes, fused.has_epilogue = 4, True
-    for it in [floats, fused]:
-        assert_equal(choose(it, GemmKernel.WGMMA).tile_m, 128)
 
 
 def test_only_a_large_matrix_of_whole_cache_lines_streams() raises:
@@ -172,7 +160,7 @@ def test_a_recalled_plan_is_the_one_that_would_be_chosen() raises:
     var random = Random(4)
     var it = problem(272, 4096, 4096, GemmKernel.WGMMA)
     for _ in range(4000):
-        var field, coin = random.below(14), random.below(2) == 0
+        var field, coin = random.below(13), random.below(2) == 0
         if field == 0:
             it.batch = 1 if coin else 3
         elif field == 1:
@@ -196,8 +184,6 @@ def test_a_recalled_plan_is_the_one_that_would_be_chosen() raises:
         elif field == 10:
             it.has_dense_vector = coin
         elif field == 11:
-            it.has_epilogue = coin
-        elif field == 12:
             it.gated_results = random.below(4) * Int(coin)
         for multiprocessors in [78, 132]:
             comptime for kernel in [GemmKernel.MMA, GemmKernel.WGMMA]:

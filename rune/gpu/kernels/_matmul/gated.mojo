@@ -134,7 +134,7 @@ struct GatedTensors(Movable):
                 raise Error("gated_matmul: a result overlaps another tensor")
 
     def problem(self, operands: OperandSpec, results: Int) -> Problem:
-        var problem = self.gated.problem(operands, has_epilogue=True)
+        var problem = self.gated.problem(operands)
         problem.gated_results = results
         return problem
 

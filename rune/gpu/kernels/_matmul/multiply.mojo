@@ -33,7 +33,7 @@ def choose_and_multiply[
         return
     var stacked = product.stacked(operands)
     var plan = choose_plan_for[tiled_kernel(operands.dtype)](
-        queue, stacked.problem(operands, has_epilogue=E.HAS_FUNCTION)
+        queue, stacked.problem(operands)
     )
     multiply[result, operands](queue, stacked, plan, epilogue)
 

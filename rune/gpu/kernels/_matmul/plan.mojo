@@ -21,7 +21,6 @@ struct Problem(TrivialRegisterPassable, Writable):
     var c_alignment: Int
     var has_dense_vector: Bool
     """The GEMV's vector, which is B if `n` is 1 and otherwise A, is contiguous and aligned."""
-    var has_epilogue: Bool
     var gated_results: Int
     """Unless it is 0, there are two Bs and so many Cs. A tile's width is then that of each."""
 

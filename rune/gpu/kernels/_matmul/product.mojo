@@ -96,9 +96,7 @@ struct Product(TrivialRegisterPassable):
         )
 
     @no_inline
-    def problem(
-        self, operands: OperandSpec, *, has_epilogue: Bool = False
-    ) -> Problem:
+    def problem(self, operands: OperandSpec) -> Problem:
         var a, b = self.stored(operands)
         var vector = self.b.transposed() if self.c.columns == 1 else self.a
         return Problem(
@@ -114,6 +112,5 @@ struct Product(TrivialRegisterPassable):
             b_alignment=b.alignment(),
             c_alignment=self.c.alignment(),
             has_dense_vector=vector.has_aligned_rows(),
-            has_epilogue=has_epilogue,
             gated_results=0,
         )

@@ -78,7 +78,7 @@ def _key(problem: Problem, tiled: GemmKernel, multiprocessors: Int) -> _Key:
         UInt8(problem.c_alignment),
         UInt8(problem.transpose_a) + 2 * UInt8(problem.transpose_b),
         UInt8(problem.has_dense_vector),
-        UInt8(problem.has_epilogue) + 2 * UInt8(problem.gated_results),
+        UInt8(problem.gated_results),
     )
     return {
         Int64(problem.batch),

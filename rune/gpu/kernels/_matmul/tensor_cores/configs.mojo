@@ -30,26 +30,20 @@ struct TileConfig(TrivialRegisterPassable):
         self.blocks_per_sm, self.is_swapped = blocks_per_sm, is_swapped
 
     def may_gate(self) -> Bool:
-        return not self.is_swapped and self.tile_m <= 128
+        return not self.is_swapped
+
+    def may_store(self, result_bytes: Int) -> Bool:
+        """Only 16-bit results can be stored transposed."""
+        return result_bytes == 2 or not self.is_swapped
 
     def suits(self, problem: Problem) -> Bool:
         if problem.is_gated():
             return self.may_gate()
-        return self.suits(
-            problem.result_bytes, has_epilogue=problem.has_epilogue
-        )
-
-    def suits(self, result_bytes: Int, *, has_epilogue: Bool) -> Bool:
-        """Only 16-bit results can be stored transposed. An epilogue needs registers to spare.
-        """
-        var accumulators = self.tile_m * self.tile_n // (32 * self.warps)
-        return (result_bytes == 2 or not self.is_swapped) and (
-            accumulators <= 128 or (result_bytes == 2 and not has_epilogue)
-        )
+        return self.may_store(problem.result_bytes)
 
 
 def tile_configs(is_hopper: Bool, is_fp8: Bool) -> List[TileConfig]:
-    var count = 4 + Int(is_fp8) if is_hopper else 2
+    var count = (5 if is_fp8 else 3) if is_hopper else 2
     return [tile_config(index, is_hopper, is_fp8) for index in range(count)]
 
 
@@ -67,6 +61,4 @@ def tile_config(index: Int, is_hopper: Bool, is_fp8: Bool) -> TileConfig:
         return {16 * warps, 128, warps = warps, is_swapped = index % 2 == 0}
     if not is_hopper:
         return {128, 128, warps = 4, k_bytes = 64, blocks_per_sm = 2}
-    if index <= 2:
-        return {128, 256, warps = 8, is_swapped = index == 2}
-    return {256, 192, warps = 8}
+    return {128, 256, warps = 8, is_swapped = index == 2}

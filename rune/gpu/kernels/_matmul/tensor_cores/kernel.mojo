@@ -154,9 +154,7 @@ def tensor_core_matmul[
     comptime configs = tile_configs(IS_HOPPER, operands.dtype.is_float8())
     comptime for index in range(len(configs)):
         comptime config = configs[index]
-        comptime if config.suits(
-            size_of[result](), has_epilogue=E.HAS_FUNCTION
-        ):
+        comptime if config.may_store(size_of[result]()):
             if plan.config == index:
                 _launch[result, operands.swapped(config.is_swapped), config](
                     queue, params, plan, epilogue
