@@ -4,7 +4,7 @@ from std.testing import assert_almost_equal
 
 from rune.gpu import In, Out, Queue, Tensor, exp, tanh_approx
 from rune.gpu import device_to_host, host_to_device, open_gpu
-from rune.gpu.tile import Interval, Mask, Verdict
+from rune.gpu.tile import Interval, Mask, TriBool
 
 from attention_problem import Offsets, PlainScore, Problem, Score
 from flash_attention import TILES, attend
@@ -16,7 +16,7 @@ struct Causal(Mask):
     def __init__(out self, is_on: Bool = True):
         self.reach = 0 if is_on else 2**30
 
-    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
+    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> TriBool:
         return k <= q + self.reach
 
 
@@ -28,7 +28,7 @@ struct Window(Mask):
     def __init__(out self, size: Int):
         self.size = max(0, min(size, 2**30))
 
-    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
+    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> TriBool:
         return (k <= q) & (k > q - self.size)
 
 

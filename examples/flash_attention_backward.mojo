@@ -22,7 +22,7 @@ from rune.gpu import (
 from rune.gpu.kernels import sum
 from rune.gpu.tile import IS_HOPPER, Block, Interval, Mask, MaskedSteps
 from rune.gpu.tile import Pipeline, Tile, TileGrid, TileKernel, TileWriter
-from rune.gpu.tile import Verdict, launch_tiles
+from rune.gpu.tile import TriBool, launch_tiles
 
 from attention_problem import L2_BYTES, Problem, Score, require_shapes
 
@@ -48,7 +48,7 @@ struct _Transposed[M: Mask, S: Score](Mask, Score):
     var function: Self.S
     var first_query: Int
 
-    def keeps(self, b: Int, h: Int, k: Interval, q: Interval) -> Verdict:
+    def keeps(self, b: Int, h: Int, k: Interval, q: Interval) -> TriBool:
         return self.mask.keeps(b, h, q + self.first_query, k)
 
     def score(self, x: Float32, b: Int, h: Int, k: Int, q: Int) -> Float32:

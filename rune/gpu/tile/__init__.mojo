@@ -11,7 +11,7 @@ from ._any_tile import AnyTile
 from ._register import Tile, maximum, minimum
 from ._shared import SharedTile
 from ._pipeline import Pipeline
-from ._steps import Outer, Steps
+from ._steps import OuterLoop, Steps
 from ._writer import TileWriter
 from ._buffer import SharedBuffer
 from ._dot import PendingDot
@@ -20,6 +20,6 @@ from ._softmax import OnlineSoftmax
 from ._grid import TileGrid
 from ._sequences import Sequences
 from ._mask import Mask, MaskedSteps
-from ._interval import Interval, Verdict
+from ._interval import Interval, TriBool
 from .._launching.device import multiprocessors
 from ._target import HAS_FP8, IS_HOPPER, MAX_SHARED_BYTES

@@ -18,12 +18,12 @@ from ._tensor_map import COLUMN, ROW, Coordinates, Matrices
 
 
 @always_inline
-def cache_policy(*, is_streamed: Bool) -> UInt64:
+def cache_policy(*, evict_first: Bool) -> UInt64:
     """Streamed lines are the first to leave the L2 cache."""
     # This one is like no policy. "evict_normal" slows the loads of lines that many blocks share.
     var usual = createpolicy_fractional["evict_unchanged"]()
     var first = createpolicy_fractional["evict_first"]()
-    return first if is_streamed else usual
+    return first if evict_first else usual
 
 
 @always_inline

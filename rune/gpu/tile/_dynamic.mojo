@@ -43,7 +43,7 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
     var extents: Extents
     var multicast: UInt32
     var _stride: UInt32
-    var _is_streamed: UInt32
+    var _evict_first: UInt32
     var _edge_rows: UInt32
     """The rows of a tile that the tensor's end cuts. The second descriptor has a box for those."""
     var _count: UInt32
@@ -60,7 +60,7 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
     """How far the block that this lane signals is from this block."""
 
     def __init__(out self):
-        self.extents, self.multicast, self._is_streamed = 0, 1, 0
+        self.extents, self.multicast, self._evict_first = 0, 1, 0
         self._count, self._offset, self.bytes, self._tensor_map = 0, 0, 0, 0
         self._edge_rows, self._stride, self._peers = 0, 1, 0
         self._turn, self._policy, self._to_peer = 0, 0, 0
@@ -72,7 +72,7 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
         columns: Int,
         multicast: Int,
         stride: Int,
-        is_streamed: Bool,
+        evict_first: Bool,
     ) raises:
         comptime all_rows, all_columns = Self.panels.rows, Self.panels.columns
         comptime min_rows = 1 if Self.panels.count() == 1 else all_rows
@@ -93,8 +93,8 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
         self = {}
         self._stride = UInt32(stride if multicast > 1 else 1)
         self.extents = {UInt32(rows), UInt32(columns)}
-        self.multicast, self._is_streamed = UInt32(multicast), UInt32(
-            is_streamed
+        self.multicast, self._evict_first = UInt32(multicast), UInt32(
+            evict_first
         )
 
     def prepare(
@@ -150,7 +150,7 @@ struct DynamicCopies[panels: Panels](TrivialRegisterPassable):
         self._peers = UInt16((in_row if self._stride == 1 else 0b101) << first)
         var peer = first | place.thread.lane * self._stride & bits
         self._to_peer = mapa(place.barriers, peer) - place.barriers
-        self._policy = cache_policy(is_streamed=Bool(self._is_streamed))
+        self._policy = cache_policy(evict_first=Bool(self._evict_first))
 
     @always_inline
     def address(self, place: Place, stage: UInt32) -> UInt32:

@@ -6,7 +6,7 @@ operation to the plain one.
 
 
 @fieldwise_init
-struct Verdict(TrivialRegisterPassable):
+struct TriBool(TrivialRegisterPassable):
     """What a comparison of intervals gives. It has `&`, `|` and `~`, and a `Bool` converts to it.
     """
 
@@ -102,25 +102,25 @@ struct Interval(Absable, TrivialRegisterPassable):
         return {0 if self.low < 0 and self.high > 0 else near, far}
 
     @always_inline
-    def __lt__(self, other: Self) -> Verdict:
+    def __lt__(self, other: Self) -> TriBool:
         return {self.low < other.high, self.high < other.low}
 
     @always_inline
-    def __le__(self, other: Self) -> Verdict:
+    def __le__(self, other: Self) -> TriBool:
         return ~(other < self)
 
     @always_inline
-    def __gt__(self, other: Self) -> Verdict:
+    def __gt__(self, other: Self) -> TriBool:
         return other < self
 
     @always_inline
-    def __ge__(self, other: Self) -> Verdict:
+    def __ge__(self, other: Self) -> TriBool:
         return ~(self < other)
 
     @always_inline
-    def __eq__(self, other: Self) -> Verdict:
+    def __eq__(self, other: Self) -> TriBool:
         return (self <= other) & (self >= other)
 
     @always_inline
-    def __ne__(self, other: Self) -> Verdict:
+    def __ne__(self, other: Self) -> TriBool:
         return ~(self == other)

@@ -6,7 +6,7 @@ from rune.gpu import lane_id, vote
 from rune.gpu._arch.control import no_unroll, opaque
 
 from ._block import Block
-from ._interval import Interval, Verdict
+from ._interval import Interval, TriBool
 from ._register import Tile
 from ._steps import Steps
 
@@ -17,7 +17,7 @@ trait Mask(Deinitable, ImplicitlyCopyable):
 
     def keeps(
         self, batch: Int, head: Int, row: Interval, column: Interval, /
-    ) -> Verdict:
+    ) -> TriBool:
         """Is called for whole tiles and for single elements, some of them past the matrix's edges.
         """
         ...
@@ -74,11 +74,11 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
         self._scan()
 
     @always_inline
-    def _keeps(self, row: Interval, column: Interval) -> Verdict:
+    def _keeps(self, row: Interval, column: Interval) -> TriBool:
         return self._mask.keeps(self.batch, self.head, row, column)
 
     @always_inline
-    def _judge(self, column: Int32) -> Verdict:
+    def _judge(self, column: Int32) -> TriBool:
         var last = min(column + Int32(Self.columns), self._length) - 1
         return self._keeps(self._rows, Interval(column, last))
 

@@ -127,7 +127,7 @@ struct Pipeline[
         width: Int,
         multicast: Int = 1,
         multicast_stride: Int = 1,
-        is_streamed: Bool = False,
+        evict_first: Bool = False,
     ) raises:
         """Makes a dynamic pipeline, which loads only the first `height` by `width` of each tile.
 
@@ -140,7 +140,7 @@ struct Pipeline[
             multicast: So many tasks load the very same tiles: 1, 2 or 4. They then run in one cluster,
                 which reads each tile once.
             multicast_stride: How far apart those tasks are: 1, or 2 for pairs in a cluster of four.
-            is_streamed: Whether no tile is read again, so that it should leave the L2 cache first.
+            evict_first: Whether no tile is read again, so that it should leave the L2 cache first.
 
         Raises:
             If the tensor has another rank or an extent of 2^30 or more, or a number is out of range.
@@ -154,7 +154,7 @@ struct Pipeline[
             width,
             multicast,
             multicast_stride,
-            is_streamed,
+            evict_first,
         }
 
     def __init__(
@@ -227,9 +227,9 @@ struct Pipeline[
         Args:
             index: An `Int` for each axis, which together locate a tile's first element. One may be
                 a `range(start, end, step)` or an `S` instead, for a tile at each of its values. One
-                may be an `Outer`. The column must be a multiple of 16 bytes.
+                may be an `OuterLoop`. The column must be a multiple of 16 bytes.
             end: The rows from this one on also read as zero. A dynamic pipeline takes none.
-            repeat: How many times to take those steps, in place of an `Outer`.
+            repeat: How many times to take those steps, in place of an `OuterLoop`.
         """
         self._place.require_set()
         if not self._is_loading or self._walk.has_steps:

@@ -46,7 +46,7 @@ struct Range(Steps, TrivialRegisterPassable):
         return Int(self._next - self._step)
 
 
-struct Outer(TrivialRegisterPassable):
+struct OuterLoop(TrivialRegisterPassable):
     """Marks an index of `Pipeline.load` as an outer loop, around the other steps.
     """
 
@@ -87,22 +87,24 @@ struct Walk[S: Steps](Boolable, ImplicitlyCopyable):
     @always_inline
     def start[*Ts: AnyType](mut self, repeat: OptionalReg[Int], *index: *Ts):
         """Takes the arguments of `Pipeline.load`."""
-        comptime outer = _count[Outer, *Ts]()
+        comptime outer = _count[OuterLoop, *Ts]()
         comptime inner = len(Ts) - _count[Int, *Ts]() - outer
         comptime assert inner <= 1 and outer <= 1, (
             "a Pipeline steps along one axis. For a second, mark the slower one"
-            " as an Outer"
+            " as an OuterLoop"
         )
         if repeat:
             if outer:
-                fail["a Pipeline takes an Outer or a repeat, and not both"]()
+                fail[
+                    "a Pipeline takes an OuterLoop or a repeat, and not both"
+                ]()
             self._set_outer(-1, Range(0, Int32(repeat.value()), 1))
         comptime for i in range(len(Ts)):
             comptime axis = i + RANK - len(Ts)
             comptime if Ts[i] == Int:
                 self.corner[axis] = Int32(rebind[Int](index[i]))
-            elif Ts[i] == Outer:
-                self._set_outer(axis, rebind[Outer](index[i])._range)
+            elif Ts[i] == OuterLoop:
+                self._set_outer(axis, rebind[OuterLoop](index[i])._range)
             else:
                 self._set_inner(axis, index[i])
         comptime if not inner:

@@ -73,7 +73,7 @@ struct TileWriter[
     var _place: Place
     # These two are not Bools, which a copy of the writer would keep in local memory.
     var _has_descriptor: UInt32
-    var _is_streamed: UInt32
+    var _evict_first: UInt32
 
     @implicit
     def __init__(out self, tensor: Out[Self.dtype]) raises:
@@ -107,7 +107,7 @@ struct TileWriter[
         self._target.extents = Self._oriented(self._target.extents)
         self._target.strides = Self._oriented(self._target.strides)
         self._has_descriptor = UInt32(self._target.is_copyable())
-        self._is_streamed = UInt32(
+        self._evict_first = UInt32(
             tensor.size() * size_of[Self.dtype]() >= _STREAMED_BYTES
         )
 
@@ -289,7 +289,7 @@ struct TileWriter[
                 at,
                 buffer,
                 cache_policy(
-                    is_streamed=operation == STORE and Bool(self._is_streamed)
+                    evict_first=operation == STORE and Bool(self._evict_first)
                 ),
             )
         cp_async_bulk_commit_group()

@@ -7,7 +7,7 @@ from flash_attention import attend
 from flash_attention_backward import attend_backward
 from rune.gpu import DeviceContext, InField, Shape, Tensor, exp, log
 from rune.gpu import host_to_device
-from rune.gpu.tile import Interval, Mask, Verdict
+from rune.gpu.tile import Interval, Mask, TriBool
 from tests.support import Random, Strided, assert_close
 
 comptime HEADS, GROUP, SCALE = 4, 2, 0.5
@@ -20,7 +20,7 @@ struct Prefix(Mask):
 
     var lengths: InField[.int32]
 
-    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> Verdict:
+    def keeps(self, b: Int, h: Int, q: Interval, k: Interval) -> TriBool:
         return (k <= q) | (k < Int(self.lengths[b]) * (h % 2))
 
 

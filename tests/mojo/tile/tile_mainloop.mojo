@@ -78,7 +78,7 @@ def check[
         c.tensor(), a.tensor(), b.tensor(), height, width, rows, k
     )
     comptime if is_dynamic:
-        kernel.a = {a.tensor(), height = height, width = K, is_streamed = True}
+        kernel.a = {a.tensor(), height = height, width = K, evict_first = True}
         kernel.b = {
             b.tensor(),
             height = K,

@@ -4,8 +4,15 @@ from std.testing import assert_equal, assert_raises
 
 from rune.gpu import DeviceContext, InField, OutField, Shape, Tensor
 from rune.gpu import device_to_host, host_to_device
-from rune.gpu.tile import Block, Interval, Mask, MaskedSteps, Outer, Pipeline
-from rune.gpu.tile import Sequences, Steps, TileKernel, TileWriter, Verdict
+from rune.gpu.tile import (
+    Block,
+    Interval,
+    Mask,
+    MaskedSteps,
+    OuterLoop,
+    Pipeline,
+)
+from rune.gpu.tile import Sequences, Steps, TileKernel, TileWriter, TriBool
 from rune.gpu.tile import launch_tiles, multiprocessors
 from tests.support import (
     SANITIZED,
@@ -102,7 +109,7 @@ struct Nests(TileKernel):
     var repeated: Pipeline[.int32, M, N, 3]
 
     def load(mut self, task: Int) -> Int:
-        self.nested.load(range(0, 3, 1), 0, Outer(range(0, task * N, N)))
+        self.nested.load(range(0, 3, 1), 0, OuterLoop(range(0, task * N, N)))
         self.repeated.load(0, 0, range(0, 3 * N, N), repeat=task)
         return task
 
@@ -139,7 +146,7 @@ def check_nests(ctx: DeviceContext, mut random: Random) raises:
 struct SinksAndWindow(Mask):
     def keeps(
         self, batch: Int, head: Int, row: Interval, column: Interval
-    ) -> Verdict:
+    ) -> TriBool:
         return (column < batch) | (abs(column - row * 3) <= head)
 
 

@@ -3,13 +3,13 @@
 
 from std.testing import assert_equal, assert_raises, assert_true
 
-from rune.gpu.tile import Interval, TileGrid, Verdict
+from rune.gpu.tile import Interval, TileGrid, TriBool
 from rune.gpu.tile._layout import Layout, Thread
 from rune.gpu.tile._swizzle import Panels, moved, offset_of
 from tests.support import Random
 
 
-def verdicts(a: Interval, b: Interval, n: Int) -> List[Verdict]:
+def comparisons(a: Interval, b: Interval, n: Int) -> List[TriBool]:
     return [
         a < b,
         a <= b + n,
@@ -38,17 +38,19 @@ def truths(a: Int, b: Int, n: Int) -> List[Bool]:
 
 
 def check_intervals(mut random: Random) raises:
-    """A verdict is exact for points, and never wrong for intervals."""
+    """A comparison is exact for points, and never wrong for intervals."""
     var a, b, n = (
         random.below(41) - 20,
         random.below(41) - 20,
         1 + random.below(9),
     )
     var a_end, b_end = a + 1 + random.below(6), b + 1 + random.below(6)
-    var whole = verdicts({start = a, end = a_end}, {start = b, end = b_end}, n)
+    var whole = comparisons(
+        {start = a, end = a_end}, {start = b, end = b_end}, n
+    )
     for i in range(a, a_end):
         for j in range(b, b_end):
-            var points = verdicts(i, j, n)
+            var points = comparisons(i, j, n)
             for k, holds in enumerate(truths(i, j, n)):
                 assert_true(points[k].sometimes == holds == points[k].always)
                 assert_true(

@@ -41,7 +41,7 @@ def left_operand[
         lines=plan.tile_m,
         multicast=plan.cluster_n,
         multicast_stride=plan.cluster_m,
-        is_streamed=c.columns <= plan.tile_n * plan.cluster_n
+        evict_first=c.columns <= plan.tile_n * plan.cluster_n
         and may_stream(a, c),
     )
 
@@ -57,7 +57,7 @@ def right_operand[
         lines=plan.tile_n,
         multicast=plan.cluster_m,
         multicast_stride=1,
-        is_streamed=c.rows <= plan.tile_m * plan.cluster_m and may_stream(b, c),
+        evict_first=c.rows <= plan.tile_m * plan.cluster_m and may_stream(b, c),
     )
 
 
@@ -70,7 +70,7 @@ def _operand[
     lines: Int,
     multicast: Int,
     multicast_stride: Int,
-    is_streamed: Bool,
+    evict_first: Bool,
 ) raises -> _Operand[dtype, max_lines, config, is_k_major]:
     var pipeline = _Operand[dtype, max_lines, config, is_k_major](
         _source=stored.matrices()
@@ -82,7 +82,7 @@ def _operand[
             pipeline.columns if is_k_major else loaded,
             multicast,
             multicast_stride,
-            is_streamed,
+            evict_first,
         }
     return pipeline
 
