@@ -22,6 +22,7 @@ from rune.gpu import (
 )
 from rune.gpu.tile import IS_HOPPER, Block, Pipeline, Sequences, SharedBuffer
 from rune.gpu.tile import (
+    Tile,
     TileGrid,
     TileKernel,
     TileWriter,
@@ -109,9 +110,20 @@ struct _Increments[dtype: DType, d: Int](TileKernel):
         )
 
 
+def _causal(block: Block) -> Tile[.bool, _CHUNK, _CHUNK, block.warps]:
+    return block.column_indices[_CHUNK]() <= block.row_indices[_CHUNK]()
+
+
+def _remainder(x: Tile) -> Tile[.bfloat16, x.rows, x.columns, x.warps]:
+    """Returns what rounding to bfloat16 drops."""
+    var rounded = x.cast[.bfloat16]().cast[.float32]()
+    return (x.cast[.float32]() - rounded).cast[.bfloat16]()
+
+
 @fieldwise_init
 struct _Chunks[dtype: DType, d: Int](TileKernel):
     comptime Task = _Segment
+    comptime State[warps: Int] = Tile[.float32, Self.d, _WIDTH, warps]
 
     var output: TileWriter[Self.dtype]
     var final: OutField[.float32]
@@ -119,7 +131,7 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
     var q: Pipeline[Self.dtype, _CHUNK, Self.d, _STAGES]
     var k: Pipeline[Self.dtype, _CHUNK, Self.d, _STAGES]
     var v: Pipeline[Self.dtype, _CHUNK, _WIDTH, _STAGES]
-    var buffer: SharedBuffer[Self.dtype, Self.d, _WIDTH, 2 if IS_HOPPER else 1]
+    var buffer: SharedBuffer[.bfloat16, Self.d, _WIDTH, 2 if IS_HOPPER else 1]
     var segments: _Segments
     var scale: Float32
 
@@ -137,9 +149,20 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
             state += block.load[Self.d, _WIDTH](
                 self.increments, s.state, s.head, i, 0, s.column
             )
-        var is_seen = (
-            block.column_indices[_CHUNK]() <= block.row_indices[_CHUNK]()
-        )
+        comptime if Self.dtype == .float16:
+            self.walk_float16(block, s, state)
+        else:
+            self.walk(block, s, state)
+        if s.index == self.segments.count - 1:
+            block.store(self.final, state, s.state, s.head, 0, s.column)
+
+    def walk(
+        mut self,
+        mut block: Block,
+        s: _Segment,
+        mut state: Self.State[block.warps],
+    ):
+        var is_seen = _causal(block)
         var shared = self.buffer.share(state * self.scale)
         while self.q:
             var q, k, v = self.q.next(), self.k.next(), self.v.next()
@@ -156,8 +179,40 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
             self.output.store(
                 block.wait(output^), s.batch, s.head, row, s.column, end=s.end
             )
-        if s.index == self.segments.count - 1:
-            block.store(self.final, state, s.state, s.head, 0, s.column)
+
+    def walk_float16(
+        mut self,
+        mut block: Block,
+        s: _Segment,
+        mut state: Self.State[block.warps],
+    ):
+        """The state and the scores can pass float16's range while the output fits it.
+        """
+
+        def unit_of(peak: Float32) {} -> Float32:
+            """Returns a power of two, so that dividing by it is exact."""
+            var exponent = max(peak, 1e-20).to_bits[.uint32]() & 0x7F800000
+            return Float32(from_bits=exponent) / 16384
+
+        var is_seen = _causal(block)
+        while self.q:
+            var q, k, v = self.q.next(), self.k.next(), self.v.next()
+            var row = q.step
+            var queries = block.load(q)
+            var high = self.buffer.share(state)
+            var output = block.dot(_remainder(queries), high)
+            var rounded = queries.cast[.bfloat16]()
+            output = block.dot(rounded, high, output)
+            var low = self.buffer.share(_remainder(state))
+            output = block.dot(rounded, low, output)
+            var scores = is_seen.select(block.dot(q, k.transposed()), 0)
+            var unit = abs(scores).row_max().map(unit_of)
+            var weights = (scores * (1 / unit)).cast[Self.dtype]()
+            output += block.dot(weights, v) * unit
+            self.output.store(
+                output * self.scale, s.batch, s.head, row, s.column, end=s.end
+            )
+            state = block.dot(k.transposed(), v, state)
 
 
 def linear_attention[

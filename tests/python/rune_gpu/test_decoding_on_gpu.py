@@ -168,6 +168,17 @@ def test_linear_attention_at_any_size(torch, random, linear, require_linear, dty
         require_linear(*linear(q, k, v, initial), q, k, v, initial)
 
 
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize(
+    "scales", [(1e-4, 1e3, 1e3), (1e3, 1e3, 1e-4)], ids=["a large state", "large scores"]
+)
+def test_only_the_output_must_fit_float16(torch, random, linear, size, scales):
+    q, k, v = (random(1, 2, 500, size, dtype=torch.float16) * scale for scale in scales)
+    exact = (q.double() @ k.double().mT).tril() @ v.double() * size**-0.5
+    output, _ = linear(q, k, v)
+    assert (output - exact).abs().max() < 1e-3 * exact.abs().max()
+
+
 def test_a_state_carries_on_in_place(ops, torch, random, linear, require_linear):
     q, k, v = random(3, 1, 2, 6000, 128)
     output, state = torch.empty_like(v), torch.zeros(1, 2, 128, 128, device="cuda")

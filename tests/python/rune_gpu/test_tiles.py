@@ -116,6 +116,17 @@ def test_gradients_decoding_and_linear_attention_fit_and_are_not_serialized(arch
         assert kernel.spill_store_bytes <= (32 if arch == "sm_90" else 320)
 
 
+def test_linear_attention_in_float16_is_not_serialized():
+    source = re.sub(r"    (attention_backward|paged_attention)\(.*\n", "", MORE_OPS)
+    options = BuildOptions(arch="sm_90", include=[EXAMPLES])
+    build(write("half.mojo", source.replace("bfloat16", "float16")), Path("half"), options)
+    found = [kernel for kernel in inspect_kernels(Path("half")) if "mma" in kernel.ptx]
+    assert len(found) == 4
+    for kernel in found:
+        assert kernel.remarks == ()
+        assert kernel.spill_store_bytes <= 320
+
+
 KERNEL = """\
 from rune.gpu import DeviceContext, InField, Tensor
 from rune.gpu.tile import Block, Pipeline, TileKernel, launch_tiles
