@@ -278,7 +278,7 @@ struct Block[warps: Int](Movable):
         """Waits for the block's warps, and orders their accesses to memory.
 
         `barrier()` and the functions of `rune.gpu.block` would also wait for Hopper's producer
-        warps, and never return.
+        warps, so `launch_tiles` refuses them there.
         """
         barrier_sync[_SYNC_BARRIER](UInt32(32 * Self.warps))
 

@@ -23,6 +23,7 @@ from rune.gpu._launching.pdl import pdl_attributes
 from rune.gpu._launching.signals import new_signals
 from rune.gpu._vendor import require_nvidia
 
+from ._checks import note_writable_arrays, require_no_barrier
 from ._dynamic import MAX_DYNAMIC_STAGES, usable_multiprocessors
 from ._field import BOX_BYTES, Fields, Pool, Preparation, SharedField, fields_of
 from ._kernel import TileKernel, run_block
@@ -58,8 +59,8 @@ def launch_tiles[
         shares_sm: If False, a block has an SM to itself after all, and dynamic pipelines get its memory.
 
     Raises:
-        If `tasks` is negative or over 2^31 - 1, a `TileWriter` overlaps a `Pipeline`'s tensor,
-        the tasks do not divide into clusters, or the launch fails.
+        If `tasks` is negative or over 2^31 - 1, a writable field overlaps a `Pipeline`'s tensor,
+        the tasks do not divide into clusters, `barrier()` would hang, or the launch fails.
     """
     require_nvidia["launch_tiles"]()
     comptime error = _error[K](warps, blocks_per_sm)
@@ -85,12 +86,19 @@ def launch_tiles[
             reflect[K].field_ref[i](prepared)._prepare(
                 host, first_map.unsafe_offset(slot)
             )
+    # Rune's own kernels have names, and check their own arguments.
+    comptime if all.pipelines and not K._NAME:
+        note_writable_arrays(host, kernel)
     host.require_no_overlap()
     var config = _configure[all.is_specialized() and not K.has_static_schedule](
         host, comptime (all), blocks_per_sm, tasks, shares_sm
     )
     comptime if not error:
-        queue.enqueue_function[_entry[K, warps, blocks_per_sm, type_of(maps)]](
+        comptime entry = _entry[K, warps, blocks_per_sm, type_of(maps)]
+        comptime if all.is_specialized() and not K._NAME:
+            comptime name = String(reflect[K].name(), warps, blocks_per_sm)
+            require_no_barrier[entry, name]()
+        queue.enqueue_function[entry](
             maps,
             bits,
             UInt32(tasks),

@@ -4,6 +4,7 @@ from std.bit import count_trailing_zeros
 
 from rune.gpu import lane_id, vote
 from rune.gpu._arch.control import no_unroll, opaque
+from rune.gpu._failure import fail
 
 from ._block import Block
 from ._interval import Interval, TriBool
@@ -66,10 +67,18 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
             start: The index at which the first tile starts. The mask calls it column 0.
             end: The index to stop before.
         """
-        self.batch, self.head, self._mask, self._rows = batch, head, mask, rows
+        self.batch, self.head, self._mask = batch, head, mask
+        self._rows = {rows.low, rows.high}
         self._start, self._length = Int32(start), Int32(end - start)
         if rows.low > rows.high:
             self._length = 0
+        # What fits for the whole band fits for each of its tiles and elements.
+        var band = mask.keeps(batch, head, rows, Interval(0, self._length - 1))
+        if (self._length > 0) & ~band._is_valid:
+            fail[
+                "a mask's values must fit an Int32, and its divisors be"
+                " positive"
+            ]()
         self._scanned, self._kept = 0, 0
         self._scan()
 

@@ -3,7 +3,7 @@
 from std.testing import assert_equal, assert_raises
 
 from rune.gpu import DeviceContext, InField, OutField, Shape, Tensor
-from rune.gpu import device_to_host, host_to_device
+from rune.gpu import barrier, device_to_host, host_to_device
 from rune.gpu.tile import (
     Block,
     Interval,
@@ -13,7 +13,7 @@ from rune.gpu.tile import (
     Pipeline,
 )
 from rune.gpu.tile import Sequences, Steps, TileKernel, TileWriter, TriBool
-from rune.gpu.tile import launch_tiles, multiprocessors
+from rune.gpu.tile import IS_HOPPER, launch_tiles, multiprocessors
 from tests.support import (
     SANITIZED,
     Random,
@@ -255,6 +255,26 @@ struct Copies(TileKernel):
         self.y.store(block.load(self.x.next()), 0, 0)
 
 
+@fieldwise_init
+struct Target(ImplicitlyCopyable):
+    var y: OutField[.float32]
+
+
+@fieldwise_init
+struct Stores[has_barrier: Bool = False](TileKernel):
+    var target: Target
+    var x: Pipeline[.float32, M, 32]
+
+    def load(mut self, task: Int) -> Int:
+        self.x.load(0, 0)
+        return task
+
+    def compute(mut self, mut block: Block, task: Int):
+        comptime if Self.has_barrier:
+            barrier()
+        block.store(self.target.y, block.load(self.x.next()), 0, 0)
+
+
 def check_arguments(ctx: DeviceContext) raises:
     var buffer = ctx.enqueue_create_buffer[.float32](M * 32)
     var y = Tensor(buffer).reshape(M, 32)
@@ -271,6 +291,14 @@ def check_arguments(ctx: DeviceContext) raises:
         launch_tiles(ctx, kernel, tasks=-1)
     with assert_raises(contains="shares memory with an input"):
         launch_tiles(ctx, Copies(y, y), tasks=1)
+    with assert_raises(contains="shares memory with an input"):
+        launch_tiles(ctx, Stores({y}, y), tasks=1)
+    launch_tiles(ctx, Stores({y}, row.broadcast_to(y.shape)), tasks=1)
+    comptime if IS_HOPPER:
+        var waits = Stores[has_barrier=True]({y}, row.broadcast_to(y.shape))
+        for _ in range(2):
+            with assert_raises(contains="Use block.sync()"):
+                launch_tiles(ctx, waits, tasks=1)
     with assert_raises(contains="2 to 4 axes, not the shape (32,)"):
         _ = Copies(y, row)
     with assert_raises(contains="extents below 2^30"):

@@ -58,6 +58,33 @@ def check_intervals(mut random: Random) raises:
                 )
 
 
+def check_overflows() raises:
+    comptime limit = Int(Int32.MAX)
+    var x = Interval(start=0, end=4)
+    for fits in [
+        x + (limit - 3),
+        -x - (limit - 2),
+        x * (limit // 3),
+        x % limit,
+    ]:
+        assert_true((fits < x)._is_valid)
+    for wraps in [
+        x + (limit - 2),
+        -x - limit,
+        x - 2**32,
+        x * (limit // 3 + 1),
+        x * Int.MIN,
+        -Interval(-limit - 1),
+        abs(Interval(-limit - 1)),
+        x // 0,
+        x % -1,
+        x % (2**32 + 1),
+        (x * 2**30) % 7 // 2 + 1,
+        Interval(start=0, end=limit + 2),
+    ]:
+        assert_true(not ((x < 2) | ~(wraps == x) & True)._is_valid)
+
+
 def check_grid(mut random: Random) raises:
     var batch, rows, columns = (
         random.below(4),
@@ -119,6 +146,7 @@ def main() raises:
     for _ in range(2000):
         check_intervals(random)
         check_grid(random)
+    check_overflows()
     with assert_raises(contains="cannot have 1 by 65536 by 65536 tasks"):
         _ = TileGrid(2**16, 2**16)
     check_layout(Layout(128, 24, 4))

@@ -6,14 +6,26 @@ from rune.gpu import DeviceContext, Tensor
 from rune.gpu.tile import (
     IS_HOPPER,
     Block,
+    Interval,
+    Mask,
+    MaskedSteps,
     Pipeline,
     SharedBuffer,
     TileKernel,
+    TriBool,
     launch_tiles,
 )
 
 # More than any card runs at once.
 comptime TASKS = 1000
+
+
+@fieldwise_init
+struct Strided(Mask):
+    var stride: Int
+
+    def keeps(self, b: Int, h: Int, row: Interval, column: Interval) -> TriBool:
+        return column * self.stride > row
 
 
 @fieldwise_init
@@ -40,6 +52,8 @@ struct Misuse(TileKernel):
             _ = self.x.next()
         if self.mistake == 6:
             self.x.load(0, 0)
+        var mask = Strided(2**25 if self.mistake == 7 else 2**24)
+        _ = MaskedSteps[Strided, 64](mask, 0, 0, 0, 0, 128)
 
 
 @fieldwise_init
@@ -51,8 +65,8 @@ struct Multicast(TileKernel):
 
     def load(mut self, task: Int) -> Int:
         var is_last = task == TASKS - 1
-        var end = 64 if is_last and self.mistake == 7 else 128
-        var column = 8 if is_last and self.mistake == 8 else 0
+        var end = 64 if is_last and self.mistake == 8 else 128
+        var column = 8 if is_last and self.mistake == 9 else 0
         self.x.load(range(0, end, 64), column)
         return task
 

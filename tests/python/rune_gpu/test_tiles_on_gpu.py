@@ -17,6 +17,7 @@ MESSAGES = [
     "written while its tile was in use",
     "a tile that was not loaded",
     "only a TileKernel's load",
+    "must fit an Int32",
 ]
 ON_HOPPER = ["must load the same tiles"] * 2
 
