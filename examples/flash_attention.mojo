@@ -67,8 +67,14 @@ struct _Attention[dtype: DType, M: Mask, S: Score, m: Int, n: Int, d: Int](
                 var scores = block.dot_async(q, k.transposed())
                 total = softmax.rescale(total)
                 var sums = block.dot_async(weights, self.v.next(), total)
-                x = softmax.update(masked(block, block.wait(scores^), key))
-                total = block.wait(sums^)
+                x = masked(block, block.wait(scores^), key)
+                # Three warpgroups overlap each other, and gain more by casting amid the softmax.
+                comptime if block.warps > 8:
+                    total = block.wait(sums^)
+                    x = softmax.update(x)
+                else:
+                    x = softmax.update(x)
+                    total = block.wait(sums^)
                 weights = x.cast[Self.dtype]()
             total = block.dot(weights, self.v.next(), softmax.rescale(total))
         var output, log_sums = softmax.normalize(total), softmax.log_sums()

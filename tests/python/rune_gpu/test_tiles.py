@@ -73,10 +73,12 @@ def overlapped_exponentials(sass):
 def test_the_softmax_overlaps_the_next_product(kernels):
     attention = [kernel for kernel in kernels("sm_90") if "Attention" in kernel.name]
     assert len(attention) == 4
-    for kernel in attention:
+    wide = [kernel for kernel in attention if "m64n64k16" not in kernel.ptx]
+    assert len(wide) == 2
+    for kernel in wide:
         # A thread has 64 scores in two rows, and each row has a correction.
         assert overlapped_exponentials(machine_code(kernel.ptx)) == 66
-    unfenced = re.sub(r"\{[^{}]*AGAIN[^{}]*\}", "", attention[0].ptx)
+    unfenced = re.sub(r"\{[^{}]*AGAIN[^{}]*\}", "", wide[0].ptx)
     assert overlapped_exponentials(machine_code(unfenced)) < 33
 
 
