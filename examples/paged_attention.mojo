@@ -159,10 +159,8 @@ def _spare_splits(batch: Int, heads: Int, tiles: Int, processors: Int) -> Int:
     """Chooses for sequences of `tiles` each. The unit of time is one block's for a tile.
     """
     var blocks, best, least = max(1, batch * heads), 1, Int.MAX
-    # Two thirds of the SMs can use all the memory's bandwidth.
-    var by_memory = 3 * blocks * tiles // (2 * processors)
     for each in range(1, max(1, processors // blocks) + 1):
-        var time = max(ceildiv(tiles, each), by_memory)
+        var time = ceildiv(tiles, each)
         time += (_MERGE_TILES + each // _MERGE_SPLITS) if each > 1 else 0
         if time < least:
             best, least = each, time
@@ -244,4 +242,4 @@ def paged_attention[
                 Tensor(ends),
                 TileGrid(batch if spare else 0, heads, group=1),
             )
-            return launch_tiles(queue, merge, tasks=len(merge.grid))
+            return launch_tiles[d // 16](queue, merge, tasks=len(merge.grid))

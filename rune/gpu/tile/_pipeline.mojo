@@ -412,9 +412,7 @@ struct Pipeline[
             var rows = Int(
                 self._table.value().box_rows
             ) if Self.is_paged else Self.rows
-            maps[] = self._source.describe[
-                Self._panels, is_streamed=Self.is_paged
-            ](host.queue, rows)
+            maps[] = self._source.describe[Self._panels](host.queue, rows)
 
     @always_inline
     def _bind(mut self, place: Place):

@@ -117,13 +117,13 @@ struct Matrices(TrivialRegisterPassable):
         return Int(self.extents[COLUMN]) * self.element_bytes
 
     def describe[
-        panels: Panels, *, is_streamed: Bool = False
+        panels: Panels
     ](self, queue: Queue, rows: Int = panels.rows) raises -> TensorMap:
         """Returns a descriptor whose box is `rows` of a panel. The tensor must be copyable.
         """
         comptime dtype = bits_of[panels.element_bytes]
         comptime swizzle = _swizzle(panels)
-        comptime promotion = TensorMapL2Promotion.L2_256B if is_streamed and panels.count() % 2 == 0 else TensorMapL2Promotion.L2_128B
+        comptime promotion = TensorMapL2Promotion.L2_128B
         var is_broadcast = self.strides.eq(0)
         var extents = is_broadcast.select(1, max(self.extents, 1).cast[.int]())
         var strides = is_broadcast.select(
