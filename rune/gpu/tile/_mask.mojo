@@ -73,7 +73,9 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
         if rows.low > rows.high:
             self._length = 0
         # What fits for the whole band fits for each of its tiles and elements.
-        var band = mask.keeps(batch, head, rows, Interval(0, self._length - 1))
+        var band = mask.keeps(
+            batch, head, self._rows, Interval(0, self._length - 1)
+        )
         if (self._length > 0) & ~band._is_valid:
             fail[
                 "a mask's values must fit an Int32, and its divisors be"
