@@ -230,7 +230,7 @@ def test_100_000_calls_leak_nothing(ops, library):
 
 def test_bench_times_the_whole_op(ops, put):
     x = put(whole_floats(32))
-    assert ops.affine.bench(x, x, 0, delay=250_000).median_ns == pytest.approx(500_000, rel=0.05)
+    assert ops.affine.bench(x, x, 0, delay=1_000_000).median_ns == pytest.approx(2e6, rel=0.05)
 
 
 def test_after_an_edit_the_new_kernel_runs_beside_the_old(torch):
