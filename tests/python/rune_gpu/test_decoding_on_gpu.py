@@ -151,11 +151,7 @@ def require_linear(torch):
         if output.numel():
             wanted = formula(*(x.double() for x in (q, k, v, initial)))
             theirs = formula(q, k, v, initial.to(q.dtype))
-            limit = 2 * (theirs - wanted).abs().max()
-            # A few elements may all round well by luck. Each rounds a weight, and then the result.
-            if output.numel() < 100:
-                limit = max(limit, torch.finfo(q.dtype).eps * wanted.abs().max())
-            assert (output - wanted).abs().max() <= limit
+            assert (output - wanted).abs().max() <= 2 * (theirs - wanted).abs().max()
 
     return check
 
