@@ -63,11 +63,12 @@ struct MaskedSteps[M: Mask, columns: Int](Steps):
             mask: The mask.
             batch: What the mask is given first.
             head: What it is given second.
-            rows: The band's rows, as the mask numbers them. If there are none, there are no steps.
+            rows: The band's rows, as the mask numbers them, which must fit an Int32. If there are none, there are no steps.
             start: The index at which the first tile starts. The mask calls it column 0.
             end: The index to stop before.
         """
         self.batch, self.head, self._mask = batch, head, mask
+        # This drops the rows' own check for overflow, which would make attention's gradient spill.
         self._rows = {rows.low, rows.high}
         self._start, self._length = Int32(start), Int32(end - start)
         if rows.low > rows.high:

@@ -123,7 +123,6 @@ struct Matrices(TrivialRegisterPassable):
         """
         comptime dtype = bits_of[panels.element_bytes]
         comptime swizzle = _swizzle(panels)
-        comptime promotion = TensorMapL2Promotion.L2_128B
         var is_broadcast = self.strides.eq(0)
         var extents = is_broadcast.select(1, max(self.extents, 1).cast[.int]())
         var strides = is_broadcast.select(
@@ -134,7 +133,7 @@ struct Matrices(TrivialRegisterPassable):
             unsafe_from_address=self.address
         )
         var made = create_tma_descriptor[
-            dtype, RANK, swizzle, l2_promotion=promotion
+            dtype, RANK, swizzle, l2_promotion=TensorMapL2Promotion.L2_128B
         ](
             DeviceBuffer(queue._gpu(), base, 1, owning=False),
             Index(extents[0], extents[1], extents[ROW], extents[COLUMN]),

@@ -75,9 +75,9 @@ def test_the_softmax_overlaps_the_next_product(kernels):
     assert len(attention) == 4
     wide = [kernel for kernel in attention if "m64n64k16" not in kernel.ptx]
     assert len(wide) == 2
-    for kernel in wide:
-        # A thread has 64 scores in two rows, and each row has a correction.
-        assert overlapped_exponentials(machine_code(kernel.ptx)) == 66
+    for kernel in attention:
+        # A thread has 64 scores in two rows, and each row has a correction. Heads of 64 wait first.
+        assert overlapped_exponentials(machine_code(kernel.ptx)) == (66 if kernel in wide else 0)
     unfenced = re.sub(r"\{[^{}]*AGAIN[^{}]*\}", "", wide[0].ptx)
     assert overlapped_exponentials(machine_code(unfenced)) < 33
 
