@@ -32,6 +32,10 @@ from rune.gpu.tile import (
 
 comptime _CHUNK, _WIDTH = 64, 64
 comptime _STAGES = 4 if IS_HOPPER else 2
+# The state and the scores can leave float16's range while the output stays in it. So each is
+# multiplied by a gain, which keeps it below the limit. What the largest gain loses is too small for
+# the output to hold.
+comptime _LIMIT, _MAX_GAIN = Float32(2**15), Float32(2**24)
 
 
 @fieldwise_init
@@ -110,20 +114,16 @@ struct _Increments[dtype: DType, d: Int](TileKernel):
         )
 
 
-def _causal(block: Block) -> Tile[.bool, _CHUNK, _CHUNK, block.warps]:
-    return block.column_indices[_CHUNK]() <= block.row_indices[_CHUNK]()
-
-
-def _remainder(x: Tile) -> Tile[.bfloat16, x.rows, x.columns, x.warps]:
-    """Returns what rounding to bfloat16 drops."""
-    var rounded = x.cast[.bfloat16]().cast[.float32]()
-    return (x.cast[.float32]() - rounded).cast[.bfloat16]()
+def _gain_for(peak: Float32) -> Float32:
+    """Returns the power of two that takes `peak` to just below `_LIMIT`."""
+    var exponent = peak.to_bits[.uint32]() & 0x7F800000
+    return min(_LIMIT / 2 / Float32(from_bits=exponent), _MAX_GAIN)
 
 
 @fieldwise_init
 struct _Chunks[dtype: DType, d: Int](TileKernel):
     comptime Task = _Segment
-    comptime State[warps: Int] = Tile[.float32, Self.d, _WIDTH, warps]
+    comptime needs_gain = Self.dtype == .float16
 
     var output: TileWriter[Self.dtype]
     var final: OutField[.float32]
@@ -131,7 +131,7 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
     var q: Pipeline[Self.dtype, _CHUNK, Self.d, _STAGES]
     var k: Pipeline[Self.dtype, _CHUNK, Self.d, _STAGES]
     var v: Pipeline[Self.dtype, _CHUNK, _WIDTH, _STAGES]
-    var buffer: SharedBuffer[.bfloat16, Self.d, _WIDTH, 2 if IS_HOPPER else 1]
+    var buffer: SharedBuffer[Self.dtype, Self.d, _WIDTH, 2 if IS_HOPPER else 1]
     var segments: _Segments
     var scale: Float32
 
@@ -149,70 +149,46 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
             state += block.load[Self.d, _WIDTH](
                 self.increments, s.state, s.head, i, 0, s.column
             )
-        comptime if Self.dtype == .float16:
-            self.walk_float16(block, s, state)
-        else:
-            self.walk(block, s, state)
-        if s.index == self.segments.count - 1:
-            block.store(self.final, state, s.state, s.head, 0, s.column)
-
-    def walk(
-        mut self,
-        mut block: Block,
-        s: _Segment,
-        mut state: Self.State[block.warps],
-    ):
-        var is_seen = _causal(block)
-        var shared = self.buffer.share(state * self.scale)
+        var is_seen = (
+            block.column_indices[_CHUNK]() <= block.row_indices[_CHUNK]()
+        )
+        var gain = self.lowered(block, _MAX_GAIN, state)
+        var shared = self.buffer.share(state * (self.scale * gain))
         while self.q:
             var q, k, v = self.q.next(), self.k.next(), self.v.next()
             var row = q.step
             var scores = block.dot_async(q, k.transposed())
             var past = block.dot_async(q, shared)
             var updated = block.dot_async(k.transposed(), v, state)
-            var weights = is_seen.select(
-                block.wait(scores^) * self.scale, 0
-            ).cast[Self.dtype]()
-            var output = block.dot_async(weights, v, block.wait(past^))
+            var exact = is_seen.select(block.wait(scores^) * self.scale, 0)
+            var row_gains = block.full[_CHUNK, 1](Float32(1))
+            comptime if Self.needs_gain:
+                row_gains = abs(exact).row_max().map(_gain_for)
+                exact *= row_gains
+            var weights = exact.cast[Self.dtype]()
+            var total = block.wait(past^)
+            comptime if Self.needs_gain:
+                var dropped = exact - weights.cast[.float32]()
+                total *= row_gains / gain
+                total = block.dot(dropped.cast[Self.dtype](), v, total)
+            var sums = block.dot_async(weights, v, total)
             state = block.wait(updated^)
-            shared = self.buffer.share(state * self.scale)
-            self.output.store(
-                block.wait(output^), s.batch, s.head, row, s.column, end=s.end
-            )
+            gain = self.lowered(block, gain, state)
+            shared = self.buffer.share(state * (self.scale * gain))
+            var output = block.wait(sums^) * (1 / row_gains)
+            self.output.store(output, s.batch, s.head, row, s.column, end=s.end)
+        if s.index == self.segments.count - 1:
+            block.store(self.final, state, s.state, s.head, 0, s.column)
 
-    def walk_float16(
-        mut self,
-        mut block: Block,
-        s: _Segment,
-        mut state: Self.State[block.warps],
-    ):
-        """The state and the scores can pass float16's range while the output fits it.
-        """
-
-        def unit_of(peak: Float32) {} -> Float32:
-            """Returns a power of two, so that dividing by it is exact."""
-            var exponent = max(peak, 1e-20).to_bits[.uint32]() & 0x7F800000
-            return Float32(from_bits=exponent) / 16384
-
-        var is_seen = _causal(block)
-        while self.q:
-            var q, k, v = self.q.next(), self.k.next(), self.v.next()
-            var row = q.step
-            var queries = block.load(q)
-            var high = self.buffer.share(state)
-            var output = block.dot(_remainder(queries), high)
-            var rounded = queries.cast[.bfloat16]()
-            output = block.dot(rounded, high, output)
-            var low = self.buffer.share(_remainder(state))
-            output = block.dot(rounded, low, output)
-            var scores = is_seen.select(block.dot(q, k.transposed()), 0)
-            var unit = abs(scores).row_max().map(unit_of)
-            var weights = (scores * (1 / unit)).cast[Self.dtype]()
-            output += block.dot(weights, v) * unit
-            self.output.store(
-                output * self.scale, s.batch, s.head, row, s.column, end=s.end
-            )
-            state = block.dot(k.transposed(), v, state)
+    def lowered(
+        self, block: Block, var gain: Float32, state: Tile[.float32, ...]
+    ) -> Float32:
+        comptime if not Self.needs_gain:
+            return 1
+        var peaks = abs(state).row_max() * abs(self.scale)
+        while block.any(peaks * gain > _LIMIT):
+            gain /= 16
+        return gain
 
 
 def linear_attention[

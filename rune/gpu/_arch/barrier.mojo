@@ -4,6 +4,9 @@ Unlike `__syncthreads()`, `barrier.sync` is not `.aligned`: the threads of a war
 from different branches.
 """
 
+from std.collections.string.string_span import get_static_string
+from std.sys import inlined_assembly
+
 from .ptx import asm
 
 
@@ -17,3 +20,13 @@ def barrier_sync[id: Int]():
 def barrier_sync[id: Int](threads: UInt32):
     """Waits until `threads` threads, a multiple of 32, have arrived."""
     asm[String(t"barrier.sync {id}, $0;"), "r"](threads)
+
+
+@always_inline
+def barrier_any[id: Int](threads: UInt32, condition: Bool) -> Bool:
+    """Waits likewise, and tells whether the condition holds in any of them."""
+    return inlined_assembly[
+        get_static_string[String(t"barrier.red.or.pred $0, {id}, $1, $2;")](),
+        Bool,
+        constraints="=b,r,b,~{memory}",
+    ](threads, condition)

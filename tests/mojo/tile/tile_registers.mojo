@@ -200,6 +200,33 @@ def check_softmax[
         assert_close("log sum", i, exp(Float64(logs[i])) / weights, 1, 1e-5)
 
 
+@fieldwise_init
+struct Search[m: Int](TileKernel):
+    """Task `i` asks whether any element is `i`, and whether any row's first is.
+    """
+
+    var answers: OutField[.int32]
+
+    def compute(mut self, mut block: Block, task: Int):
+        var firsts = block.row_indices[Self.m]() * N
+        var elements = firsts + block.column_indices[N]()
+        var answer = Int32(block.any(elements == task))
+        answer += 2 * Int32(block.any(firsts == task))
+        block.store(self.answers, block.full[Self.m, 1](answer), task, 0)
+
+
+def check_search[
+    m: Int, warps: Int
+](ctx: DeviceContext, mut random: Random) raises:
+    comptime tasks = m * N + 2
+    var answers = Strided[.int32](ctx, random, Shape(tasks, m))
+    launch_tiles[warps](ctx, Search[m](answers.tensor()), tasks=tasks)
+    for i, answer in enumerate(answers.read(ctx)):
+        var task = i // m
+        var want = 0 if task >= m * N else 3 if task % N == 0 else 1
+        assert_equal(Int(answer), want)
+
+
 def main() raises:
     var ctx = DeviceContext()
     var random = Random(1)
@@ -208,4 +235,6 @@ def main() raises:
     check_arithmetic[.bfloat16, 128, 8](ctx, random)
     check_softmax[128, 4](ctx, random)
     check_softmax[256, 16](ctx, random)
+    check_search[64, 4](ctx, random)
+    check_search[256, 8](ctx, random)
     print("PASS rune-gpu-tile-registers")

@@ -170,13 +170,26 @@ def test_linear_attention_at_any_size(torch, random, linear, require_linear, dty
 
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize(
-    "scales", [(1e-4, 1e3, 1e3), (1e3, 1e3, 1e-4)], ids=["a large state", "large scores"]
+    "scales",
+    [(1e-4, 1e3, 1e3), (1e3, 1e3, 1e-4), (1e4, 1e-4, 1e-4), (1e-4, 1e-4, 1e4)],
+    ids=["a large state", "large scores", "a small state", "small scores"],
 )
 def test_only_the_output_must_fit_float16(torch, random, linear, size, scales):
     q, k, v = (random(1, 2, 500, size, dtype=torch.float16) * scale for scale in scales)
     exact = (q.double() @ k.double().mT).tril() @ v.double() * size**-0.5
     output, _ = linear(q, k, v)
     assert (output - exact).abs().max() < 1e-3 * exact.abs().max()
+
+
+def test_a_state_may_grow_past_float16_at_any_position(torch, random, linear):
+    q, k, v = random(3, 1, 140, 400, 64, dtype=torch.float16)
+    q[:, :, 200:] *= 1e-4
+    k[:, :, 200:, 50] *= 1e3
+    v[:, :, 200:] *= 1e3
+    exact = (q.double() @ k.double().mT).tril() @ v.double() / 8
+    output, _ = linear(q, k, v)
+    for span in (slice(0, 200), slice(200, 400)):
+        assert (output - exact)[:, :, span].abs().max() < 1e-3 * exact[:, :, span].abs().max()
 
 
 def test_a_state_carries_on_in_place(ops, torch, random, linear, require_linear):

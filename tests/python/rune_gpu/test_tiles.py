@@ -126,7 +126,7 @@ def test_linear_attention_in_float16_is_not_serialized():
     assert len(found) == 4
     for kernel in found:
         assert kernel.remarks == ()
-        assert kernel.spill_store_bytes <= 320
+        assert kernel.spill_store_bytes <= 32
 
 
 KERNEL = """\
