@@ -8,6 +8,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "choose.h"
@@ -54,17 +56,36 @@ static char *choose_build(const char *builds, int capability, const char *gpu_na
   return best;
 }
 
+struct gpu {
+  int capability;
+  char name[NAME_BYTES], problem[PROBLEM_BYTES];
+};
+
+/* A child asks, because compute-sanitizer hangs if a process starts CUDA and then execs. */
+static const struct gpu *ask_for_gpu(void) {
+  struct gpu *gpu =
+      mmap(NULL, sizeof *gpu, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  pid_t child = gpu == MAP_FAILED ? -1 : fork();
+  if (child < 0) fail("cannot ask for the GPU: %s", strerror(errno));
+  if (child == 0) {
+    gpu->capability = find_gpu(0, "this program", gpu->name, gpu->problem);
+    _exit(0);
+  }
+  waitpid(child, NULL, 0);
+  if (!gpu->capability) fail("%s", *gpu->problem ? gpu->problem : "the CUDA driver crashed.");
+  return gpu;
+}
+
 int main(int argc, char **argv) {
   (void)argc;
-  static char self[PATH_MAX], gpu_name[NAME_BYTES], problem[PROBLEM_BYTES];
+  static char self[PATH_MAX];
   if (!realpath("/proc/self/exe", self)) fail("cannot find its own file: %s", strerror(errno));
   char *slash = strrchr(self, '/');
   *slash = '\0';
   program = slash + 1;
 
-  int capability = find_gpu(0, "this program", gpu_name, problem);
-  if (!capability) fail("%s", problem);
-  char *build = choose_build(join(self, "/", "../libexec"), capability, gpu_name);
+  const struct gpu *gpu = ask_for_gpu();
+  char *build = choose_build(join(self, "/", "../libexec"), gpu->capability, gpu->name);
   /* Otherwise MAX pins over a gigabyte for the first host buffer, which can take a second. */
   setenv("MODULAR_DEVICE_CONTEXT_HOST_MEMORY_MANAGER_CHUNK_PERCENT", "0", 0);
   execv(build, argv);

@@ -27,6 +27,7 @@ from rune_py.build import BuildOptions
 from rune_py.bundle import audit_bundle, create_bundle, read_manifest
 from rune_py.device import query_driver
 from rune_py.target import GENERATIONS, Architecture
+from rune_py.testing import sanitizer
 
 FIVE = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_120"]
 FIVE_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_120a"]
@@ -152,6 +153,21 @@ def test_the_launcher_says_why_it_cannot_run(fake_driver, cards, settings, messa
     assert (result.returncode, result.stdout) == (126, "")
     assert result.stderr.startswith("app: ")
     assert message in result.stderr
+
+
+def test_the_launcher_survives_a_driver_that_crashes():
+    create_bundle([announcing("sm_80")], Path("out"))
+    crash = "#include <signal.h>\n__attribute__((constructor)) void crash(void) { raise(SIGKILL); }"
+    cc(Path("libcuda.so.1"), crash)
+    result = start("out/bin/app", env={"LD_LIBRARY_PATH": Path.cwd()})
+    assert (result.returncode, result.stderr) == (126, "app: the CUDA driver crashed.\n")
+
+
+@pytest.mark.gpu
+def test_a_bundle_runs_under_the_sanitizer(kernel_binary):
+    create_bundle([kernel_binary], Path("out"))
+    printed = call(*sanitizer.command("memcheck"), "out/bin/fill", "launch").stdout
+    assert "PASS started" in printed and not sanitizer.failure_reason(printed)
 
 
 @pytest.mark.skipif(query_driver().cuda_version > 0, reason="this machine has a driver")
