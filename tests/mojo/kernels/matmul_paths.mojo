@@ -13,7 +13,6 @@ from tests.support import SANITIZED, Random, assert_same
 from tests.support.plans import random_plan, split_at_random
 from tests.support.products import Case, Trial, mixed
 
-comptime TILED_TURNS = 48
 comptime VECTOR_TURNS = 16
 # A second run must give the same bits. It would show a sanitizer nothing new.
 comptime RUNS = 1 if SANITIZED else 2
@@ -32,8 +31,11 @@ def check_paths[
 ](ctx: DeviceContext, mut random: Random) raises:
     comptime transpose_a, transpose_b = operands.transpose_a, operands.transpose_b
     comptime kernel = tiled_kernel(operands.dtype)
-    for turn in range(TILED_TURNS + VECTOR_TURNS):
-        var is_vector = turn >= TILED_TURNS
+    # The FMA kernel has few tiles, short steps along K, and is slow under racecheck.
+    comptime is_brief = SANITIZED and kernel == GemmKernel.FMA
+    comptime tiled_turns = 20 if is_brief else 48
+    for turn in range(tiled_turns + VECTOR_TURNS):
+        var is_vector = turn >= tiled_turns
         var it = Case(random, 1000 if is_vector else 320)
         if turn == 0:
             # These rows span several rasterization groups.
@@ -41,10 +43,10 @@ def check_paths[
         elif is_vector:
             it.m = 1 if turn % 2 else it.m
             it.n = it.n if turn % 2 else 1
-        elif turn % 5 == 4:
+        elif turn % 11 >= 9:
             # Every stage is used more than once.
             it.m, it.n, it.batch = min(it.m, 304), min(it.n, 304), 1
-            it.k += 2048
+            it.k += 256 if is_brief else 2048
         elif turn % 7 == 3:
             # Each block takes several tasks.
             it.m, it.n, it.k = min(it.m, 40), min(it.n, 72), min(it.k, 72)
