@@ -1,7 +1,7 @@
 """Tiles in registers, and their arithmetic."""
 
 from rune.gpu import block_idx, shuffle_xor
-from rune.gpu._arch.ptx import asm
+from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._convert import convert
 
 from ._any_tile import AnyTile
@@ -141,15 +141,14 @@ struct Tile[dtype: DType, rows: Int, columns: Int, warps: Int](
         comptime assert (
             Self.rows > 1 and Self.columns % width == 0
         ), "a part's columns must divide those of a matrix"
-        var part = Self._Part[width](Self._Number())
         comptime for strip in range(Self._layout.strips()):
             comptime for first in range(0, Self.columns, width):
                 comptime top = Self._layout.row(2 * strip)
-                if top + first == 0 or (row == top and column == first):
-                    part = self._strip[strip, width, first]()
-                    # A branch is quicker than a select for each register.
-                    asm[""]()
-        return part
+                if top + first > 0 and row == top and column == first:
+                    # Otherwise ptxas would select each register, from every part.
+                    scheduling_barrier()
+                    return self._strip[strip, width, first]()
+        return self._strip[0, width]()
 
     @always_inline
     def cast[to: DType](self) -> Self._Of[to]:

@@ -130,13 +130,20 @@ struct _Gemm[
                 ]()
             return epilogue.function(first + i, j, value).cast[Self.result]()
 
+        # Warps start at different parts, so they wait for their parts' biases at the same time,
+        # and then find each other's in the L1 cache.
+        comptime parts = UInt32(total.columns // PART_COLUMNS)
         for row in range(region.top, region.bottom, 16 * block.warps):
             no_unroll()
-            for column in range(region.left, region.right, PART_COLUMNS):
+            for turn in range(parts):
                 no_unroll()
-                var part = total.part[PART_COLUMNS](
-                    row - region.top, column - region.left
+                var across = Int(
+                    (block._thread.warp + turn) % parts * PART_COLUMNS
                 )
+                var column = region.left + across
+                if column >= region.right:
+                    continue
+                var part = total.part[PART_COLUMNS](row - region.top, across)
                 var results = block.map(
                     finished,
                     part,
