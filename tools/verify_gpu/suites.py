@@ -1,5 +1,6 @@
 """The suites, the tests in each, and which tests need the GPU to themselves."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +47,10 @@ EXCLUSIVE_PYTHON_GROUPS = (
         "::test_100_000_calls_leak_nothing[sm_80-numpy]",
     ),
     ("::test_bench_times_the_whole_op[", "test_ops_on_gpu.py::test_100_000_calls_leak_nothing["),
-    ("::test_all_of_an_ops_work_is_in_order[",),
+    (
+        "::test_all_of_an_ops_work_is_in_order[",
+        "::test_the_scratch_memory_of_graphs_does_not_pile_up",
+    ),
     # ncu can fail to read the counters of a GPU that others are using.
     ("::test_ncu_reports_the_sections_that_the_page_names",),
 )
@@ -77,7 +81,7 @@ class Suite:
 
     def programs(self) -> list[str]:
         """The paths of a Mojo suite's programs from the root, in the order in which to start."""
-        paths = [path for path in find_tests(ROOT, PROGRAM_FOLDERS) if self._includes(path)]
+        paths = [path for path in _all_programs() if self._includes(path)]
         return sorted((str(path.relative_to(ROOT)) for path in paths), key=start_order)
 
     def _includes(self, program: Path) -> bool:
@@ -91,6 +95,11 @@ class Suite:
         packages = ["rune.gpu.tile", *([] if self.arch else ["rune.gpu.kernels"])]
         is_user = any(name in text or name.endswith(f".{program.parent.name}") for name in packages)
         return is_user and "# rune: no-gpu" not in text.splitlines()
+
+
+@functools.cache
+def _all_programs() -> list[Path]:
+    return find_tests(ROOT, PROGRAM_FOLDERS)
 
 
 def _sanitizer_suite(tool: str, *omitted: str) -> Suite:
