@@ -18,9 +18,12 @@ README, PAGE, CHART = ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "
 # The rows of the README's table, by their titles in performance.md.
 HEADLINE = (
     "attention, heads of 128, causal",
+    "attention, heads of 128",
     "attention's gradient, heads of 128, causal",
+    "attention's gradient, heads of 128",
     "matmul bfloat16, random shapes",
     "matmul float32, random shapes",
+    "matmul FP8, a scale for each tensor",
     "matmul FP8, a scale for each row",
     "gated matmul, SwiGLU",
     "RMSNorm and gradients",
