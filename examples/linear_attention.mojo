@@ -33,9 +33,9 @@ from rune.gpu.tile import (
 comptime _CHUNK, _WIDTH = 64, 64
 comptime _STAGES = 4 if IS_HOPPER else 2
 # The state and the scores can leave float16's range while the output stays in it. So each is
-# multiplied by a gain, which keeps it below the limit. What the largest gain loses is too small for
-# the output to hold.
-comptime _LIMIT, _MAX_GAIN = Float32(2**15), Float32(2**24)
+# scaled by a power of two, which keeps it below the limit. What underflows at the largest scale is
+# too small for the output to hold.
+comptime _LIMIT, _MAX_SCALE = Float32(2**15), Float32(2**24)
 
 
 @fieldwise_init
@@ -114,16 +114,16 @@ struct _Increments[dtype: DType, d: Int](TileKernel):
         )
 
 
-def _gain_for(peak: Float32) -> Float32:
-    """Returns the power of two that takes `peak` to just below `_LIMIT`."""
-    var exponent = peak.to_bits[.uint32]() & 0x7F800000
-    return min(_LIMIT / 2 / Float32(from_bits=exponent), _MAX_GAIN)
+def _scale_for(amax: Float32) -> Float32:
+    """Returns the power of two that takes `amax` to just below `_LIMIT`."""
+    var exponent = amax.to_bits[.uint32]() & 0x7F800000
+    return min(_LIMIT / 2 / Float32(from_bits=exponent), _MAX_SCALE)
 
 
 @fieldwise_init
 struct _Chunks[dtype: DType, d: Int](TileKernel):
     comptime Task = _Segment
-    comptime needs_gain = Self.dtype == .float16
+    comptime needs_scaling = Self.dtype == .float16
 
     var output: TileWriter[Self.dtype]
     var final: OutField[.float32]
@@ -152,8 +152,8 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
         var is_seen = (
             block.column_indices[_CHUNK]() <= block.row_indices[_CHUNK]()
         )
-        var gain = self.lowered(block, _MAX_GAIN, state)
-        var shared = self.buffer.share(state * (self.scale * gain))
+        var state_scale = self.fit_scale(block, _MAX_SCALE, state)
+        var shared = self.buffer.share(state * (self.scale * state_scale))
         while self.q:
             var q, k, v = self.q.next(), self.k.next(), self.v.next()
             var row = q.step
@@ -161,34 +161,35 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
             var past = block.dot_async(q, shared)
             var updated = block.dot_async(k.transposed(), v, state)
             var exact = is_seen.select(block.wait(scores^) * self.scale, 0)
-            var row_gains = block.full[_CHUNK, 1](Float32(1))
-            comptime if Self.needs_gain:
-                row_gains = abs(exact).row_max().map(_gain_for)
-                exact *= row_gains
+            var row_scales = block.full[_CHUNK, 1](Float32(1))
+            comptime if Self.needs_scaling:
+                row_scales = abs(exact).row_max().map(_scale_for)
+                exact *= row_scales
             var weights = exact.cast[Self.dtype]()
             var total = block.wait(past^)
-            comptime if Self.needs_gain:
-                var dropped = exact - weights.cast[.float32]()
-                total *= row_gains / gain
-                total = block.dot(dropped.cast[Self.dtype](), v, total)
+            comptime if Self.needs_scaling:
+                var residual = exact - weights.cast[.float32]()
+                total *= row_scales / state_scale
+                total = block.dot(residual.cast[Self.dtype](), v, total)
             var sums = block.dot_async(weights, v, total)
             state = block.wait(updated^)
-            gain = self.lowered(block, gain, state)
-            shared = self.buffer.share(state * (self.scale * gain))
-            var output = block.wait(sums^) * (1 / row_gains)
+            state_scale = self.fit_scale(block, state_scale, state)
+            shared = self.buffer.share(state * (self.scale * state_scale))
+            var output = block.wait(sums^) * (1 / row_scales)
             self.output.store(output, s.batch, s.head, row, s.column, end=s.end)
         if s.index == self.segments.count - 1:
             block.store(self.final, state, s.state, s.head, 0, s.column)
 
-    def lowered(
-        self, block: Block, var gain: Float32, state: Tile[.float32, ...]
+    def fit_scale(
+        self, block: Block, var state_scale: Float32, state: Tile[.float32, ...]
     ) -> Float32:
-        comptime if not Self.needs_gain:
+        """Lowers the state's scale until the state fits float16."""
+        comptime if not Self.needs_scaling:
             return 1
-        var peaks = abs(state).row_max() * abs(self.scale)
-        while block.any(peaks * gain > _LIMIT):
-            gain /= 16
-        return gain
+        var amax = abs(state).row_max() * abs(self.scale)
+        while block.any(amax * state_scale > _LIMIT):
+            state_scale /= 16
+        return state_scale
 
 
 def linear_attention[

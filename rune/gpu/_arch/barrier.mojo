@@ -23,7 +23,7 @@ def barrier_sync[id: Int](threads: UInt32):
 
 
 @always_inline
-def barrier_any[id: Int](threads: UInt32, condition: Bool) -> Bool:
+def barrier_red_or[id: Int](threads: UInt32, condition: Bool) -> Bool:
     """Waits likewise, and tells whether the condition holds in any of them."""
     return inlined_assembly[
         get_static_string[String(t"barrier.red.or.pred $0, {id}, $1, $2;")](),

@@ -1,7 +1,7 @@
 """The operations that need a block's warps together."""
 
 from rune.gpu import Tensor
-from rune.gpu._arch.barrier import barrier_any, barrier_sync
+from rune.gpu._arch.barrier import barrier_red_or, barrier_sync
 from rune.gpu._arch.control import scheduling_barrier
 from rune.gpu._arch.tma import fence_proxy_async
 
@@ -284,12 +284,12 @@ struct Block[warps: Int](Movable):
 
     @always_inline
     def any(self, tile: Tile[.bool, ...]) -> Bool:
-        """Tells every thread whether any element holds. It waits as `sync` does.
+        """Tells every thread whether any element holds. It waits as `sync` does, like `__syncthreads_or`.
         """
         var holds = False
         comptime for i in range(tile._layout.count()):
             holds |= Bool(tile._values[i])
-        return barrier_any[_SYNC_BARRIER](UInt32(32 * Self.warps), holds)
+        return barrier_red_or[_SYNC_BARRIER](UInt32(32 * Self.warps), holds)
 
     @always_inline
     def _start[
