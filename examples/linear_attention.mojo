@@ -186,7 +186,9 @@ struct _Chunks[dtype: DType, d: Int](TileKernel):
         """Lowers the state's scale until the state fits float16."""
         comptime if not Self.needs_scaling:
             return 1
-        var amax = abs(state).row_max() * abs(self.scale)
+        # No scale fits an infinity, and trying would flush the other columns to zero. Zero times
+        # an infinity is NaN, which `row_max` ignores.
+        var amax = (abs(state) + 0 * state).row_max() * abs(self.scale)
         while block.any(amax * state_scale > _LIMIT):
             state_scale /= 16
         return state_scale

@@ -192,6 +192,16 @@ def test_a_state_may_grow_past_float16_at_any_position(torch, random, linear):
         assert (output - exact)[:, :, span].abs().max() < 1e-3 * exact[:, :, span].abs().max()
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_an_infinite_value_stays_in_its_channel(torch, random, linear, require_linear, dtype):
+    q, k, v = random(3, 1, 2, 500, 64, dtype=getattr(torch, dtype))
+    v[:, :, 70, 0] = math.inf
+    output, state = linear(q, k, v)
+    assert not output[:, :, 70:, 0].isfinite().any()
+    rest = state[..., 1:]
+    require_linear(output[..., 1:], rest, q, k, v[..., 1:], torch.zeros_like(rest))
+
+
 def test_a_state_carries_on_in_place(ops, torch, random, linear, require_linear):
     q, k, v = random(3, 1, 2, 6000, 128)
     output, state = torch.empty_like(v), torch.zeros(1, 2, 128, 128, device="cuda")
